@@ -25,7 +25,7 @@ ROUNDING = 1e-6
 
 def load_kernels():
     import factored_abs as fa
-    from factored_abs.bounds.search import Search
+    from factored_abs.solvers.decomposition.search import Search
 
     network = fa.load("network", horizon=2)
     fa.solve(network)
@@ -37,8 +37,8 @@ def load_kernels():
 def measure(instance, seconds):
     """One row. Each policy is simulated anew, so its figure owes nothing to the solver's own estimate."""
     import factored_abs as fa
-    from factored_abs.bounds.solution import solve_with_bounds
     from factored_abs.limits import limits
+    from factored_abs.solvers.decomposition.solution import solve_with_bounds
 
     problem = fa.load((COMPETITIONS / instance).with_name("domain.rddl"), COMPETITIONS / instance)
 

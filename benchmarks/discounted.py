@@ -18,9 +18,9 @@ from itertools import pairwise
 import numpy as np
 
 from factored_abs.arrays import Floats
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.flat.segments import owners
-from factored_abs.solvers.discounted import solve
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.segments import owners
+from factored_abs.solvers.dp.discounted import solve
 from tests.solvers.tables import grid, scattered
 
 MODELS = {
@@ -42,7 +42,7 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def with_loops(mdp: FlatMDP) -> FlatMDP:
+def with_loops(mdp: ExplicitMDP) -> ExplicitMDP:
     """The peers have no terminal states, so the last state gets a loop if it needs one."""
     from scipy.sparse import eye_array, vstack
 
@@ -51,10 +51,10 @@ def with_loops(mdp: FlatMDP) -> FlatMDP:
     matrix = vstack([mdp.matrix(), eye_array(1, mdp.size, k=mdp.size - 1)], format="csr")
     offsets = np.append(mdp.offsets[:-1], mdp.offsets[-1] + 1)
     actions, rewards = np.append(mdp.actions, 0), np.append(mdp.rewards, 0)
-    return FlatMDP.from_arrays(offsets, actions, rewards, matrix, mdp.starts, discount=mdp.discount)
+    return ExplicitMDP.from_arrays(offsets, actions, rewards, matrix, mdp.starts, discount=mdp.discount)
 
 
-def quantecon(mdp: FlatMDP, error: float) -> tuple[float, Floats]:
+def quantecon(mdp: ExplicitMDP, error: float) -> tuple[float, Floats]:
     from quantecon.markov import DiscreteDP
 
     model = DiscreteDP(mdp.rewards, mdp.matrix(), mdp.discount, owners(mdp.offsets), mdp.actions)
@@ -63,7 +63,7 @@ def quantecon(mdp: FlatMDP, error: float) -> tuple[float, Floats]:
     return seconds, results[0].v
 
 
-def mdpsolver(mdp: FlatMDP, error: float) -> tuple[float, Floats]:
+def mdpsolver(mdp: ExplicitMDP, error: float) -> tuple[float, Floats]:
     import mdpsolver
 
     def cut(items: list[object], offsets: list[int]) -> list[object]:

@@ -18,7 +18,7 @@ from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
-from factored_abs.analysis.pruning import Analysis
+from factored_abs.reductions.pruning import Analysis
 from factored_abs.report.numbers import number
 
 ARCHIVE = Path(find_spec("rddlrepository").origin).parent / "archive"

@@ -31,11 +31,11 @@ if TYPE_CHECKING:
     from factored_abs.api.toolchain import observe as observe
     from factored_abs.errors import InputError as InputError
     from factored_abs.errors import LimitError as LimitError
-    from factored_abs.interop.tables import from_arrays as from_arrays
-    from factored_abs.interop.tables import from_gymnasium as from_gymnasium
-    from factored_abs.model.problem import Problem as Problem
+    from factored_abs.frontends.arrays import from_arrays as from_arrays
+    from factored_abs.frontends.arrays import from_gymnasium as from_gymnasium
+    from factored_abs.frontends.rddl.problem import Problem as Problem
+    from factored_abs.policies.policy import Policy as Policy
     from factored_abs.result import Result as Result
-    from factored_abs.solvers.policy import Policy as Policy
 
 _VERBS = ("check", "analyze", "solve", "simulate", "maxq", "learn", "discover", "abstract", "export", "sweep")
 _HOMES = {
@@ -44,10 +44,10 @@ _HOMES = {
     "load_policy": "api.simulate",
     "domains": "api.bundled",
     **dict.fromkeys(["environment", "observe", "agent"], "api.toolchain"),
-    **dict.fromkeys(["from_arrays", "from_gymnasium"], "interop.tables"),
-    "Problem": "model.problem",
+    **dict.fromkeys(["from_arrays", "from_gymnasium"], "frontends.arrays"),
+    "Problem": "frontends.rddl.problem",
     "Result": "result",
-    "Policy": "solvers.policy",
+    "Policy": "policies.policy",
     "InputError": "errors",
     "LimitError": "errors",
     "RDDLWarning": "api.load",

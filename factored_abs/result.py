@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """What a verb returns. It holds all that its report shows, and ``report/VERB.py`` lays that out.
+    """What a verb returns. It holds all that its report shows, and ``report/verbs/VERB.py`` lays that out.
 
     >>> import factored_abs as fa, json
     >>> json.loads(fa.check(fa.load("taxi")).to_json())["horizon"]

@@ -9,14 +9,14 @@ from pyRDDLGym.core.parser.parser import RDDLParser
 from pyRDDLGym.core.parser.reader import RDDLReader
 from pyRDDLGym.core.simulator import RDDLSimulator
 
-from factored_abs.analysis.starts import start_distribution
 from factored_abs.api.bundled import bundled
 from factored_abs.api.load import read
-from factored_abs.flat.actions import LegalActions
-from factored_abs.flat.sampler import Sampler
-from factored_abs.flat.step import Step
+from factored_abs.explicit.actions import LegalActions
+from factored_abs.explicit.sampler import Sampler
+from factored_abs.explicit.step import Step
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Variable
+from factored_abs.symbolic.starts import start_distribution
 from tests.models import ARCHIVE
 
 FINITE = {
@@ -61,8 +61,10 @@ def gym_action(model, action):
     return {gym_name(v): bool(value) if v.type is BOOL else value for v, value in pairs if value != v.default}
 
 
-def exact_chance(model):
-    """The chance of a whole step, as the mean of a reward for it: next states can be too many to list."""
+def exact_probability(model):
+    """The probability of a whole step, as the mean of a reward for it: next states can be too many to
+    list.
+    """
     targets = {v: Variable(f"{v.name}'", type=v.type) for v in model.variables}
     hit = build.all_of(build.equal(model.transitions[v], target) for v, target in targets.items())
     mean = mean_of(model, hit, targets.values())
@@ -81,7 +83,7 @@ def compare(parser, *paths):
     lifted = RDDLLiftedModel(parser.parse(RDDLReader(*map(str, paths)).rddltxt))
     gym = RDDLSimulator(lifted, rng=np.random.default_rng(0))
     legal, sampler, rng = LegalActions(model), Sampler(model), np.random.default_rng(1)
-    chance, mean = exact_chance(model), mean_of(model, model.reward)
+    probability, mean = exact_probability(model), mean_of(model, model.reward)
 
     state = start = our_state(model, gym.reset()[0])
     assert start_distribution(model)[0].tolist() == start.tolist()
@@ -98,7 +100,7 @@ def compare(parser, *paths):
             mean(state, action), abs=1e-6 + 5 * rewards.std() / SAMPLES**0.5
         )
         assert np.isclose(rewards, reward).any()
-        same, odds = (drawn == following).all(axis=1), chance(state, action, following)
+        same, odds = (drawn == following).all(axis=1), probability(state, action, following)
         assert odds > 0
         assert same.sum() == pytest.approx(SAMPLES * odds, abs=2 + 5 * (SAMPLES * odds) ** 0.5)
         assert (ended[same] == done).all()

@@ -137,7 +137,7 @@ def test_a_few_legal_actions_are_found_among_very_many():
         (model("Bernoulli(0.5 + on)", instance=steps(3)), ":10:"),
         (model("Discrete(tint, @pale : 0.5, @dark : 0.4) == @pale"), ":10:"),
     ],
-    ids=["no legal action", "broken invariant", "chance above one", "chances short of one"],
+    ids=["no legal action", "broken invariant", "probability above one", "probabilities short of one"],
 )
 def test_a_fault_that_only_running_shows_has_its_line(text, place):
     with pytest.raises(InputError, match=place):

@@ -107,14 +107,14 @@ def bounds(node: Node) -> tuple[float, float]:
     return interval
 
 
-def chance(node: Node) -> Node:
+def probability(node: Node) -> Node:
     """The probability that a boolean node is true. Each Bernoulli in it is a separate draw."""
     if not is_random(node):
         return node
     op, *args = node
     if op == "Bernoulli" and not is_random(args[0]):
         return args[0]
-    p = [chance(a) for a in args]
+    p = [probability(a) for a in args]
     if op == "~":
         return make("-", 1, p[0])
     if op == "^":
@@ -136,7 +136,7 @@ def branches(node: Node, guard: Node = True) -> Iterator[tuple[Node, list[tuple[
     elif node[0] == "Discrete":
         yield guard, [(p, value) for value, p in zip(node[1::2], node[2::2], strict=True) if p != 0]
     else:
-        yield guard, [(chance(node), True), (make("-", 1, chance(node)), False)]
+        yield guard, [(probability(node), True), (make("-", 1, probability(node)), False)]
 
 
 class Problem:

@@ -14,7 +14,7 @@ from factored_abs.abstraction.lumping import Lumping, playable, renamed
 from factored_abs.abstraction.partition import Partition
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
-from factored_abs.flat.operator import Operator
+from factored_abs.explicit.operator import Operator
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -75,7 +75,7 @@ class Abstraction:
 
     @cached_property
     def starts(self) -> Floats:
-        """The chance of starting in each block."""
+        """The probability of starting in each block."""
         return np.bincount(self.blocks[self.mdp.starts], self.mdp.start_weights, self.size).astype(np.float64)
 
     @property
@@ -93,9 +93,9 @@ class Abstraction:
         """The ground operator written out, at the budget's expense. ``mdp.rows`` index it."""
         return self._written_out(self.mdp.operator, "the ground transition matrix")
 
-    def block_chances(self) -> csr_array:
+    def block_probabilities(self) -> csr_array:
         """The same for the lumped operator. ``lumping.rows`` index it."""
-        return self._written_out(self.lumping.operator, "the matrix of chances between blocks")
+        return self._written_out(self.lumping.operator, "the matrix of probabilities between blocks")
 
     def ground_choices(self, choices: Ints) -> Ints:
         """The choices of ``ground.mdp`` that those of ``mdp`` stand for."""

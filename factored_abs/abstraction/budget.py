@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit.mdp import ExplicitMDP
 
 BY_DEFAULT, ON_REQUEST = 2e9, 2e10
 """What a family may cost. The unit is one entry of a sparse matrix product, which takes about 1 ns."""
@@ -45,6 +45,6 @@ class Budget:
             self.left += held
 
 
-def sweeps(mdp: FlatMDP) -> float:
+def sweeps(mdp: ExplicitMDP) -> float:
     """About how many backups solving takes."""
     return mdp.horizon or _DISCOUNTED_SWEEPS / (1 - mdp.discount or 1e-2)

@@ -13,12 +13,12 @@ from factored_abs.abstraction.grouping import rounded
 from factored_abs.abstraction.naming import name_of
 from factored_abs.abstraction.partition import Criterion, Partition
 from factored_abs.errors import InputError, Source, near_miss
-from factored_abs.flat.table import KeyTable
-from factored_abs.language import load
-from factored_abs.language.program import Value
+from factored_abs.explicit.table import KeyTable
+from factored_abs.frontends.rddl import load
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Variable
-from factored_abs.model.problem import Problem
 
 StateFunction = Callable[[Mapping[str, Value]], Hashable]
 

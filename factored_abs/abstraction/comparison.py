@@ -21,14 +21,14 @@ from factored_abs.abstraction.partition import Criterion
 from factored_abs.abstraction.plans import as_policy
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, LimitError
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.language.program import Value
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import seconds_left
 from factored_abs.model.naming import numbered_state
+from factored_abs.policies.policy import Policy
+from factored_abs.policies.table import StateIndex
+from factored_abs.policies.tree import Tree
 from factored_abs.result import Result
-from factored_abs.solvers.policy import Policy
-from factored_abs.solvers.table_policy import StateIndex
-from factored_abs.solvers.tree import Tree
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -115,7 +115,7 @@ class Comparison(Result):
         partition = self.abstraction.partition
         return partition if isinstance(partition, Refinement) else None
 
-    def weighted_mdp(self) -> FlatMDP:
+    def weighted_mdp(self) -> ExplicitMDP:
         """The abstract MDP of the weighted family. Its states are the numbers in ``abstraction.blocks``."""
         return self.abstraction.shared(Members).weighted()
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Bools
-from factored_abs.solvers.tree import Path, Tree, condition
+from factored_abs.policies.tree import Path, Tree, condition
 
 _MOST_CASES, _MOST_LEAVES = 12, 200
 

@@ -26,9 +26,9 @@ from factored_abs.abstraction.concepts import Concept, Outcomes
 from factored_abs.abstraction.iteration import iterate
 from factored_abs.abstraction.plans import Memoryless
 from factored_abs.arrays import Floats, Ints
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.flat.operator import Composition, SparseOperator
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import Composition, SparseOperator
 from factored_abs.jit import kernel
 
 _TIE = 1e-12
@@ -134,12 +134,12 @@ class Members(Dynamics):
         """The pair of each block that has not ended."""
         return (self.offsets[:-1] + picks)[np.diff(self.offsets) > 0]
 
-    def weighted(self) -> FlatMDP:
+    def weighted(self) -> ExplicitMDP:
         """The one MDP over blocks in which nature draws the member by weight. It has the common pairs."""
         mdp, operator = self.abstraction.mdp, self.lumping.operator
         mixtures = SparseOperator(self.options, self.rows, self._option_weights, operator.shape[0])
         pairs, starts = np.flatnonzero(self.common), np.flatnonzero(self.abstraction.starts)
-        table = FlatMDP.from_arrays(
+        table = ExplicitMDP.from_arrays(
             segments.offsets_of(np.bincount(self.blocks[pairs], minlength=self.abstraction.size)),
             self.actions[pairs],
             _Listed(self.rewards, self.options, lambda: self._option_weights).mean[pairs],

@@ -20,11 +20,11 @@ from factored_abs.abstraction.dynamics import Dynamics, Game, Solved
 from factored_abs.abstraction.grouping import grouped
 from factored_abs.abstraction.intervals import Intervals
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint
-from factored_abs.solvers.optimal import optimise
-from factored_abs.solvers.undiscounted import EndlessError
+from factored_abs.solvers.dp.dispatch import optimise
+from factored_abs.solvers.dp.undiscounted import EndlessError
 
 _PATIENT = 1 - 1e-6
 _SWEEPS_A_ROUND = 50
@@ -56,7 +56,7 @@ def solve_optimistic(dynamics: Dynamics) -> Solved:
     return Solved(optimist.total(), 0.0, values, dynamics.plan([picks]))
 
 
-def drawn_members(abstraction: Abstraction) -> FlatMDP:
+def drawn_members(abstraction: Abstraction) -> ExplicitMDP:
     """The projected family as an MDP: each block draws a member, and then come the members themselves."""
     lumping, size = abstraction.lumping, abstraction.size
     weights = abstraction.shared(Game).member_weights
@@ -66,7 +66,9 @@ def drawn_members(abstraction: Abstraction) -> FlatMDP:
         _Options(
             np.append(np.arange(size), size + segments.owners(lumping.offsets)),
             np.append(np.zeros(size), lumping.rewards),
-            block_array([[None, draws], [abstraction.block_chances()[lumping.rows], None]], format="csr"),
+            block_array(
+                [[None, draws], [abstraction.block_probabilities()[lumping.rows], None]], format="csr"
+            ),
         ),
     )
 
@@ -101,7 +103,7 @@ class _Player:
         self._options = _Options(
             segments.owners(lumping.members)[members[choices]],
             self._sign * lumping.rewards[choices],
-            self._abstraction.block_chances()[lumping.rows[choices]],
+            self._abstraction.block_probabilities()[lumping.rows[choices]],
         )
         self._in_play = np.ones(self._abstraction.size, np.bool_)
 
@@ -137,10 +139,10 @@ class _Player:
 
     def _corners(self, intervals: Intervals, values: Floats) -> _Options:
         """The best for each pair that may be played."""
-        chances = intervals.chances_favouring(np.argsort(-values))
+        probabilities = intervals.probabilities_favouring(np.argsort(-values))
         if self._picks is None:
-            return _Options(intervals.blocks, intervals.mdp.highest_rewards, chances)
-        corners = _Options(intervals.blocks, -intervals.mdp.lowest_rewards, chances)
+            return _Options(intervals.blocks, intervals.mdp.highest_rewards, probabilities)
+        corners = _Options(intervals.blocks, -intervals.mdp.lowest_rewards, probabilities)
         return corners[intervals.picked(self._picks)]
 
 
@@ -148,10 +150,10 @@ def _exceeds(values: Floats, others: Floats) -> Bools:
     return (values > others) & ~np.isclose(values, others, rtol=_GAIN, atol=0)
 
 
-def _table(abstraction: Abstraction, options: _Options) -> FlatMDP:
+def _table(abstraction: Abstraction, options: _Options) -> ExplicitMDP:
     offsets, order = grouped(options.states, options.matrix.shape[1])
     options, starts = options[order], np.flatnonzero(abstraction.starts)
     actions = np.arange(len(order)) - offsets[options.states]
-    return FlatMDP.from_arrays(
+    return ExplicitMDP.from_arrays(
         offsets, actions, options.rewards, options.matrix, starts, abstraction.starts[starts]
     )

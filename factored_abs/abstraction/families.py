@@ -21,18 +21,18 @@ from factored_abs.abstraction.budget import SkippedError, TooCostlyError
 from factored_abs.abstraction.concepts import Concept, neutral, optimistic, pessimistic
 from factored_abs.abstraction.criteria.equality import NOISE
 from factored_abs.abstraction.dynamics import Dynamics, Game, Members, Solved
-from factored_abs.abstraction.history import WindowPlan, Windows
 from factored_abs.abstraction.intervals import Intervals
+from factored_abs.abstraction.memory.history import WindowPlan, Windows
 from factored_abs.abstraction.naming import name_of
 from factored_abs.abstraction.plans import Memoryless, Plan
 from factored_abs.abstraction.witness import explain, find_witness
 from factored_abs.errors import InputError, LimitError, near_miss
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.solvers.optimal import optimise
-from factored_abs.solvers.optimum import Optimum
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.solvers.dp.dispatch import optimise
+from factored_abs.solvers.dp.optimum import Optimum
 
 if TYPE_CHECKING:
-    from factored_abs.abstraction.beliefs import BeliefMDP
+    from factored_abs.abstraction.memory.beliefs import BeliefMDP
 
 _EXACT_SHARE = 0.3
 """Of the budget of ``pomdp``, what listing all beliefs may take before it gives way to a sample of them."""
@@ -149,10 +149,10 @@ def over_windows(family: Family, length: int = 1) -> Family:
 
 def pomdp(abstraction: Abstraction) -> Answer:
     """Exact if all beliefs can be listed, and otherwise point-based."""
-    from factored_abs.abstraction.beliefs import BeliefMDP, EqualBeliefs
-    from factored_abs.abstraction.point_based import point_plan
-    from factored_abs.abstraction.points import Points
-    from factored_abs.abstraction.sawtooth import upper_bound
+    from factored_abs.abstraction.memory.beliefs import BeliefMDP, EqualBeliefs
+    from factored_abs.abstraction.memory.point_based import point_plan
+    from factored_abs.abstraction.memory.points import Points
+    from factored_abs.abstraction.memory.sawtooth import upper_bound
 
     try:
         with abstraction.budget.share(_EXACT_SHARE):
@@ -205,7 +205,7 @@ def named(name: str, window: int = 1) -> Family:
 
 
 def _solved(beliefs: BeliefMDP, note: str, facts: Mapping[str, Any]) -> Answer:
-    from factored_abs.abstraction.beliefs import BeliefPlan
+    from factored_abs.abstraction.memory.beliefs import BeliefPlan
 
     optimum = _optimum(beliefs.mdp)
     plan = BeliefPlan(beliefs, Memoryless(beliefs.mdp, optimum.picks))
@@ -222,8 +222,8 @@ def _between_others(abstraction: Abstraction) -> Answer:
     return Answer(best, lower=best.value, upper=max(upper, best.value), note=note)
 
 
-def _optimum(mdp: FlatMDP) -> Optimum:
-    from factored_abs.solvers.undiscounted import EndlessError
+def _optimum(mdp: ExplicitMDP) -> Optimum:
+    from factored_abs.solvers.dp.undiscounted import EndlessError
 
     try:
         return optimise(mdp)

@@ -10,16 +10,16 @@ import numpy as np
 
 from factored_abs.arrays import Floats
 from factored_abs.errors import InputError
-from factored_abs.flat.evaluator import Evaluator
-from factored_abs.flat.explore import explore, faults_as_written
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.language.program import Value
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.explore import explore, faults_as_written
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
-from factored_abs.solvers.optimal import optimise
-from factored_abs.solvers.optimum import Optimum
+from factored_abs.solvers.dp.dispatch import optimise
+from factored_abs.solvers.dp.optimum import Optimum
 
 _STATES_AT_ONCE = 1 << 14
 
@@ -28,7 +28,7 @@ _STATES_AT_ONCE = 1 << 14
 class Ground:
     """A flat MDP, with the models that it came from unless it is a plain table."""
 
-    mdp: FlatMDP
+    mdp: ExplicitMDP
     model: Model | None = None
     """As pruned. Its variables are those of ``mdp.states``."""
     written: Model | None = None
@@ -41,7 +41,7 @@ class Ground:
         """Pruning spares the variables that ``roots`` read."""
         model = written
         if prune:
-            from factored_abs.analysis import pruning
+            from factored_abs.reductions import pruning
 
             model = pruning.prune(written, pruning.Strength.EVERY_POLICY, roots).model
         with faults_as_written(written, written.horizon):
@@ -49,12 +49,12 @@ class Ground:
         return cls(replace(mdp, layers=None), model, written, cut=mdp.layers is not None)
 
     @classmethod
-    def of_table(cls, mdp: FlatMDP) -> Ground:
+    def of_table(cls, mdp: ExplicitMDP) -> Ground:
         """Each row of the table must sum to 1: an episode ends in a state without choices."""
         totals = mdp.expect(np.ones(mdp.size))
         if (faulty := ~np.isclose(totals, 1, rtol=0, atol=1e-9)).any():
             raise InputError(
-                f"the chances of choice {faulty.argmax()} sum to {totals[faulty][0]:.10g}, not 1"
+                f"the probabilities of choice {faulty.argmax()} sum to {totals[faulty][0]:.10g}, not 1"
             )
         return cls(replace(mdp, layers=None))
 
@@ -89,7 +89,7 @@ class Ground:
             yield slice(start, start + _STATES_AT_ONCE)
 
 
-def _explore(model: Model) -> FlatMDP:
+def _explore(model: Model) -> ExplicitMDP:
     """All reachable states; or those within the horizon, if what lies beyond may be endless or is faulty."""
     if model.horizon is None:
         return explore(model)

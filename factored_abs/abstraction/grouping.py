@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints, Keys
-from factored_abs.flat import segments
-from factored_abs.flat.table import KeyTable
+from factored_abs.explicit import segments
+from factored_abs.explicit.table import KeyTable
 from factored_abs.jit import kernel
 
 _NOISY_BITS = 12

@@ -18,12 +18,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction
-from factored_abs.abstraction.beliefs import BeliefMDP, EqualBeliefs, Observations
 from factored_abs.abstraction.budget import STORING, SkippedError
 from factored_abs.abstraction.grouping import firsts, number
-from factored_abs.abstraction.separation import Node, Unrolled
+from factored_abs.abstraction.memory.beliefs import BeliefMDP, EqualBeliefs, Observations
+from factored_abs.abstraction.memory.separation import Node, Unrolled
 from factored_abs.arrays import Ints
-from factored_abs.language.program import Value
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.dbn import dbn, primed
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
@@ -42,13 +42,13 @@ class LocalModel:
     """The local MDP. A node is a step, the local variables and the values of the d-set."""
 
     def influence(self, node: int) -> list[tuple[dict[str, Value], float]]:
-        """The values that the sources may have at a node of the local MDP, each with its chance."""
+        """The values that the sources may have at a node of the local MDP, each with its probability."""
         belief, states = self.beliefs.beliefs[[node]], self.beliefs.abstraction.ground.mdp.states
         values = states.values(belief.indices)[:, [states.variables.index(v) for v in self.sources]]
         distinct, numbers = np.unique(values, axis=0, return_inverse=True)
         return [
-            ({v.name: v.type.decode(x) for v, x in zip(self.sources, row, strict=True)}, float(chance))
-            for row, chance in zip(distinct, np.bincount(numbers.ravel(), belief.data), strict=True)
+            ({v.name: v.type.decode(x) for v, x in zip(self.sources, row, strict=True)}, float(probability))
+            for row, probability in zip(distinct, np.bincount(numbers.ravel(), belief.data), strict=True)
         ]
 
 

@@ -1,6 +1,6 @@
-"""The bounded-parameter MDP of Givan, Leach and Dean: an interval for each reward and each chance.
+"""The bounded-parameter MDP of Givan, Leach and Dean: an interval for each reward and each probability.
 
-Nature may combine the reward of one member with each next block's chance from another, so its set holds
+Nature may combine the reward of one member with each next block's probability from another, so its set holds
 that of ``Members``, and the bounds are never tighter. In return the model no longer mentions any member.
 """
 
@@ -18,8 +18,8 @@ from factored_abs.abstraction.concepts import Outcomes
 from factored_abs.abstraction.dynamics import Members, extremes
 from factored_abs.abstraction.grouping import firsts, grouped, number
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.flat import segments
-from factored_abs.flat.operator import SparseOperator
+from factored_abs.explicit import segments
+from factored_abs.explicit.operator import SparseOperator
 from factored_abs.jit import kernel
 from factored_abs.limits import reserve
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _DUST = 1e-14
-"""What rounding may leave of the chance to hand out. It must not open a way to another block."""
+"""What rounding may leave of the probability to hand out. It must not open a way to another block."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,8 @@ class IntervalMDP:
     highest_rewards: Floats
     branches: Ints
     targets: Ints
-    lowest_chances: Floats
-    highest_chances: Floats
+    lowest_probabilities: Floats
+    highest_probabilities: Floats
 
 
 def interval_mdp(abstraction: Abstraction) -> IntervalMDP:
@@ -52,7 +52,7 @@ def interval_mdp(abstraction: Abstraction) -> IntervalMDP:
     distinct = firsts(number(pairs, members.rows))
     pairs, rows = pairs[distinct], members.rows[distinct]
     entries = operator.entries * max(1, len(rows) / max(1, operator.shape[0]))
-    need = f"the chances between blocks, {entries:.2g} of them"
+    need = f"the probabilities between blocks, {entries:.2g} of them"
     abstraction.budget.spend(STORING * entries, need)
     reserve(64 * entries, need)
     matrix = operator.matrix()[rows]
@@ -76,31 +76,39 @@ class Intervals(Members):
         self.mdp = mdp = abstraction.shared(interval_mdp)
         self._spend(2 * (abstraction.mdp.horizon or 0))
         pairs = segments.owners(mdp.branches)
-        self._floor = SparseOperator(mdp.branches, mdp.targets, mdp.lowest_chances, abstraction.size)
+        self._floor = SparseOperator(mdp.branches, mdp.targets, mdp.lowest_probabilities, abstraction.size)
         self._spare = np.maximum(0, 1 - self._floor.expect(np.ones(abstraction.size)))
-        wide = np.flatnonzero(mdp.highest_chances > mdp.lowest_chances)
+        wide = np.flatnonzero(mdp.highest_probabilities > mdp.lowest_probabilities)
         offsets, order = grouped(mdp.targets[wide], abstraction.size)
-        self._by_target = offsets, pairs[wide[order]], (mdp.highest_chances - mdp.lowest_chances)[wide[order]]
+        self._by_target = (
+            offsets,
+            pairs[wide[order]],
+            (mdp.highest_probabilities - mdp.lowest_probabilities)[wide[order]],
+        )
 
     def outcomes(self, values: Floats) -> Outcomes:
         return _Box(self, values, super().outcomes)
 
     def favouring(self, order: Ints, values: Floats) -> Floats:
-        """Each pair's discounted next value, if the chance above the lower limits goes to blocks in order."""
+        """Each pair's discounted next value, if the probability above the lower limits goes to blocks
+        in order.
+        """
         if self.abstraction.mdp.horizon is None:  # How many sweeps it takes is not known beforehand.
             self._spend(1)
         extra, _ = _hand_out(np.ascontiguousarray(order), *self._by_target, self._spare.copy(), values)
         return self.abstraction.mdp.discount * (self._floor.expect(values) + extra)
 
-    def chances_favouring(self, order: Ints) -> csr_array:
-        """Each pair's chances, when they are handed out in that way."""
+    def probabilities_favouring(self, order: Ints) -> csr_array:
+        """Each pair's probabilities, when they are handed out in that way."""
         from scipy.sparse import csc_array
 
         offsets, pairs, _ = self._by_target
         _, given = _hand_out(order, *self._by_target, self._spare.copy(), np.zeros(len(order)))
         given[given < _DUST] = 0
-        chances: csr_array = self._floor.matrix() + csc_array((given, pairs, offsets), self._floor.shape)
-        return chances
+        probabilities: csr_array = self._floor.matrix() + csc_array(
+            (given, pairs, offsets), self._floor.shape
+        )
+        return probabilities
 
     def _spend(self, sweeps: int) -> None:
         size = len(self.mdp.targets)
@@ -131,23 +139,23 @@ class _Box:
 
 @kernel
 def _envelopes(
-    options: Ints, offsets: Ints, targets: Ints, chances: Floats, blocks: int
+    options: Ints, offsets: Ints, targets: Ints, probabilities: Floats, blocks: int
 ) -> tuple[Ints, Ints, Floats, Floats]:
-    """For each run of rows, the lowest and the highest chance of each target that one of them has."""
+    """For each run of rows, the lowest and the highest probability of each target that one of them has."""
     branches, found = np.zeros(len(options), np.int64), np.empty(len(targets), np.int32)
     lowest, highest, rows = np.empty(len(targets)), np.empty(len(targets)), np.empty(len(targets), np.int32)
     places, count = np.full(blocks, -1), 0
     for pair in range(len(options) - 1):
         for entry in range(offsets[options[pair]], offsets[options[pair + 1]]):
-            target, chance = targets[entry], chances[entry]
+            target, probability = targets[entry], probabilities[entry]
             if places[target] < branches[pair]:
                 places[target], found[count], rows[count] = count, target, 0
-                lowest[count] = highest[count] = chance
+                lowest[count] = highest[count] = probability
                 count += 1
             at = places[target]
             lowest[at], highest[at], rows[at] = (
-                min(lowest[at], chance),
-                max(highest[at], chance),
+                min(lowest[at], probability),
+                max(highest[at], probability),
                 rows[at] + 1,
             )
         for at in range(branches[pair], count):

@@ -1,4 +1,4 @@
-"""The ground MDP as seen through blocks: each choice's reward, and its chance of each next block.
+"""The ground MDP as seen through blocks: each choice's reward, and its probability of each next block.
 
 Every family but those with memory needs no more than this. States that look alike through the blocks are
 stored once, so a backup costs as much as there are distinct *members*, however many states they stand for.
@@ -12,9 +12,9 @@ import numpy as np
 
 from factored_abs.abstraction.grouping import firsts, grouped, number, number_segments
 from factored_abs.arrays import Floats, Ints
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.flat.operator import Operator, SparseOperator
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import Operator, SparseOperator
 
 # A lumped operator is written out, to merge its equal rows, if that takes no more than a few backups.
 _BACKUPS_TO_MERGE, _FEW_ENTRIES = 4, 1 << 18
@@ -22,7 +22,9 @@ _BACKUPS_TO_MERGE, _FEW_ENTRIES = 4, 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Lumping:
-    """Block b has the members ``members[b]:members[b + 1]``, and these have choices as in a ``FlatMDP``."""
+    """Block b has the members ``members[b]:members[b + 1]``, and these have choices as in a
+    ``ExplicitMDP``.
+    """
 
     members: Ints
     member_of: Ints
@@ -37,7 +39,7 @@ class Lumping:
     """On the values of blocks."""
 
     @classmethod
-    def of(cls, mdp: FlatMDP, blocks: Ints) -> Lumping:
+    def of(cls, mdp: ExplicitMDP, blocks: Ints) -> Lumping:
         rows, operator = _merge_rows(*mdp.lump(blocks))
         kinds = number_segments(blocks, mdp.offsets, rows, mdp.rewards, mdp.actions)
         states = firsts(kinds)
@@ -48,7 +50,7 @@ class Lumping:
         return cls(members, np.argsort(order)[kinds], states, offsets, *chosen, operator)
 
 
-def playable(mdp: FlatMDP, blocks: Ints) -> Ints:
+def playable(mdp: ExplicitMDP, blocks: Ints) -> Ints:
     """Split each block in which no action is legal throughout.
 
     The states that have ended go apart, for an agent always knows that. If the others still share no
@@ -66,7 +68,7 @@ def playable(mdp: FlatMDP, blocks: Ints) -> Ints:
     return number(blocks, np.where(shares[blocks], -1, kinds))
 
 
-def renamed(mdp: FlatMDP, actions: Ints) -> tuple[FlatMDP, Ints]:
+def renamed(mdp: ExplicitMDP, actions: Ints) -> tuple[ExplicitMDP, Ints]:
     """The MDP with these actions for its choices, and the choice that each new one stands for."""
     owners = segments.owners(mdp.offsets)
     _, origins = np.unique(owners * (int(actions.max(initial=0)) + 1) + actions, return_index=True)
@@ -74,7 +76,7 @@ def renamed(mdp: FlatMDP, actions: Ints) -> tuple[FlatMDP, Ints]:
     return replace(restricted(mdp, offsets, origins), actions=actions[origins].astype(np.int32)), origins
 
 
-def restricted(mdp: FlatMDP, offsets: Ints, choices: Ints) -> FlatMDP:
+def restricted(mdp: ExplicitMDP, offsets: Ints, choices: Ints) -> ExplicitMDP:
     """The MDP with only some of its choices."""
     kept = {"actions": mdp.actions[choices], "rewards": mdp.rewards[choices], "rows": mdp.rows[choices]}
     return replace(mdp, offsets=offsets, **kept)  # type: ignore[arg-type]

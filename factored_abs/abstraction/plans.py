@@ -14,14 +14,14 @@ from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.lumping import restricted
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import progress
 from factored_abs.model.mdp import Model
-from factored_abs.solvers.optimal import optimise
-from factored_abs.solvers.optimum import for_steps_left
-from factored_abs.solvers.policy import Controller, Policy, actions_as_written
-from factored_abs.solvers.table_policy import StateIndex, TablePolicy
+from factored_abs.policies.policy import Controller, Policy, actions_as_written
+from factored_abs.policies.table import StateIndex, TablePolicy
+from factored_abs.solvers.dp.dispatch import optimise
+from factored_abs.solvers.dp.optimum import for_steps_left
 from factored_abs.solvers.tabular import table_model
 
 
@@ -53,7 +53,7 @@ class Plan(ABC):
 class Memoryless(Plan):
     """With t steps left each state takes ``lift(steps[t - 1])``, a choice counted from its first."""
 
-    mdp: FlatMDP
+    mdp: ExplicitMDP
     steps: Sequence[Ints]
     """The last also holds for any more steps."""
     lift: Callable[[Ints], Ints] = np.asarray
@@ -67,7 +67,7 @@ class Memoryless(Plan):
 
     @cached_property
     def value(self) -> float:
-        from factored_abs.solvers.undiscounted import EndlessError
+        from factored_abs.solvers.dp.undiscounted import EndlessError
 
         try:
             return self.mdp.at_start(deque(self.values(), maxlen=1)[0])
@@ -104,7 +104,7 @@ class Memoryless(Plan):
                 advance(1)
 
 
-def choices_of(mdp: FlatMDP, states: Ints, actions: Ints) -> Ints:
+def choices_of(mdp: ExplicitMDP, states: Ints, actions: Ints) -> Ints:
     """The choice of each action in its state, or -1 where it is illegal."""
     offsets, candidates = segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
     owners, choices = segments.owners(offsets), np.full(len(states), -1)

@@ -10,13 +10,13 @@ from factored_abs.abstraction.aggregation import Weighting
 from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
-from factored_abs.flat import segments
-from factored_abs.language.program import Value
+from factored_abs.explicit import segments
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
-from factored_abs.solvers.policy import Controller, Policy
-from factored_abs.solvers.simulation import Simulator
-from factored_abs.solvers.table_policy import StateIndex
+from factored_abs.policies.policy import Controller, Policy
+from factored_abs.policies.simulation import Simulator
+from factored_abs.policies.table import StateIndex
 
 EPISODES = 10_000
 _MOST_STEPS, _NEGLIGIBLE = 10_000, 1e-12
@@ -61,7 +61,9 @@ def sampled_occupancy(policy: Policy) -> Weighting:
 
 
 def _occupancy(ground: Ground, shares: Callable[[int | None], Floats]) -> Floats:
-    """The discounted number of visits to each state, given each choice's chance with so many steps left."""
+    """The discounted number of visits to each state, given each choice's probability with so many steps
+    left.
+    """
     mdp, owners = ground.mdp, segments.owners(ground.mdp.offsets)
     forward = mdp.operator.matrix().T
     present = np.bincount(mdp.starts, mdp.start_weights, mdp.size).astype(np.float64)

@@ -11,20 +11,22 @@ from factored_abs.abstraction.criteria.equality import CHANCE_NOISE, WIDEST, rew
 from factored_abs.abstraction.dynamics import Members, extremes
 from factored_abs.abstraction.intervals import interval_mdp
 from factored_abs.arrays import Floats
-from factored_abs.flat import segments
+from factored_abs.explicit import segments
 
 
 @dataclass(frozen=True)
 class Witness:
-    """One action tells two states of a block apart, by its legality, its reward or the chance of a block."""
+    """One action tells two states of a block apart, by its legality, its reward or the probability of a
+    block.
+    """
 
     states: tuple[int, int]
     action: int
     """As the first state has it: a row of the ground ``joint_actions``."""
     amounts: tuple[float, float] | None = None
-    """The rewards or the chances; ``None`` if the action is illegal in the second state."""
+    """The rewards or the probabilities; ``None`` if the action is illegal in the second state."""
     target: int | None = None
-    """For chances, a state of the block that they lead to."""
+    """For probabilities, a state of the block that they lead to."""
 
 
 def find_witness(abstraction: Abstraction) -> Witness | None:
@@ -46,13 +48,13 @@ def find_witness(abstraction: Abstraction) -> Witness | None:
     if differs.any():
         return _furthest_apart(members, int(differs.argmax()), members.rewards)
     intervals = abstraction.shared(interval_mdp)
-    differs = intervals.lowest_chances < (1 - WIDEST * CHANCE_NOISE) * intervals.highest_chances
+    differs = intervals.lowest_probabilities < (1 - WIDEST * CHANCE_NOISE) * intervals.highest_probabilities
     if not differs.any():
         return None
     branch = differs.argmax()
     pair, target = segments.owners(intervals.branches)[branch], intervals.targets[branch]
-    chances = lumping.operator.expect(np.eye(1, abstraction.size, target)[0])[members.rows]
-    return _furthest_apart(members, pair, chances, int(lumping.states[lumping.members[target]]))
+    probabilities = lumping.operator.expect(np.eye(1, abstraction.size, target)[0])[members.rows]
+    return _furthest_apart(members, pair, probabilities, int(lumping.states[lumping.members[target]]))
 
 
 def explain(witness: Witness, abstraction: Abstraction) -> str:
@@ -66,7 +68,7 @@ def explain(witness: Witness, abstraction: Abstraction) -> str:
     amounts = "{:.12g} in the first and {:.12g} in the second".format(*witness.amounts)
     if witness.target is None:
         return f"{opening} pays {amounts}"
-    return f"{opening} leads to the block of `{describe(witness.target)}` with chance {amounts}"
+    return f"{opening} leads to the block of `{describe(witness.target)}` with probability {amounts}"
 
 
 def _furthest_apart(members: Members, pair: int, amounts: Floats, target: int | None = None) -> Witness:

@@ -18,12 +18,12 @@ from factored_abs.abstraction.naming import name_of
 from factored_abs.abstraction.partition import Criterion, Partition
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, near_miss
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.language.program import Value
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.finite import require_finite
-from factored_abs.model.problem import Problem
-from factored_abs.solvers.policy import Policy
+from factored_abs.policies.policy import Policy
 from factored_abs.words import comma_separated
 
 Names = str | Sequence[str]
@@ -39,7 +39,7 @@ _MOST_WINDOW = 100
 
 
 def abstract(
-    problem: Problem | FlatMDP,
+    problem: Problem | ExplicitMDP,
     *,
     keep: Names | None = None,
     by: Names | chosen.StateFunction | Sequence[int] | Ints | None = None,
@@ -69,7 +69,7 @@ def abstract(
     """
     if not 1 <= window <= _MOST_WINDOW:
         raise InputError(f"the window must hold between 1 and {_MOST_WINDOW:,} steps, not {window}")
-    if not isinstance(problem, FlatMDP):
+    if not isinstance(problem, ExplicitMDP):
         require_finite(problem)
     to_run = _families(NAMES if families is None else families, window)
     grouping = _criterion(problem, keep, by, criterion, epsilon)
@@ -95,7 +95,7 @@ def _families(wanted: str | Family | Iterable[str | Family], window: int) -> dic
 
 
 def _criterion(
-    problem: Problem | FlatMDP,
+    problem: Problem | ExplicitMDP,
     keep: Names | None,
     by: Names | chosen.StateFunction | Sequence[int] | Ints | None,
     criterion: str | Criterion | Callable[[Ground], Partition] | None,
@@ -121,7 +121,7 @@ def _criterion(
     return Criterion("labels", lambda ground: chosen.labelled(given))
 
 
-def _weighting(problem: Problem | FlatMDP, given: Weights) -> tuple[Weighting, Sequence[Expr]]:
+def _weighting(problem: Problem | ExplicitMDP, given: Weights) -> tuple[Weighting, Sequence[Expr]]:
     """The weighting, and what it reads."""
     if isinstance(given, Policy):
         return weights.sampled_occupancy(given), ()
@@ -144,7 +144,7 @@ def _weighting(problem: Problem | FlatMDP, given: Weights) -> tuple[Weighting, S
     return weights.by_expression(expression), (expression,)
 
 
-def _ground(problem: Problem | FlatMDP, task: str | None, roots: Sequence[Expr], prune: bool) -> Ground:
+def _ground(problem: Problem | ExplicitMDP, task: str | None, roots: Sequence[Expr], prune: bool) -> Ground:
     if task is None:
         return (
             Ground.of(problem.model, roots, prune=prune)
@@ -153,7 +153,7 @@ def _ground(problem: Problem | FlatMDP, task: str | None, roots: Sequence[Expr],
         )
     if not isinstance(problem, Problem):
         raise InputError("a plain table has no tasks")
-    from factored_abs.abstraction.subtask import subtask_model
+    from factored_abs.hierarchy.subtask import subtask_model
 
     ground = Ground.of(subtask_model(problem, task), roots, prune=prune)
     if not len(ground.mdp.actions):
@@ -161,11 +161,11 @@ def _ground(problem: Problem | FlatMDP, task: str | None, roots: Sequence[Expr],
     return ground
 
 
-def _variables(problem: Problem | FlatMDP) -> tuple[Variable, ...]:
+def _variables(problem: Problem | ExplicitMDP) -> tuple[Variable, ...]:
     return problem.model.variables if isinstance(problem, Problem) else problem.states.variables
 
 
-def _expression(problem: Problem | FlatMDP, text: str, option: str) -> Expr:
+def _expression(problem: Problem | ExplicitMDP, text: str, option: str) -> Expr:
     if not isinstance(problem, Problem):
         raise InputError(f"a plain table has no fluents for '{text}' to read; give an array or a function")
     return chosen.state_expression(problem, text, option)

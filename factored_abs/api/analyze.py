@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from factored_abs.analysis.relevance import LiftedRelevance, Relevance, relevance
+from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.model.finite import require_problem
-from factored_abs.model.problem import Problem
+from factored_abs.reductions.explain.relevance import LiftedRelevance, Relevance, relevance
 
 
 def analyze(

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.frontends.rddl.summary import Summary, summarise
 from factored_abs.model.finite import require_problem
-from factored_abs.model.problem import Problem
-from factored_abs.model.summary import Summary, summarise
 
 
 def check(problem: Problem) -> Summary:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from factored_abs.discovery.search import Discovery, discover_hierarchy
-from factored_abs.model.problem import Problem
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.hierarchy.discovery.search import Discovery, discover_hierarchy
 
 
 def discover(problem: Problem) -> Discovery:

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from factored_abs.analysis import pruning
 from factored_abs.errors import InputError, near_miss
 from factored_abs.files import PathLike, replacing, write_text
+from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.interop.export import Export, Written
-from factored_abs.interop.rddl_export import write_rddl
+from factored_abs.interop.rddl.export import write_rddl
 from factored_abs.model.finite import require_finite, require_problem
-from factored_abs.model.problem import Problem
+from factored_abs.reductions import pruning
 from factored_abs.report.output import extension
 
 if TYPE_CHECKING:
-    from factored_abs.flat.mdp import FlatMDP
+    from factored_abs.explicit.mdp import ExplicitMDP
     from factored_abs.interop.explicit import Explicit
 
 _FACTORED = (".rddl", ".dot", ".svg")
@@ -26,7 +26,7 @@ _FAMILIES = {"weighted": _LISTED, "interval": (".drn", ".umb")}
 
 
 def export(
-    problem: Problem | FlatMDP,
+    problem: Problem | ExplicitMDP,
     path: PathLike,
     *more: PathLike,
     prune: bool = True,
@@ -63,7 +63,7 @@ def export(
 
 
 def _write(
-    problem: Problem | FlatMDP,
+    problem: Problem | ExplicitMDP,
     jobs: Sequence[tuple[Path, str]],
     prune: bool,
     family: str | None,
@@ -81,7 +81,7 @@ def _write(
 
 
 def _explicit(
-    problem: Problem | FlatMDP, prune: bool, family: str | None, blocks: Mapping[str, Any]
+    problem: Problem | ExplicitMDP, prune: bool, family: str | None, blocks: Mapping[str, Any]
 ) -> Explicit:
     from factored_abs.abstraction.ground import Ground
     from factored_abs.api.abstract import abstract

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from factored_abs.errors import InputError
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import parse_conditions
 from factored_abs.hierarchy.learning import schedules
 from factored_abs.hierarchy.learning.experiment import Learning, compare
 from factored_abs.hierarchy.learning.schedules import LEARNERS, Tuning
-from factored_abs.hierarchy.prover import Prover
-from factored_abs.hierarchy.tables import parse_conditions
 from factored_abs.model.finite import require_finite
-from factored_abs.model.problem import Problem
 from factored_abs.words import comma_separated
 
 _MOST_STEPS = 10**15

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from factored_abs.hierarchy.findings import MaxqReport, findings
-from factored_abs.hierarchy.prover import Prover
-from factored_abs.hierarchy.tables import parse_conditions
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.hierarchy.conditions.findings import MaxqReport, findings
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import parse_conditions
 from factored_abs.model.finite import require_problem
-from factored_abs.model.problem import Problem
 
 
 def maxq(problem: Problem, conditions: str | Iterable[str] | None = None) -> MaxqReport:

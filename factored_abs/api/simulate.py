@@ -8,27 +8,27 @@ from importlib import import_module
 
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.files import PathLike
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.model.fingerprint import fingerprint
+from factored_abs.frontends.rddl.fingerprint import fingerprint
+from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.model.finite import require_finite
-from factored_abs.model.problem import Problem
-from factored_abs.solvers import baselines, saving
-from factored_abs.solvers.policy import Policy
-from factored_abs.solvers.simulation import Simulation, Simulator
+from factored_abs.policies import baselines, saving
+from factored_abs.policies.policy import Policy
+from factored_abs.policies.simulation import Simulation, Simulator
 
 _BASELINES: dict[object, Callable[..., Policy]] = {"noop": baselines.Noop, "random": baselines.Random}
 _SAVED_KINDS = {
-    "table": ("solvers.table_policy", "TablePolicy"),
+    "table": ("policies.table", "TablePolicy"),
     "maxq": ("hierarchy.solving.policy", "HierarchicalPolicy"),
-    "greedy": ("bounds.greedy", "GreedyPolicy"),
-    "noop": ("solvers.baselines", "Noop"),
-    "random": ("solvers.baselines", "Random"),
+    "greedy": ("policies.greedy", "GreedyPolicy"),
+    "noop": ("policies.baselines", "Noop"),
+    "random": ("policies.baselines", "Random"),
 }
 
 
 def simulate(
-    problem: Problem | FlatMDP, policy: Policy | PathLike | Ints, *, episodes: int = 1000, seed: int = 0
+    problem: Problem | ExplicitMDP, policy: Policy | PathLike | Ints, *, episodes: int = 1000, seed: int = 0
 ) -> Simulation:
     """Run a policy in the model as written. It may also be a saved policy's path, "noop" or "random".
 
@@ -38,7 +38,7 @@ def simulate(
     >>> abs(result.mean - 7.93) < 4 * result.stderr
     True
     """
-    if isinstance(problem, FlatMDP):
+    if isinstance(problem, ExplicitMDP):
         from factored_abs.solvers.tabular import simulate_table
 
         return simulate_table(problem, policy, episodes, seed)

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from factored_abs.errors import InputError, LimitError, near_miss
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.model.finite import require_finite
-from factored_abs.model.problem import Problem
 
 if TYPE_CHECKING:
-    from factored_abs.bounds.solution import Bounds
     from factored_abs.hierarchy.solving.solution import RecursiveSolution
+    from factored_abs.solvers.decomposition.solution import Bounds
     from factored_abs.solvers.solution import Solution
     from factored_abs.solvers.tabular import TableSolution
 
@@ -29,9 +29,13 @@ def solve(
 @overload
 def solve(problem: Problem, method: Literal["bounds"], *, prune: bool = ...) -> Bounds: ...
 @overload
-def solve(problem: FlatMDP) -> TableSolution: ...
+def solve(problem: ExplicitMDP) -> TableSolution: ...
 def solve(
-    problem: Problem | FlatMDP, method: str = "exact", *, prune: bool = True, conditions: Conditions = None
+    problem: Problem | ExplicitMDP,
+    method: str = "exact",
+    *,
+    prune: bool = True,
+    conditions: Conditions = None,
 ) -> Any:
     """Find a policy and its value: the optimal one, or with "maxq" the hierarchy's recursively optimal one.
 
@@ -48,7 +52,7 @@ def solve(
         )
     if conditions is not None and method != "maxq":
         raise InputError("--conditions goes with --method maxq")
-    if isinstance(problem, FlatMDP):
+    if isinstance(problem, ExplicitMDP):
         from factored_abs.solvers.tabular import solve_table
 
         if method != "exact":
@@ -60,7 +64,7 @@ def solve(
 
         return solve_recursively(problem, conditions if prune else "none")
     if method == "bounds":
-        from factored_abs.bounds.solution import solve_with_bounds
+        from factored_abs.solvers.decomposition.solution import solve_with_bounds
 
         return solve_with_bounds(problem.model, prune=prune)
     from factored_abs.solvers.solution import solve_exactly

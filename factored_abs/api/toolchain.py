@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from factored_abs.abstraction.chosen import variables_named
 from factored_abs.abstraction.comparison import Comparison
-from factored_abs.analysis.relevance import Relevance
 from factored_abs.errors import InputError
-from factored_abs.model.fingerprint import fingerprint
+from factored_abs.frontends.rddl.fingerprint import fingerprint
+from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.model.finite import require_finite
-from factored_abs.model.problem import Problem
-from factored_abs.solvers.policy import Policy
-from factored_abs.solvers.table_policy import StateIndex
+from factored_abs.policies.policy import Policy
+from factored_abs.policies.table import StateIndex
+from factored_abs.reductions.explain.relevance import Relevance
 
 if TYPE_CHECKING:
     from gymnasium import Env

@@ -20,7 +20,9 @@ _COMMANDS = (
 
 
 class _Commands(click.Group):
-    """The command NAME is ``command`` in ``cli/NAME.py``, which is imported only when it is wanted."""
+    """The command NAME is ``command`` in ``cli/commands/NAME.py``, which is imported only when it is
+    wanted.
+    """
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -30,7 +32,7 @@ class _Commands(click.Group):
             if ctx.resilient_parsing or cmd_name.startswith("-"):
                 return None
             ctx.fail(f"no such command '{cmd_name}'{near_miss(cmd_name, _COMMANDS)}")
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = import_module(f"{__name__}.commands.{cmd_name}").command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

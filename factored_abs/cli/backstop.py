@@ -31,7 +31,7 @@ _TICK_SECONDS = 0.1
 _SECONDS_TO_HEAR = 0.5
 _GRACE_SECONDS = 1.5
 _GRACE_SHARE = 0.05
-"""How far past a limit the work may go, so that it has the first chance to stop."""
+"""How far past a limit the work may go, so that it has the first probability to stop."""
 
 
 class Backstop:

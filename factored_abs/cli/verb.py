@@ -23,7 +23,7 @@ from factored_abs.report.output import Report, extension, formats
 from factored_abs.result import Result
 
 if TYPE_CHECKING:
-    from factored_abs.model.problem import Problem
+    from factored_abs.frontends.rddl.problem import Problem
 
 Work = Callable[..., Result]
 _OVERRIDES = {
@@ -124,8 +124,8 @@ def _with_options(function: Callable[..., Any], shared: Sequence[Callable[[Any],
 
 def _load(models: Sequence[str], overrides: dict[str, Any]) -> Problem:
     from factored_abs.api.load import read
-    from factored_abs.language.program import Kind
-    from factored_abs.model.size import ground_count
+    from factored_abs.frontends.rddl.grounding.size import ground_count
+    from factored_abs.frontends.rddl.program import Kind
 
     problem = read(models, **overrides)
     for warning in problem.program.warnings:

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from factored_abs.errors import Position
-from factored_abs.language import program
-from factored_abs.language.program import ground_name
+from factored_abs.frontends.rddl import program
+from factored_abs.frontends.rddl.program import ground_name
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Variable
 from factored_abs.model.mdp import Model

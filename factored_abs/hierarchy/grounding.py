@@ -10,17 +10,17 @@ import math
 from collections.abc import Sequence
 
 from factored_abs.errors import InputError
+from factored_abs.frontends.rddl import program, syntax
+from factored_abs.frontends.rddl.checking.tasks import NOOP
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.frontends.rddl.program import ground_name
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task, TaskGraph
-from factored_abs.hierarchy.space import Space
-from factored_abs.language import program, syntax
-from factored_abs.language.program import ground_name
-from factored_abs.language.tasks import NOOP
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.display import show
 from factored_abs.model.expr import Expr, Op, Type
 from factored_abs.model.intervals import Intervals, declared_interval
-from factored_abs.model.problem import Problem
+from factored_abs.symbolic.space import Space
 
 MOST_LEVELS = 50
 MOST_CALLS = 100_000

@@ -12,9 +12,9 @@ from dataclasses import replace
 
 from factored_abs.errors import Position
 from factored_abs.hierarchy.graph import Call, Ending, Option, Task, TaskGraph
-from factored_abs.hierarchy.space import Space
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op
+from factored_abs.symbolic.space import Space
 
 _Site = tuple[Task, int, Option]
 """A copy of a caller, the place of a child among its children, and one option of that child."""

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from factored_abs.analysis.logic import Diagram
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task
-from factored_abs.hierarchy.space import Space
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
+from factored_abs.symbolic.encoder import Diagram
+from factored_abs.symbolic.space import Space
 
 _Move = Callable[[Diagram], Diagram]
 

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 
 from factored_abs.arrays import Bools, Ints
 from factored_abs.errors import InputError, LimitError
-from factored_abs.flat import faults, segments
-from factored_abs.flat.actions import LegalActions, state_parts
-from factored_abs.flat.assembler import Code
-from factored_abs.flat.evaluator import Evaluator
-from factored_abs.flat.layout import Layout, side_by_side
+from factored_abs.explicit import faults, segments
+from factored_abs.explicit.actions import LegalActions, state_parts
+from factored_abs.explicit.assembler import Code
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.layout import Layout, side_by_side
 from factored_abs.interop.stepping import Runner
 from factored_abs.model import build
 from factored_abs.model.expr import Op, Role, Variable

@@ -9,11 +9,11 @@ import numpy as np
 from pyRDDLGym.core.policy import BaseAgent
 
 from factored_abs.errors import InputError
-from factored_abs.flat.evaluator import Evaluator
+from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.naming import encode
-from factored_abs.solvers.policy import Policy
+from factored_abs.policies.policy import Policy
 
 _ONLY_EPISODE = np.zeros(1, np.int64)
 

@@ -12,18 +12,18 @@ from gymnasium import spaces
 
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, near_miss
-from factored_abs.flat import faults
-from factored_abs.flat.layout import Layout
+from factored_abs.explicit import faults
+from factored_abs.explicit.layout import Layout
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.interop.action_spaces import Mask, Numbered, action_space
 from factored_abs.interop.stepping import Episode, with_all_limits
-from factored_abs.language.program import Value
 from factored_abs.model import naming
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
-from factored_abs.model.problem import Problem
 
 if TYPE_CHECKING:
-    from factored_abs.solvers.table_policy import StateIndex
+    from factored_abs.policies.table import StateIndex
 
 Info = dict[str, Any]
 _REMEMBERED_STATES = 1 << 16

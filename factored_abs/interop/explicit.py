@@ -12,13 +12,13 @@ import numpy as np
 
 from factored_abs.abstraction.comparison import Comparison
 from factored_abs.abstraction.ground import Ground
-from factored_abs.analysis import pruning
+from factored_abs.explicit.explore import faults_as_written
 from factored_abs.files import replacing
-from factored_abs.flat.explore import faults_as_written
 from factored_abs.interop import npz, pomdp, storm
 from factored_abs.interop.export import Written
 from factored_abs.interop.listing import Listing
 from factored_abs.model.mdp import Model
+from factored_abs.reductions import pruning
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ import numpy as np
 
 from factored_abs.abstraction.intervals import IntervalMDP
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import reserve
 
 _NOBODY_ACTS = "none"
@@ -32,8 +32,8 @@ class Listing:
     rewards: Mapping[str, Floats]
     branches: Ints
     targets: Ints
-    chances: Floats
-    """A row for each branch: its chance, or its lowest and its highest."""
+    probabilities: Floats
+    """A row for each branch: its probability, or its lowest and its highest."""
     ended: Bools
     starts: Ints
     start_weights: Floats
@@ -41,7 +41,7 @@ class Listing:
     discount: float
 
     @classmethod
-    def of(cls, mdp: FlatMDP, names: Sequence[str]) -> Self:
+    def of(cls, mdp: ExplicitMDP, names: Sequence[str]) -> Self:
         matrix = mdp.matrix()
         reserve(40 * matrix.nnz, f"writing out {matrix.nnz:,} transitions")
         matrix.eliminate_zeros()
@@ -53,7 +53,7 @@ class Listing:
             rewards={"reward": mdp.rewards},
             branches=matrix.indptr.astype(np.int64),
             targets=matrix.indices,
-            chances=matrix.data[:, None],
+            probabilities=matrix.data[:, None],
             ended=np.diff(mdp.offsets) == 0,
             starts=mdp.starts,
             start_weights=mdp.start_weights,
@@ -62,7 +62,9 @@ class Listing:
         )._closed()
 
     @classmethod
-    def of_intervals(cls, mdp: IntervalMDP, names: Sequence[str], starts: Floats, ground: FlatMDP) -> Self:
+    def of_intervals(
+        cls, mdp: IntervalMDP, names: Sequence[str], starts: Floats, ground: ExplicitMDP
+    ) -> Self:
         """An action that a state of its block lacks is for the optimist: its lower reward is ruinous."""
         ruin = penalty(np.append(mdp.lowest_rewards, mdp.highest_rewards), ground.horizon, ground.discount)
         order = np.lexsort((mdp.targets, segments.owners(mdp.branches)))
@@ -73,7 +75,9 @@ class Listing:
             rewards={"lower": np.where(mdp.common, mdp.lowest_rewards, ruin), "upper": mdp.highest_rewards},
             branches=mdp.branches,
             targets=mdp.targets[order],
-            chances=np.column_stack([mdp.lowest_chances, mdp.highest_chances])[order].clip(0, 1),
+            probabilities=np.column_stack([mdp.lowest_probabilities, mdp.highest_probabilities])[order].clip(
+                0, 1
+            ),
             ended=np.diff(mdp.offsets) == 0,
             starts=np.flatnonzero(starts),
             start_weights=starts[starts > 0],
@@ -87,7 +91,7 @@ class Listing:
 
     @property
     def has_intervals(self) -> bool:
-        return bool(self.chances.shape[1] == 2)
+        return bool(self.probabilities.shape[1] == 2)
 
     def with_drawn_start(self) -> Self:
         """With one more state, the only start, whose one step draws among the former starts."""
@@ -99,19 +103,21 @@ class Listing:
             horizon=None if self.horizon is None else self.horizon + 1,
         )
 
-    def with_discount_as_chance(self) -> Self:
-        """The same values, undiscounted: each step goes to a new end state with the chance 1 - discount."""
+    def with_discount_as_probability(self) -> Self:
+        """The same values, undiscounted: each step goes to a new end state with the probability 1 -
+        discount.
+        """
         ends = self.branches[1:]
         leaking = replace(
             self,
             branches=self.branches + np.arange(len(self.branches)),
             targets=np.insert(self.targets, ends, self.size),
-            chances=np.insert(self.discount * self.chances, ends, 1 - self.discount, axis=0),
+            probabilities=np.insert(self.discount * self.probabilities, ends, 1 - self.discount, axis=0),
             discount=1.0,
         )
         return leaking.with_state(np.array([self.size]), np.ones(1), ended=True)
 
-    def with_state(self, targets: Ints, chances: Floats, *, ended: bool, reward: float = 0.0) -> Self:
+    def with_state(self, targets: Ints, probabilities: Floats, *, ended: bool, reward: float = 0.0) -> Self:
         """With one more state, which has one choice."""
         return replace(
             self,
@@ -120,7 +126,9 @@ class Listing:
             rewards={name: np.append(rewards, reward) for name, rewards in self.rewards.items()},
             branches=np.append(self.branches, len(self.targets) + len(targets)),
             targets=np.append(self.targets, targets),
-            chances=np.vstack([self.chances, chances[:, None].repeat(self.chances.shape[1], axis=1)]),
+            probabilities=np.vstack(
+                [self.probabilities, probabilities[:, None].repeat(self.probabilities.shape[1], axis=1)]
+            ),
             ended=np.append(self.ended, ended),
         )
 
@@ -134,7 +142,7 @@ class Listing:
             rewards={name: np.insert(rewards, choices, 0.0) for name, rewards in self.rewards.items()},
             branches=segments.offsets_of(np.insert(np.diff(self.branches), choices, 1)),
             targets=np.insert(self.targets, self.branches[choices], states),
-            chances=np.insert(self.chances, self.branches[choices], 1.0, axis=0),
+            probabilities=np.insert(self.probabilities, self.branches[choices], 1.0, axis=0),
         )
 
 

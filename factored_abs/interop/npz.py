@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from factored_abs.arrays import Ints
-from factored_abs.flat import segments
-from factored_abs.flat.states import StateSet
+from factored_abs.explicit import segments
+from factored_abs.explicit.states import StateSet
 from factored_abs.interop.listing import Listing
 
 KIND, VERSION = "factored-abs mdp", 1
@@ -24,7 +24,7 @@ def write_npz(listing: Listing, states: StateSet, blocks: Ints | None, file: Bin
         "version": VERSION,
         "format": b"csr",
         "shape": (len(listing.actions), listing.size),
-        "data": listing.chances[:, 0],
+        "data": listing.probabilities[:, 0],
         "indices": listing.targets,
         "indptr": listing.branches,
         "R": listing.rewards["reward"],

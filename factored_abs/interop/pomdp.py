@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from factored_abs.arrays import Ints
-from factored_abs.flat import segments
+from factored_abs.explicit import segments
 from factored_abs.interop.lines import AT_ONCE, as_bytes, counting, decimals, joined
 from factored_abs.interop.listing import Listing, penalty
 from factored_abs.limits import checkpoint
@@ -57,9 +57,12 @@ def _write_steps(listing: Listing, action_count: int, file: BinaryIO) -> None:
         choices, owners = slice(*offsets[[0, -1]]), segments.owners(offsets)
         ends, actions = listing.branches[choices.start : choices.stop + 1], listing.actions[choices]
         pairs, branches = joined(labels[actions], b" : ", numbers[part][owners]), slice(*ends[[0, -1]])
-        targets, chances = numbers[listing.targets[branches]], decimals(listing.chances[branches, 0], _plain)
+        targets, probabilities = (
+            numbers[listing.targets[branches]],
+            decimals(listing.probabilities[branches, 0], _plain),
+        )
         file.write(
-            as_bytes(joined(b"T: ", pairs.repeat(np.diff(ends)), b" : ", targets, b" ", chances, b"\n"))
+            as_bytes(joined(b"T: ", pairs.repeat(np.diff(ends)), b" : ", targets, b" ", probabilities, b"\n"))
         )
         file.write(as_bytes(joined(b"R: ", pairs, b" : * : * ", decimals(rewards[choices], _plain), b"\n")))
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from factored_abs.analysis.starts import sample_starts
 from factored_abs.arrays import Ints
-from factored_abs.flat import faults, machine
-from factored_abs.flat.assembler import Code
-from factored_abs.flat.evaluator import columns
-from factored_abs.flat.sampler import Sampler
+from factored_abs.explicit import faults
+from factored_abs.explicit.assembler import Code
+from factored_abs.explicit.evaluator import columns
+from factored_abs.explicit.kernels import machine
+from factored_abs.explicit.sampler import Sampler
 from factored_abs.model import build
 from factored_abs.model.expr import Expr
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.symbolic.starts import sample_starts
 
 _STARTS_AT_ONCE = 256
 

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factored_abs.arrays import Bools
-from factored_abs.flat import segments
+from factored_abs.explicit import segments
 from factored_abs.interop.lines import AT_ONCE, Texts, as_bytes, counting, decimals, joined
 from factored_abs.interop.listing import Listing
 from factored_abs.limits import checkpoint, progress
@@ -39,7 +39,7 @@ class StormModel:
             listing = replace(listing, horizon=1, discount=1.0)
         if listing.discount < 1 and (weighted or listing.has_intervals):
             steps = listing.horizon or math.ceil(math.log(_NEGLIGIBLE_WEIGHT, listing.discount))
-            listing = replace(listing.with_discount_as_chance(), horizon=steps)
+            listing = replace(listing.with_discount_as_probability(), horizon=steps)
         if weighted:
             listing = listing.with_drawn_start()
         if not all(rewards.any() for rewards in listing.rewards.values()):
@@ -88,12 +88,12 @@ def _drn_lines(listing: Listing) -> Iterator[tuple[int, Texts]]:
         offsets = listing.offsets[states.start : states.stop + 1]
         choices, branches = slice(*offsets[[0, -1]]), slice(*listing.branches[offsets[[0, -1]]])
         rewards = _listed([decimals(rewards[choices]) for rewards in listing.rewards.values()])
-        chances = _listed([decimals(column) for column in listing.chances[branches].T])
+        probabilities = _listed([decimals(column) for column in listing.probabilities[branches].T])
         opening, closing = (b" : [", b"]\n") if listing.has_intervals else (b" : ", b"\n")
         levels = (
             joined(b"state ", numbers[states], labels[kinds[states]]),
             joined(names[listing.actions[choices]], *rewards, b"]\n"),
-            joined(b"\t\t", numbers[listing.targets[branches]], opening, *chances, closing),
+            joined(b"\t\t", numbers[listing.targets[branches]], opening, *probabilities, closing),
         )
         lines = levels[2].astype(max(level.dtype for level in levels))
         firsts = listing.branches[choices] - branches.start
@@ -110,14 +110,14 @@ def write_umb(model: StormModel, file: BinaryIO) -> None:
     """A tar of ``index.json`` and little-endian arrays."""
     listing = model.listing
     names = [name.encode() for name in listing.names]
-    width = listing.chances.shape[1]
+    width = listing.probabilities.shape[1]
     members: dict[str, NDArray[Any]] = {
         "index.json": np.frombuffer(json.dumps(_umb_index(listing), indent=2).encode(), np.uint8),
         "state-to-choices.bin": listing.offsets.astype("<u8"),
         "state-is-initial.bin": _bits(_initial(listing)),
         "choice-to-branches.bin": listing.branches.astype("<u8"),
         "branch-to-target.bin": listing.targets.astype("<u8"),
-        "branch-to-probability.bin": np.asarray(listing.chances, "<f8"),
+        "branch-to-probability.bin": np.asarray(listing.probabilities, "<f8"),
         "actions/choices/values.bin": listing.actions.astype("<u4"),
         "actions/choices/string-mapping.bin": np.cumsum([0, *map(len, names)]).astype("<u8"),
         "actions/choices/strings.bin": np.frombuffer(b"".join(names), np.uint8),

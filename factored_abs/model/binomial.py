@@ -24,16 +24,16 @@ def expand_binomials(model: Model) -> Model:
 
 
 def _successes(sample: Expr, most: int) -> Expr:
-    trials, chance = sample.args
+    trials, probability = sample.args
     counts = [build.constant(count) for count in range(most + 1)]
-    ways, chances = build.ONE, []
+    ways, probabilities = build.ONE, []
     for count in counts:
         failures = build.subtract(trials, count)
-        hits = build.call("pow", (chance, count))
-        misses = build.call("pow", (build.subtract(build.ONE, chance), failures))
-        chances.append(
+        hits = build.call("pow", (probability, count))
+        misses = build.call("pow", (build.subtract(build.ONE, probability), failures))
+        probabilities.append(
             build.if_else(build.less(trials, count), build.ZERO, build.multiply((ways, hits, misses)))
         )
         ways = build.divide(build.multiply((ways, failures)), build.constant(count.tag + 1))
     type = Type("successes", tuple(f"@{count}" for count in range(most + 1)))
-    return build.select(build.discrete(type, chances, sample.tag), counts)
+    return build.select(build.discrete(type, probabilities, sample.tag), counts)

@@ -168,20 +168,20 @@ def extreme(function: str, values: Iterable[Expr]) -> Expr:
     return level[0] if level else constant(math.inf if function == "min" else -math.inf)
 
 
-def bernoulli(chance: Expr, draw: Draw) -> Expr:
-    if chance.type is BOOL:
-        return chance
-    if chance.op is _CONSTANT and chance.tag in (0, 1):
-        return TRUE if chance.tag else FALSE
-    return intern(Op.BERNOULLI, BOOL, (chance,), draw)
+def bernoulli(probability: Expr, draw: Draw) -> Expr:
+    if probability.type is BOOL:
+        return probability
+    if probability.op is _CONSTANT and probability.tag in (0, 1):
+        return TRUE if probability.tag else FALSE
+    return intern(Op.BERNOULLI, BOOL, (probability,), draw)
 
 
-def discrete(type: Type, chances: Sequence[Expr], draw: Draw) -> Expr:
-    """A draw of a value of ``type``, with one chance for each."""
-    possible = [value for value, chance in enumerate(chances) if not _is(chance, 0)]
-    if len(possible) == 1 and _is(chances[possible[0]], 1):
+def discrete(type: Type, probabilities: Sequence[Expr], draw: Draw) -> Expr:
+    """A draw of a value of ``type``, with one probability for each."""
+    possible = [value for value, probability in enumerate(probabilities) if not _is(probability, 0)]
+    if len(possible) == 1 and _is(probabilities[possible[0]], 1):
         return constant(possible[0], type)
-    return intern(Op.DISCRETE, type, tuple(chances), draw)
+    return intern(Op.DISCRETE, type, tuple(probabilities), draw)
 
 
 def sample(type: Type, arguments: Sequence[Expr], draw: Draw) -> Expr:

@@ -88,8 +88,10 @@ class Printer:
             case Op.CALL:
                 return _ATOM, [f"{node.tag}[", *_joined(", ", args, _IF), "]"]
             case Op.DISCRETE:
-                chances = _labelled((self.value(node.type, index), arg) for index, arg in enumerate(args))
-                return _ATOM, [f"Discrete({self.type(node.type)}, ", *chances, ")"]
+                probabilities = _labelled(
+                    (self.value(node.type, index), arg) for index, arg in enumerate(args)
+                )
+                return _ATOM, [f"Discrete({self.type(node.type)}, ", *probabilities, ")"]
             case Op.BERNOULLI:
                 return _ATOM, ["Bernoulli(", (args[0], _IF), ")"]
             case Op.SAMPLE:

@@ -19,7 +19,7 @@ from operator import attrgetter
 from typing import Any
 
 from factored_abs.errors import Position
-from factored_abs.language.program import Value, ground_name, spell_value
+from factored_abs.frontends.rddl.program import Value, ground_name, spell_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Op(Enum):
     SELECT = auto()  # an object or enum value, then one option for each value of its type
     CALL = auto()  # tag: the function's name
     BERNOULLI = auto()  # tag: a Draw
-    DISCRETE = auto()  # tag: a Draw; one chance for each value of the node's type
+    DISCRETE = auto()  # tag: a Draw; one probability for each value of the node's type
     SAMPLE = auto()  # tag: a Draw from any other distribution, known only to read its arguments
 
     __hash__ = object.__hash__  # Enum's own hash is written in Python, and interning is a hot path.

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from factored_abs.errors import InputError, LimitError
-from factored_abs.language.program import Kind
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.frontends.rddl.program import Kind
 from factored_abs.model.build import LARGEST_EXACT_INT
 from factored_abs.model.expr import Op, walk
-from factored_abs.model.problem import Problem
 
 _ADVICE = "only 'check', 'analyze' and 'maxq' take such a model"
 

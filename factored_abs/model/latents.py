@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from factored_abs.model import build
-from factored_abs.model.chance import Chances, Distribution, Outcome, choose
+from factored_abs.model.distributions import Distribution, Outcome, StepDistribution, choose
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 
 _MOST_OUTCOMES = 64
@@ -18,7 +18,7 @@ _MOST_NEW_NODES = 20_000
 """For summing out one latent, which copies what reads it for each of its values."""
 
 
-def fewer_latents(step: Chances) -> Chances:
+def fewer_latents(step: StepDistribution) -> StepDistribution:
     latents = {latent: outcomes for layer in step.latents for latent, outcomes in layer.items()}
     marginals, reward = dict(step.marginals), step.reward
     readers: dict[Variable, set[Variable]] = defaultdict(set)
@@ -37,7 +37,9 @@ def fewer_latents(step: Chances) -> Chances:
             }
             if all(len(each) <= max(_MOST_OUTCOMES, len(own[v])) for v, each in summed.items()):
                 marginals |= summed
-                reward = _mean(reward, copied, [*zip(cases, (chance for _, chance in outcomes), strict=True)])
+                reward = _mean(
+                    reward, copied, [*zip(cases, (probability for _, probability in outcomes), strict=True)]
+                )
                 del latents[latent]
                 for read in variables_read(outcomes):
                     readers[read] = readers[read] - {latent} | own.keys()
@@ -45,7 +47,7 @@ def fewer_latents(step: Chances) -> Chances:
         latents, [reward, *(p for each in (latents | marginals).values() for p in _parts(each))]
     )
     layers = [{z: _only_if(needed[z], layer[z]) for z in layer if z in latents} for layer in step.latents]
-    return Chances([layer for layer in layers if layer], marginals, reward)
+    return StepDistribution([layer for layer in layers if layer], marginals, reward)
 
 
 def guards(node: Expr, unsettled: Container[Expr]) -> Sequence[Expr]:
@@ -75,7 +77,7 @@ def _mean(root: Expr, varying: Container[Expr], cases: Sequence[tuple[build.Subs
             )
             pending += below if linear[node] else ()
     means = {
-        node: build.add(build.multiply([chance, case(node)]) for case, chance in cases)
+        node: build.add(build.multiply([probability, case(node)]) for case, probability in cases)
         for node, is_linear in linear.items()
         if not is_linear
     }
@@ -95,8 +97,8 @@ def _where_needed(latents: Mapping[Variable, Distribution], roots: Sequence[Expr
 
 def _only_if(needed: Expr, outcomes: Distribution) -> Distribution:
     return [
-        Outcome(value, build.if_else(needed, chance, build.ZERO if place else build.ONE))
-        for place, (value, chance) in enumerate(outcomes)
+        Outcome(value, build.if_else(needed, probability, build.ZERO if place else build.ONE))
+        for place, (value, probability) in enumerate(outcomes)
     ]
 
 
@@ -110,7 +112,7 @@ def _above(roots: Iterable[Expr], leaves: Container[Expr]) -> dict[Expr, None]:
 
 
 def _rewritten(outcomes: Distribution, change: build.Substitution) -> Distribution:
-    return [Outcome(change(value), change(chance)) for value, chance in outcomes]
+    return [Outcome(change(value), change(probability)) for value, probability in outcomes]
 
 
 def _parts(outcomes: Distribution) -> list[Expr]:

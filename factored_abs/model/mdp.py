@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from factored_abs.errors import Position
-from factored_abs.language.program import Program
+from factored_abs.frontends.rddl.program import Program
 from factored_abs.model.build import TRUE, all_of, any_of
 from factored_abs.model.expr import BOOL, Expr, Variable
 

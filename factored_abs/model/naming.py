@@ -7,7 +7,7 @@ from numbers import Real
 from typing import cast
 
 from factored_abs.errors import InputError, near_miss
-from factored_abs.language.program import Value
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.build import LARGEST_EXACT_INT
 from factored_abs.model.expr import BOOL, Variable
 from factored_abs.model.mdp import Model

@@ -1,6 +1,6 @@
 """From a result to any format.
 
-``report/VERB.py`` holds ``document(result)`` and ``as_json(result)``. If the verb has more formats than
+``report/verbs/VERB.py`` holds ``document(result)`` and ``as_json(result)``. If the verb has more formats than
 ``TEXTS``, its ``FORMATS`` maps their extensions to writers, as in ``PICTURES | GRAPHS``. A renderer is
 imported only when its format is asked for.
 """
@@ -88,7 +88,7 @@ def extension(path: PathLike, known: Collection[str]) -> str:
 
 
 def _layout(verb: str) -> ModuleType:
-    return import_module(f"factored_abs.report.{verb}")
+    return import_module(f"factored_abs.report.verbs.{verb}")
 
 
 def _text_writer(render: Callable[[Report], str]) -> Writer:

@@ -7,18 +7,18 @@ import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from factored_abs.analysis.shrinking import shrink
-from factored_abs.analysis.symmetry import Counted
-from factored_abs.flat.explore import explore, faults_as_written
-from factored_abs.language.program import Value
+from factored_abs.explicit.explore import explore, faults_as_written
+from factored_abs.frontends.rddl.program import Value
 from factored_abs.model import build
 from factored_abs.model.mdp import Model
+from factored_abs.policies.policy import Policy
+from factored_abs.policies.rules import PolicyRules, policy_rules
+from factored_abs.policies.simulation import Moment, Simulator
+from factored_abs.policies.table import TablePolicy
+from factored_abs.reductions.passes.symmetry import Counted
+from factored_abs.reductions.shrinking import shrink
 from factored_abs.result import Result
-from factored_abs.solvers.optimal import optimise
-from factored_abs.solvers.policy import Policy
-from factored_abs.solvers.rules import PolicyRules, policy_rules
-from factored_abs.solvers.simulation import Moment, Simulator
-from factored_abs.solvers.table_policy import TablePolicy
+from factored_abs.solvers.dp.dispatch import optimise
 
 
 @dataclass(frozen=True, eq=False)

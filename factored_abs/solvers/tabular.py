@@ -12,19 +12,19 @@ from numpy.typing import ArrayLike
 
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import InputError
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.model.build import ZERO
 from factored_abs.model.mdp import Model, Starts
-from factored_abs.solvers.optimal import optimise
-from factored_abs.solvers.optimum import Optimum
-from factored_abs.solvers.policy import Controller, Policy
-from factored_abs.solvers.simulation import Moment, Simulation, Simulator
+from factored_abs.policies.policy import Controller, Policy
+from factored_abs.policies.simulation import Moment, Simulation, Simulator
+from factored_abs.policies.table import TablePolicy
+from factored_abs.solvers.dp.dispatch import optimise
+from factored_abs.solvers.dp.optimum import Optimum
 from factored_abs.solvers.solution import Solution
-from factored_abs.solvers.table_policy import TablePolicy
 
 
-def table_model(mdp: FlatMDP) -> Model:
+def table_model(mdp: ExplicitMDP) -> Model:
     """What policies and reports ask of a model: names, a horizon and a discount. It has no dynamics."""
     (state,), (action,) = mdp.states.variables, mdp.action_variables
     starts = Starts((state,), {state: int(mdp.starts[0])} if len(mdp.starts) == 1 else {})
@@ -52,7 +52,7 @@ class TableSolution(Solution):
         return _TableSimulator(self.optimum.mdp, self.policy).sample_run(seed=0)
 
 
-def solve_table(mdp: FlatMDP) -> TableSolution:
+def solve_table(mdp: ExplicitMDP) -> TableSolution:
     began, model, optimum = time.perf_counter(), table_model(mdp), optimise(mdp)
     policy = TablePolicy.of(model, model, mdp, optimum.picks)
     acts = len(mdp.starts) == 1 and optimum.choices()[mdp.starts[0]] >= 0
@@ -70,7 +70,7 @@ def solve_table(mdp: FlatMDP) -> TableSolution:
     )
 
 
-def simulate_table(mdp: FlatMDP, policy: object, episodes: int, seed: int) -> Simulation:
+def simulate_table(mdp: ExplicitMDP, policy: object, episodes: int, seed: int) -> Simulation:
     """The policy is one found for this table, an action for each state, or "random"."""
     if isinstance(policy, Policy):
         if policy.model.program or [*policy.model.ranges.values()] != [*table_model(mdp).ranges.values()]:
@@ -84,7 +84,7 @@ def simulate_table(mdp: FlatMDP, policy: object, episodes: int, seed: int) -> Si
     return _TableSimulator(mdp, chosen).simulate(episodes, seed)
 
 
-def _any_action(mdp: FlatMDP, states: Ints, rng: np.random.Generator) -> Ints:
+def _any_action(mdp: ExplicitMDP, states: Ints, rng: np.random.Generator) -> Ints:
     return mdp.actions[rng.integers(mdp.offsets[states], mdp.offsets[states + 1])]
 
 
@@ -107,7 +107,7 @@ class _Rule(Policy):
 class _TableSimulator(Simulator):
     """A step pays the mean reward of its choice, which is all that a table keeps."""
 
-    def __init__(self, mdp: FlatMDP, policy: Policy) -> None:
+    def __init__(self, mdp: ExplicitMDP, policy: Policy) -> None:
         super().__init__(table_model(mdp), policy)
         self._mdp, self._matrix, self._ended = mdp, mdp.matrix(), np.diff(mdp.offsets) == 0
         self._matrix.eliminate_zeros()

@@ -1,4 +1,6 @@
-"""Each family straight from its definition, on a table ``{state: {action: (reward, {next: chance})}}``."""
+"""Each family straight from its definition, on a table ``{state: {action: (reward, {next:
+probability})}}``.
+"""
 
 import itertools
 import random
@@ -9,7 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit.mdp import ExplicitMDP
 from tests.oracle import tabular
 
 FOR_EVER = 60
@@ -46,8 +48,8 @@ class Case:
     def flat(self):
         """For a table whose states and actions are 0, 1, and so on."""
         choices = [(a, *self.table[s][a]) for s in self.table for a in sorted(self.table[s])]
-        rows = [[chances.get(s, 0.0) for s in self.table] for _, _, chances in choices]
-        return FlatMDP.from_arrays(
+        rows = [[probabilities.get(s, 0.0) for s in self.table] for _, _, probabilities in choices]
+        return ExplicitMDP.from_arrays(
             np.cumsum([0, *map(len, self.table.values())]),
             np.array([action for action, _, _ in choices], int),
             np.array([reward for _, reward, _ in choices]),
@@ -62,14 +64,16 @@ class Case:
         return [a for a in self.table[next(iter(states))] if all(a in self.table[s] for s in states)]
 
     def lumped(self, state, action):
-        chances = defaultdict(float)
-        for after, chance in self.table[state][action][1].items():
-            chances[self.block[after]] += chance
-        return chances
+        probabilities = defaultdict(float)
+        for after, probability in self.table[state][action][1].items():
+            probabilities[self.block[after]] += probability
+        return probabilities
 
     def q(self, state, action, values):
-        reward, chances = self.table[state][action]
-        return reward + self.discount * sum(p * values[self.block[after]] for after, p in chances.items())
+        reward, probabilities = self.table[state][action]
+        return reward + self.discount * sum(
+            p * values[self.block[after]] for after, p in probabilities.items()
+        )
 
     def mean(self, states, value):
         weights = [self.weights[s] if self.weights else 1 for s in states]
@@ -80,7 +84,7 @@ class Case:
         values = dict.fromkeys(self.members, 0.0)
         for _ in range(self.steps):
             values = {b: backup(m, values) if self.table[m[0]] else 0.0 for b, m in self.members.items()}
-        return sum(chance * values[self.block[s]] for s, chance in self.starts.items())
+        return sum(probability * values[self.block[s]] for s, probability in self.starts.items())
 
     def optimal(self):
         values = dict.fromkeys(self.table, 0.0)
@@ -114,11 +118,13 @@ class Case:
         def worth(members, action, values, nature):
             having = [s for s in members if action in self.table[s]]
             rows = [self.lumped(s, action) for s in having]
-            chances = {b: min(row[b] for row in rows) for b in values}
+            probabilities = {b: min(row[b] for row in rows) for b in values}
             for b in sorted(values, key=values.get, reverse=nature is max):
-                chances[b] = min(max(row[b] for row in rows), chances[b] + 1 - sum(chances.values()))
+                probabilities[b] = min(
+                    max(row[b] for row in rows), probabilities[b] + 1 - sum(probabilities.values())
+                )
             return nature(self.table[s][action][0] for s in having) + self.discount * tabular.expect(
-                chances, values
+                probabilities, values
             )
 
         return (
@@ -135,16 +141,22 @@ class Case:
             window, state = pair = stack.pop()
             if pair not in table:
                 table[pair] = {
-                    a: (r, {((*window, (self.block[state], a))[-length:], s): p for s, p in chances.items()})
-                    for a, (r, chances) in self.table[state].items()
+                    a: (
+                        r,
+                        {
+                            ((*window, (self.block[state], a))[-length:], s): p
+                            for s, p in probabilities.items()
+                        },
+                    )
+                    for a, (r, probabilities) in self.table[state].items()
                 }
-                stack += [after for _, chances in table[pair].values() for after in chances]
+                stack += [after for _, probabilities in table[pair].values() for after in probabilities]
         labels = {(window, s): (window, self.block[s]) for window, s in table}
-        starts = {((), s): chance for s, chance in self.starts.items()}
+        starts = {((), s): probability for s, probability in self.starts.items()}
         return replace(self, table=table, labels=labels, starts=starts, weights=None)
 
     def pomdp(self):
-        """A search through all histories, carrying chances that are not normalised."""
+        """A search through all histories, carrying probabilities that are not normalised."""
 
         def observed(mass, steps):
             parts = group(mass, self.block.get).values()
@@ -180,10 +192,10 @@ class Case:
                 return 0.0
             choice = plan.choose(np.array([memory]), np.array([state]), self.horizon and steps)
             assert offsets[state] <= choice[0] < offsets[state + 1]
-            reward, chances = self.table[state][sorted(self.table[state])[choice[0] - offsets[state]]]
+            reward, probabilities = self.table[state][sorted(self.table[state])[choice[0] - offsets[state]]]
             return reward + self.discount * sum(
                 p * value(int(plan.remember(np.array([memory]), choice, np.array([s]))[0]), s, steps - 1)
-                for s, p in chances.items()
+                for s, p in probabilities.items()
             )
 
         return sum(
@@ -227,19 +239,22 @@ def random_case(seed, horizons=(1, 2, 3, 5, 12, None), *, regular=False):
 
 
 def unfolded(case, seed):
-    """The case with each state copied, and each chance spread at random over the copies: a bisimulation."""
+    """The case with each state copied, and each probability spread at random over the copies: a
+    bisimulation.
+    """
     rng, numbers = random.Random(seed), itertools.count()
     copies = {state: [next(numbers) for _ in range(rng.randint(1, 3))] for state in case.table}
 
-    def spread(chances):
+    def spread(probabilities):
         return {
             copy: p * share
-            for s, p in chances.items()
+            for s, p in probabilities.items()
             for copy, share in distribution(rng, copies[s]).items()
         }
 
     labels = {copy: state for state in case.table for copy in copies[state]}
     table = {
-        c: {a: (r, spread(chances)) for a, (r, chances) in case.table[s].items()} for c, s in labels.items()
+        c: {a: (r, spread(probabilities)) for a, (r, probabilities) in case.table[s].items()}
+        for c, s in labels.items()
     }
     return Case(table, labels, spread(case.starts), case.horizon, case.discount)

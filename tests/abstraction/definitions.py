@@ -13,7 +13,7 @@ from tests.oracle import tabular
 
 
 def tied_case(seed, horizons=(1, 2, 3, 6, None), copies=True):
-    """Few distinct rewards and chances, so that states often agree, and often only up to rounding."""
+    """Few distinct rewards and probabilities, so that states often agree, and often only up to rounding."""
     case, rng = random_case(seed, horizons), random.Random(seed)
     rewards = rng.choice([[0.0, 1.0], [0.0, 0.0, 0.0, -2.0], [0.3, 0.1 + 0.2, 0.7], [-1.0, 0.5, 2.0]])
     table = {
@@ -51,18 +51,20 @@ def refines(fine, coarse):
     return len(set(zip(fine, coarse, strict=True))) == len(set(fine))
 
 
-def lumped(chances, blocks):
+def lumped(probabilities, blocks):
     totals = defaultdict(float)
-    for state, chance in chances.items():
-        totals[blocks[state]] += chance
+    for state, probability in probabilities.items():
+        totals[blocks[state]] += probability
     return totals
 
 
 def coarsest(case, *, named):
     """Bisimulation if actions are ``named``, and otherwise homomorphism."""
 
-    def effect(action, reward, chances):
-        after = frozenset((block, round(chance, 9)) for block, chance in lumped(chances, blocks).items())
+    def effect(action, reward, probabilities):
+        after = frozenset(
+            (block, round(probability, 9)) for block, probability in lumped(probabilities, blocks).items()
+        )
         return action if named else None, round(reward, 9), after
 
     blocks = [0] * len(case.table)

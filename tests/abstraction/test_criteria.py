@@ -20,7 +20,7 @@ from factored_abs.abstraction.criteria.optimal import reward_range
 from factored_abs.abstraction.criteria.quotient import Quotient
 from factored_abs.abstraction.ground import Ground
 from factored_abs.errors import InputError, LimitError
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit.mdp import ExplicitMDP
 from tests.abstraction import definitions as brute
 from tests.abstraction.brute import Case, random_case
 from tests.abstraction.definitions import parts, refines, tied_case
@@ -124,7 +124,7 @@ def test_epsilon_model_reduction_is_homogeneous(seed, epsilon):
     def features(s):
         rewards = {a: reward for a, (reward, _) in case.table[s].items()}
         rows = {a: brute.lumped(after, blocks) for a, (_, after) in case.table[s].items()}
-        return rewards | {(a, block): chance for a in rows for block, chance in rows[a].items()}
+        return rewards | {(a, block): probability for a in rows for block, probability in rows[a].items()}
 
     assert_within(epsilon, blocks, features)
     assert refines(brute.coarsest(case, named=True), blocks)
@@ -184,7 +184,7 @@ def test_a_chain_of_neighbours_is_cut():
 
 
 @pytest.mark.parametrize("entries", [0, math.inf])
-def test_a_tiny_chance_tells_states_apart(entries, monkeypatch):
+def test_a_tiny_probability_tells_states_apart(entries, monkeypatch):
     monkeypatch.setattr(signatures, "_MOST_ENTRIES", entries)
     risks = {0: {0: (0.0, {2: 1.0, 3: 1e-17})}, 1: {0: (0.0, {2: 1.0, 3: 2e-17})}}
     case = Case(risks | {2: {}, 3: {0: (-1e20, {2: 1.0})}}, {}, {0: 1.0}, 2)
@@ -197,7 +197,7 @@ def test_two_long_corridors_pair_up_in_few_rounds(monkeypatch):
     next(rounds)
     states = np.arange(2 * length)
     matrix = csr_array((np.ones(2 * length), (states, np.maximum(states - 2, 0))), (2 * length,) * 2)
-    mdp = FlatMDP.from_arrays(np.arange(2 * length + 1), 0 * states, states < 2, matrix, [0], horizon=5)
+    mdp = ExplicitMDP.from_arrays(np.arange(2 * length + 1), 0 * states, states < 2, matrix, [0], horizon=5)
     assert np.array_equal(signatures.bisimulation(Ground.of_table(mdp)).blocks, states // 2)
     assert next(rounds) < 100
 

@@ -24,14 +24,14 @@ def endless_case(seed, kind):
     case, rng = random_case(seed), random.Random(seed)
     end = len(case.table)
 
-    def choice(reward, chances):
-        chances = {rng.randrange(end): 1.0} if rng.random() < 0.3 else chances
+    def choice(reward, probabilities):
+        probabilities = {rng.randrange(end): 1.0} if rng.random() < 0.3 else probabilities
         if rng.random() < 0.4:
             paid = {"costs": -abs(reward), "goal": abs(reward), "mixed": reward}[kind]
-            return paid, {state: chance / 2 for state, chance in chances.items()} | {end: 0.5}
+            return paid, {state: probability / 2 for state, probability in probabilities.items()} | {end: 0.5}
         return 0.0 if kind == "goal" or (kind == "mixed" and rng.random() < 0.5) else -1 - abs(
             reward
-        ), chances
+        ), probabilities
 
     table = {s: {a: choice(*c) for a, c in choices.items()} for s, choices in case.table.items()}
     return Case(table | {end: {}}, case.labels | {end: 0}, case.starts, None)
@@ -91,7 +91,7 @@ def test_nature_can_hold_an_episode_in_a_block():
     assert corridor(-1, 5)["projected"].value == approx(4)
 
 
-def test_intervals_can_idle_with_the_reward_of_one_member_and_the_chances_of_another():
+def test_intervals_can_idle_with_the_reward_of_one_member_and_the_probabilities_of_another():
     table = {0: {0: (1, {1: 1.0})}, 1: {0: (0, {2: 1.0})}, 2: {0: (4, {3: 1.0})}, 3: {}}
     rows = abstract(Case(table, {0: 0, 1: 0, 2: 1, 3: 2}, {0: 1.0}, None)).families
     assert (rows["interval"].lower, rows["robust"].lower) == (0, 4)
@@ -104,7 +104,7 @@ def test_a_trap_that_the_policy_avoids_leaves_the_bound_finite():
 
 
 def test_a_hidden_wind_on_a_long_road(monkeypatch):
-    """Each of 40 steps succeeds with chance 0.5 or 0.8, as a wind that is not kept decides."""
+    """Each of 40 steps succeeds with probability 0.5 or 0.8, as a wind that is not kept decides."""
     monkeypatch.setattr("factored_abs.abstraction.families._EXACT_SHARE", 1e-4)
     cpfs = "x' = min[40, x + act * Bernoulli(0.5 + 0.3 * wind)]; wind' = Bernoulli(0.2 + 0.6 * wind);"
     road = model("x:int wind", cpfs, "-1", rules="termination { x == 40; };", horizon=math.inf)

@@ -18,12 +18,12 @@ from factored_abs.abstraction.concepts import neutral, optimistic, pessimistic
 from factored_abs.abstraction.dynamics import Game, Members
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.intervals import Intervals
+from factored_abs.abstraction.memory.point_based import point_plan
+from factored_abs.abstraction.memory.points import Points
+from factored_abs.abstraction.memory.sawtooth import upper_bound
 from factored_abs.abstraction.partition import Criterion, Partition
-from factored_abs.abstraction.point_based import point_plan
-from factored_abs.abstraction.points import Points
-from factored_abs.abstraction.sawtooth import upper_bound
 from factored_abs.abstraction.witness import find_witness
-from factored_abs.solvers.optimal import optimise
+from factored_abs.solvers.dp.dispatch import optimise
 from tests.abstraction.brute import Case, random_case, unfolded
 from tests.models import seeds
 from tests.oracle import tabular
@@ -175,9 +175,9 @@ def test_all_families_collapse_on_a_bisimulation(seed):
 def test_a_witness_is_found_just_when_there_is_one(seed):
     case, rng = unfolded(random_case(seed), seed), random.Random(seed)
     state = rng.choice(list(case.table))
-    for action, (reward, chances) in list(case.table[state].items())[:1]:
+    for action, (reward, probabilities) in list(case.table[state].items())[:1]:
         case.table[state][action] = rng.choice(
-            [(reward + 1e-6, chances), (reward, {0: 1.0}), (reward, chances)]
+            [(reward + 1e-6, probabilities), (reward, {0: 1.0}), (reward, probabilities)]
         )
         if len(case.table[state]) > 1 and rng.random() < 0.3:
             del case.table[state][action]
@@ -248,7 +248,7 @@ def test_equal_q_values_make_robust_and_weighted_exact(seed):
 
 
 def test_the_pomdp_of_a_bisimulation_needs_no_beliefs(monkeypatch):
-    monkeypatch.delattr("factored_abs.abstraction.beliefs.BeliefMDP.of")
+    monkeypatch.delattr("factored_abs.abstraction.memory.beliefs.BeliefMDP.of")
     result = abstract(unfolded(random_case(3), 3), "pomdp")
     assert result.families["pomdp"].value == approx(result.optimal)
 
@@ -356,7 +356,8 @@ def drn(model, rewards):
         for pair in range(*model.offsets[block : block + 2]):
             lines.append(f"\taction {model.actions[pair]} [{rewards[pair]}]")
             lines += [
-                f"\t\t{model.targets[i]} : [{model.lowest_chances[i]}, {min(1, model.highest_chances[i])}]"
+                f"\t\t{model.targets[i]} : "
+                f"[{model.lowest_probabilities[i]}, {min(1, model.highest_probabilities[i])}]"
                 for i in range(*model.branches[pair : pair + 2])
             ]
     return "\n".join(lines) + "\n"

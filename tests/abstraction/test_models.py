@@ -11,7 +11,7 @@ from pytest import approx  # noqa: PT013
 
 import factored_abs as fa
 from factored_abs.abstraction.influence import local_model
-from factored_abs.abstraction.separation import Node, Unrolled
+from factored_abs.abstraction.memory.separation import Node, Unrolled
 from tests.abstraction.brute import Case
 from tests.models import corpus_problem, decode, encode, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
@@ -37,20 +37,22 @@ def model(states, cpfs, reward, *, rules="", start="", horizon=4, **overrides):
 def earned(policy, oracle):
     """The policy's exact value: each history is an episode, which is replayed up to its last state."""
     written, total = policy.model, 0.0
-    paths = [([state], chance) for state, chance in oracle.starts.items()]
+    paths = [([state], probability) for state, probability in oracle.starts.items()]
     for time in range(written.horizon):
-        if not (paths := [(path, chance) for path, chance in paths if not oracle.is_terminal(path[-1])]):
+        if not (
+            paths := [(path, probability) for path, probability in paths if not oracle.is_terminal(path[-1])]
+        ):
             break
         control = policy.controller(len(paths), np.random.default_rng(0))
         for step in range(time + 1):
             states = encode(written.variables, [path[step] for path, _ in paths])
             actions = decode(written.actions, control(np.arange(len(paths)), states, written.horizon - step))
         longer = []
-        for (path, chance), action in zip(paths, actions, strict=True):
+        for (path, probability), action in zip(paths, actions, strict=True):
             assert action in oracle.actions(path[-1])
-            total += written.discount**time * chance * oracle.reward(path[-1], action)
+            total += written.discount**time * probability * oracle.reward(path[-1], action)
             longer += [
-                ([*path, after], chance * p) for after, p in oracle.successors(path[-1], action).items()
+                ([*path, after], probability * p) for after, p in oracle.successors(path[-1], action).items()
             ]
         paths = longer
     return total
@@ -94,11 +96,11 @@ def test_influence_equals_the_pomdp_on_sparse_networks(seed):
     """Few parents leave small d-sets, in which a missing node shows."""
     rng, names = random.Random(seed), ["a", "b", "c", "d", "e"]
 
-    def chance():
+    def probability():
         parents = rng.sample([*names, "act"], rng.randint(0, 2))
         return " + ".join(["0.05", *(f"{0.9 / len(parents)} * {rng.choice(['', '~'])}{p}" for p in parents)])
 
-    cpfs = "".join(f"{name}' = Bernoulli({chance()});" for name in names)
+    cpfs = "".join(f"{name}' = Bernoulli({probability()});" for name in names)
     rules = rng.choice(
         ["", "", "termination { d ^ e; };", "action-preconditions { e => act; d ^ ~e => ~act; };"]
     )
@@ -122,7 +124,7 @@ def test_the_d_set_holds_only_what_tells_of_the_sources():
     assert [source.name for source in local.sources] == ["rain"]
     assert local.d_sets == ((), (), (), ((2, "wet"),))  # The first 'wet' comes of a known start.
     assert local.influence(0) == [({"rain": False}, 1.0)]
-    assert [chance for _, chance in local.influence(1)] == approx([0.9, 0.1])
+    assert [probability for _, probability in local.influence(1)] == approx([0.9, 0.1])
 
 
 def test_influence_from_an_unobserved_chain_needs_no_memory():
@@ -249,7 +251,7 @@ def test_a_subtask_is_paid_its_pseudo_reward():
 
 def test_the_ground_matrix_is_not_built_where_solving_does_not_build_it(monkeypatch):
     problem = corpus_problem("competitions/IPPC2011/SysAdmin/MDP")
-    monkeypatch.delattr("factored_abs.flat.rows.ContractedOperator.matrix")
+    monkeypatch.delattr("factored_abs.explicit.rows.ContractedOperator.matrix")
     result = fa.abstract(
         problem, keep=["running(c1)", "running(c2)"], families="weighted,robust,game,interval"
     )

@@ -10,19 +10,19 @@ from click.testing import CliRunner
 from hypothesis import given, settings, strategies
 
 import factored_abs as fa
-from factored_abs.bounds import search
-from factored_abs.bounds.clusters import Covering
-from factored_abs.bounds.confidence import betting_bound, normal_bound
-from factored_abs.bounds.contest import Evidence
-from factored_abs.bounds.extremes import confined, return_range
-from factored_abs.bounds.lookahead import Lookahead
-from factored_abs.bounds.market import Market
-from factored_abs.bounds.projection import project
-from factored_abs.bounds.relaxation import Relaxation
-from factored_abs.bounds.solution import _pruned, solve_with_bounds
 from factored_abs.cli import cli
 from factored_abs.limits import limits
 from factored_abs.model.concurrency import with_implied_limit
+from factored_abs.solvers.decomposition import search
+from factored_abs.solvers.decomposition.confidence import betting_bound, normal_bound
+from factored_abs.solvers.decomposition.dual import Market
+from factored_abs.solvers.decomposition.extremes import confined, return_range
+from factored_abs.solvers.decomposition.lookahead import Lookahead
+from factored_abs.solvers.decomposition.patterns import Covering
+from factored_abs.solvers.decomposition.projection import project
+from factored_abs.solvers.decomposition.racing import Evidence
+from factored_abs.solvers.decomposition.relaxation import Relaxation
+from factored_abs.solvers.decomposition.solution import _pruned, solve_with_bounds
 from tests.models import corpus_paths, corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
 
@@ -35,8 +35,8 @@ def brief(monkeypatch):
     monkeypatch.setattr(search, "_MOST_ADJUSTMENTS", 20)
     monkeypatch.setattr(search, "_EPISODES_IN_A_FIT", (64,))
     monkeypatch.setattr(search, "_BUDGETS", [1, 300])
-    monkeypatch.setattr("factored_abs.bounds.contest._MOST_EPISODES", 1000)
-    monkeypatch.setattr("factored_abs.bounds.contest._MOST_EPISODES_IN_A_DUEL", 200)
+    monkeypatch.setattr("factored_abs.solvers.decomposition.racing._MOST_EPISODES", 1000)
+    monkeypatch.setattr("factored_abs.solvers.decomposition.racing._MOST_EPISODES_IN_A_DUEL", 200)
 
 
 def market_of(model, rows, budget):

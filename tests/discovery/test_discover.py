@@ -6,7 +6,7 @@ from hypothesis import given, settings
 
 import factored_abs as fa
 from factored_abs.cli import cli
-from factored_abs.hierarchy.checks import Kind
+from factored_abs.hierarchy.conditions.checks import Kind
 from tests.discovery import domains
 from tests.hierarchy.large import big_taxi, workshops
 from tests.models import corpus_problem, problem_of, seeds

@@ -24,7 +24,7 @@ class Solved:
 
     value: np.ndarray
     kernel: np.ndarray
-    """The discounted chance of returning in each state."""
+    """The discounted probability of returning in each state."""
     callable: np.ndarray = None
     """For each child and state. The remaining fields are for tasks only."""
     completion: np.ndarray = None
@@ -121,7 +121,9 @@ class BruteMaxq:
     def value(self):
         """The recursively optimal value, averaged over the starts."""
         values = self.solve(self.root).value
-        return sum(chance * values[self.index[state]] for state, chance in self.oracle.starts.items())
+        return sum(
+            probability * values[self.index[state]] for state, probability in self.oracle.starts.items()
+        )
 
     def solve(self, stack):
         return self._solve_task(stack) if stack[-1][0] in self.tasks else self._solve_leaf(stack[-1])
@@ -144,8 +146,8 @@ class BruteMaxq:
         value, kernel = np.zeros(len(self.states)), np.zeros((len(self.states),) * 2)
         for i in np.flatnonzero(self.available(call) & ~self.over):
             value[i] = self.oracle.reward(self.states[i], self.action(call))
-            for after, chance in self.oracle.successors(self.states[i], self.action(call)).items():
-                kernel[i, self.index[after]] = self.discount * chance
+            for after, probability in self.oracle.successors(self.states[i], self.action(call)).items():
+                kernel[i, self.index[after]] = self.discount * probability
         return Solved(value, kernel)
 
     def _options(self, stack):

@@ -25,8 +25,8 @@ class _Writer:
         self.mess = rng.choice([0.0, 0.0, 0.15, 0.4])
         self.actions = [f"set-{flag}" for flag in self.flags] + ["turn", "stir"]
 
-    def often(self, chance):
-        return self.rng.random() < chance
+    def often(self, probability):
+        return self.rng.random() < probability
 
     def atom(self):
         atoms = [*self.flags, f"(at == {self.rng.choice(SPOTS)})"]
@@ -39,14 +39,14 @@ class _Writer:
         return f"(({self.atom()}) {self.rng.choice(['^', '|', '<=>'])} ({self.atom()}))"
 
     def outcome(self):
-        chance = self.rng.choice([0.25, 0.5, 0.75])
+        probability = self.rng.choice([0.25, 0.5, 0.75])
         return self.rng.choice(
             [
                 self.condition(),
-                f"Bernoulli({chance})",
+                f"Bernoulli({probability})",
                 "coin",
                 f"(coin <=> {self.condition()})",
-                f"Bernoulli(if {self.condition()} then {chance} else {self.rng.choice([0, 0.1, 1])})",
+                f"Bernoulli(if {self.condition()} then {probability} else {self.rng.choice([0, 0.1, 1])})",
             ]
         )
 
@@ -136,7 +136,7 @@ class _Writer:
         }
         return "\n".join(
             [
-                "domain chance {",
+                "domain probability {",
                 f"types {{ spot : {{{', '.join(SPOTS)}}}; }};",
                 "pvariables {",
                 "at : { state-fluent, spot, default = @s0 };",
@@ -149,10 +149,10 @@ class _Writer:
                 f"reward = {self.reward()};",
                 *(f"{name} {{ {' '.join(lines)} }};" for name, lines in sections.items() if lines),
                 "}",
-                "non-fluents nothing { domain = chance; }",
-                "instance any { domain = chance; non-fluents = nothing;",
+                "non-fluents nothing { domain = probability; }",
+                "instance any { domain = probability; non-fluents = nothing;",
                 f"max-nondef-actions = 1; horizon = 100; discount = {discount}; }}",
-                "hierarchy drawn { domain = chance; starts = true;",
+                "hierarchy drawn { domain = probability; starts = true;",
                 *tasks,
                 "}",
             ]

@@ -5,8 +5,10 @@ def workshops(shops=8, jobs=8, *, discount=1.0, waiting_cost=0.0):
     """Each job is tried until it succeeds; each finished job of a shop makes its others easier."""
     shop_names = [f"w{shop}" for shop in range(shops)]
     job_names = [f"j{job}" for job in range(jobs)]
-    chances = " ".join(
-        f"CHANCE(w{shop}, j{job}) = {job_chance(shop, job)};" for shop in range(shops) for job in range(jobs)
+    probabilities = " ".join(
+        f"CHANCE(w{shop}, j{job}) = {job_probability(shop, job)};"
+        for shop in range(shops)
+        for job in range(jobs)
     )
     return f"""
 domain workshops {{
@@ -26,7 +28,7 @@ domain workshops {{
 non-fluents plant {{
     domain = workshops;
     objects {{ shop : {{{", ".join(shop_names)}}}; job : {{{", ".join(job_names)}}}; }};
-    non-fluents {{ {chances} }};
+    non-fluents {{ {probabilities} }};
 }}
 instance idle {{
     domain = workshops; non-fluents = plant;
@@ -43,14 +45,14 @@ hierarchy shop_by_shop {{
 """
 
 
-def job_chance(shop, job):
+def job_probability(shop, job):
     return round(0.3 + 0.05 * ((3 * shop + 5 * job) % 10), 2)
 
 
 def big_taxi(size=100, noise=30, *, discount=1.0, stall=0.0, veer=0.0, many_starts=False):
     """Taxi on an open map with a stand in each corner, beside variables that flip at random.
 
-    A move fails with chance ``stall``, and goes north in place of its own way with chance ``veer``.
+    A move fails with probability ``stall``, and goes north in place of its own way with probability ``veer``.
     """
     last = size - 1
     neighbours = " ".join(

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS, Condition
 from factored_abs.hierarchy.graph import Leaf
-from factored_abs.hierarchy.prover import Prover
-from factored_abs.hierarchy.space import EFFORT
-from factored_abs.hierarchy.tables import ALL_CONDITIONS, Condition
 from factored_abs.model import build
+from factored_abs.symbolic.space import EFFORT
 from tests.hierarchy.brute import BruteMaxq
 from tests.hierarchy.generator import random_hierarchy
 from tests.models import encode, problem_of, random_problem, seeds

@@ -11,12 +11,12 @@ from hypothesis import settings
 
 import factored_abs as fa
 from factored_abs.cli import cli
-from factored_abs.flat.evaluator import Evaluator
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from factored_abs.hierarchy.learning import memory, runs
 from factored_abs.hierarchy.learning.schedules import Schedule
 from factored_abs.hierarchy.learning.scheme import Scheme
-from factored_abs.hierarchy.prover import Prover
-from factored_abs.hierarchy.tables import ALL_CONDITIONS
 from tests.hierarchy.generator import random_hierarchy
 from tests.hierarchy.large import big_taxi, workshops
 from tests.hierarchy.test_solving import SUBSETS, corridor
@@ -167,7 +167,7 @@ def test_a_task_that_cannot_end_is_refused(solving, monkeypatch):
     [
         ("sell", "-1", "can call none of its children"),
         ("run", "1 / (cell - 1)", r"reward is not finite in the state \{cell = 1.*\{run\}"),
-        ("run", "Bernoulli(cell)", "Bernoulli needs a chance from 0 to 1, but gets 2"),
+        ("run", "Bernoulli(cell)", "Bernoulli needs a probability from 0 to 1, but gets 2"),
     ],
 )
 def test_a_fault_met_while_learning_is_named(children, reward, complaint):

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 
 import factored_abs as fa
 from factored_abs.cli import cli
-from factored_abs.hierarchy.findings import findings
+from factored_abs.hierarchy.conditions.findings import findings
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from factored_abs.hierarchy.grounding import MOST_LEVELS
-from factored_abs.hierarchy.prover import Prover
-from factored_abs.hierarchy.tables import ALL_CONDITIONS
 from tests.hierarchy.generator import random_hierarchy
 from tests.hierarchy.large import big_taxi, workshops
 from tests.hierarchy.toy import reason, relevant, table, taxi, toy
@@ -128,7 +128,7 @@ def test_a_witness_differs_in_just_the_variable_that_it_keeps():
         assert [name for name in one if one[name] != other[name]] == [kept.variable]
 
 
-def test_a_witness_can_differ_in_chances_alone():
+def test_a_witness_can_differ_in_probabilities_alone():
     cpfs = {"done'": "done | Bernoulli(if (wet) then 0.25 else 0.5)", "wet'": "wet"}
     report = fa.maxq(toy(cpfs, {"root": ("work", "terminates = done;")}, actions="work"))
     text = reason(report, "subtask", "root", "wet").text

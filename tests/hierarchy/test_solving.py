@@ -12,12 +12,12 @@ from hypothesis import given, settings
 
 import factored_abs as fa
 from factored_abs.cli import cli
-from factored_abs.hierarchy.prover import Prover
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import Condition
 from factored_abs.hierarchy.solving.solution import solve_recursively
-from factored_abs.hierarchy.tables import Condition
 from tests.hierarchy.brute import BruteMaxq
 from tests.hierarchy.generator import random_hierarchy
-from tests.hierarchy.large import big_taxi, job_chance, workshops
+from tests.hierarchy.large import big_taxi, job_probability, workshops
 from tests.hierarchy.toy import toy
 from tests.models import corpus_paths, problem_of, seeds
 
@@ -142,7 +142,7 @@ def test_workshops_match_a_recursion_on_each_shop():
     @cache
     def steps(shop, done):
         waits = (
-            1 / (job_chance(shop, job) + 0.025 * len(done)) + steps(shop, done | {job})
+            1 / (job_probability(shop, job) + 0.025 * len(done)) + steps(shop, done | {job})
             for job in set(range(8)) - done
         )
         return min(waits, default=0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import factored_abs as fa
-from factored_abs.hierarchy.tables import ALL_CONDITIONS
+from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from tests.hierarchy.test_conditions import Audit
 from tests.hierarchy.toy import reason, relevant, table, taxi, toy
 
@@ -245,7 +245,7 @@ def errand(day, at=WALK, children="go"):
         ("if (at == @b ^ go) then Bernoulli(0.2 + 0.5 * day) else day", ("day", "paid")),
     ],
 )
-def test_a_funnel_may_end_at_random_if_the_chances_are_always_the_same(day, key):
+def test_a_funnel_may_end_at_random_if_the_probabilities_are_always_the_same(day, key):
     report = audited(errand(day))
     assert table(report, "C(root, walk)").variables == key
     assert ("redraws `day`" in reason(report, "result", "C(root, walk)").text) == ("day" not in key)
@@ -262,7 +262,7 @@ def test_a_funnel_may_end_at_random_if_the_chances_are_always_the_same(day, key)
             "go, back",
         ),
     ],
-    ids=["the chances drift", "the draw also ends the child", "two last steps draw differently"],
+    ids=["the probabilities drift", "the draw also ends the child", "two last steps draw differently"],
 )
 def test_a_random_end_that_depends_on_the_start_is_no_funnel(day, at, children):
     assert table(audited(errand(day, at, children)), "C(root, walk)").variables == ("at", "day", "paid")

@@ -10,10 +10,10 @@ import factored_abs as fa
 from factored_abs.cli import cli
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL
-from tests.analysis.worlds import small_model
 from tests.model.small import model_text, objects
 from tests.models import ARCHIVE, corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
+from tests.reductions.worlds import small_model
 
 
 @pytest.fixture(scope="module")

@@ -109,7 +109,7 @@ STAY = [[[1, 0]], [[0, 1]]]
         ({"rewards": [[0], [math.nan]]}, "reward of state 1 under action 0 is nan"),
         ({"rewards": [[0], [-math.inf]]}, "state 1 has no legal action"),
         ({"starts": 2}, "states from 0 to 1"),
-        ({"starts": [0.5, 0.4]}, "chances that sum to 1"),
+        ({"starts": [0.5, 0.4]}, "probabilities that sum to 1"),
         ({"terminal": [-1]}, "states from 0 to 1"),
         ({"horizon": 2.5}, "whole number"),
         ({"discount": 1.1}, "from 0 to 1"),
@@ -128,7 +128,7 @@ def test_a_bad_toy_text_table_is_refused(table):
 
 def test_what_is_no_problem_is_refused(tmp_path):
     for verb in (fa.check, fa.analyze, fa.maxq, fa.learn, fa.discover):
-        with pytest.raises(fa.InputError, match="load returns, not a FlatMDP"):
+        with pytest.raises(fa.InputError, match="load returns, not a ExplicitMDP"):
             verb(fa.from_arrays([[[1.0]]], [[0.0]]))
     for verb in (fa.analyze, fa.solve, lambda name: fa.export(name, tmp_path / "taxi.drn")):
         with pytest.raises(fa.InputError, match="load returns, not a str"):

@@ -43,7 +43,7 @@ def numbers(variables, values):
 
 
 def outcomes(nodes):
-    """The chance of each tuple of values of expressions that read no variable."""
+    """The probability of each tuple of values of expressions that read no variable."""
     draw = next((node for node in walk(nodes) if node.op in (Op.BERNOULLI, Op.DISCRETE)), None)
     if draw is None:
         return Counter({tuple(node.tag for node in nodes): 1.0})
@@ -52,17 +52,17 @@ def outcomes(nodes):
     for value, weight in enumerate([1 - weights[0], *weights] if draw.type is BOOL else weights):
         if weight:
             drawn = build.Substitution({draw: build.constant(value, draw.type)})
-            for values, chance in outcomes([drawn(node) for node in nodes]).items():
-                joint[values] += weight * chance
+            for values, probability in outcomes([drawn(node) for node in nodes]).items():
+                joint[values] += weight * probability
     return joint
 
 
 def ground_step(model, state, action):
-    """The chance of each next state, and the expected reward, in the oracle's terms."""
+    """The probability of each next state, and the expected reward, in the oracle's terms."""
     given = build.Substitution.of_values(numbers((*model.variables, *model.actions), state | action))
     joint = outcomes([given(node) for node in (*model.transitions.values(), model.reward)])
     successors = Counter()
-    for (*values, _), chance in joint.items():
+    for (*values, _), probability in joint.items():
         after = {v.name: v.type.decode(x) for v, x in zip(model.variables, values, strict=True)}
-        successors[Assignment(after)] += chance
-    return dict(successors), sum(values[-1] * chance for values, chance in joint.items())
+        successors[Assignment(after)] += probability
+    return dict(successors), sum(values[-1] * probability for values, probability in joint.items())

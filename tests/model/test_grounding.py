@@ -5,14 +5,15 @@ import pytest
 from hypothesis import given
 
 from factored_abs.errors import InputError, Source
-from factored_abs.language.load import expression
-from factored_abs.language.program import Kind
-from factored_abs.model import build, size
+from factored_abs.frontends.rddl.grounding import size
+from factored_abs.frontends.rddl.grounding.grounder import Grounder
+from factored_abs.frontends.rddl.load import expression
+from factored_abs.frontends.rddl.program import Kind
+from factored_abs.model import build
 from factored_abs.model.dbn import dbn
 from factored_abs.model.display import show
 from factored_abs.model.expr import Op, Role, Variable, walk
 from factored_abs.model.finite import require_finite
-from factored_abs.model.grounding import Grounder
 from tests.model.small import domain_text, ground_step, model_text, numbers, objects
 from tests.models import problem_of, program_of, random_problem, seeds
 from tests.oracle.brute import Oracle
@@ -148,7 +149,9 @@ def test_a_binomial_with_bounded_trials_is_finite(alive):
     require_finite(problem)
     successors, _ = ground_step(problem.model, {"alive": alive}, {})
     expected = {k: math.comb(alive, k) * 0.3**k * 0.7 ** (alive - k) for k in range(alive + 1)}
-    assert {state["alive"]: chance for state, chance in successors.items()} == pytest.approx(expected)
+    assert {state["alive"]: probability for state, probability in successors.items()} == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize(

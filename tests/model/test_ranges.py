@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 
 from factored_abs.errors import InputError
-from factored_abs.model import build, functions, operators, ranges
+from factored_abs.frontends.rddl.grounding import operators
+from factored_abs.model import build, functions, ranges
 from factored_abs.model.expr import INT, Variable
 from factored_abs.model.mdp import Rule
 from factored_abs.model.narrowing import Evaluation, narrow

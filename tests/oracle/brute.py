@@ -7,7 +7,7 @@ import itertools
 from collections import defaultdict
 from functools import cached_property
 
-from factored_abs.language.program import Kind
+from factored_abs.frontends.rddl.program import Kind
 from tests.oracle import tabular
 from tests.oracle.interpreter import Interpreter, ground_name
 
@@ -27,7 +27,7 @@ class Assignment(dict):
 
 
 class Oracle:
-    """A policy is a function of (state, steps left or None) to an action, or to [(action, chance)]."""
+    """A policy is a function of (state, steps left or None) to an action, or to [(action, probability)]."""
 
     def __init__(self, program):
         self.program = program
@@ -63,7 +63,7 @@ class Oracle:
 
     @cached_property
     def starts(self):
-        """The chance of each start state."""
+        """The probability of each start state."""
         if self.program.starts is not None:
             states = [state for state in self.legal_states if self.evaluate(self.program.starts, state)]
             return dict.fromkeys(states, 1 / len(states))
@@ -95,43 +95,45 @@ class Oracle:
         return self._actions[state]
 
     def step(self, state, action):
-        """The chance of each (next state, reward). The action may leave out what is at its default."""
+        """The probability of each (next state, reward). The action may leave out what is at its default."""
         key = (Assignment(state), Assignment(self.noop | action))
         if key not in self._steps:
             joint = defaultdict(float)
-            for known, chance in self._worlds(key[0] | key[1]):
+            for known, probability in self._worlds(key[0] | key[1]):
                 after = Assignment({n: known[_primed(f, row)] for n, (f, row) in self.variables.items()})
                 for reward, odds in (
                     Interpreter(self.program, known).outcomes(self.program.reward, {}).items()
                 ):
-                    joint[after, float(reward)] += chance * odds
+                    joint[after, float(reward)] += probability * odds
             self._steps[key] = dict(joint)
         return self._steps[key]
 
     def _worlds(self, known):
-        """Each way that the intermediate and next-state fluents can come out together, with its chance."""
+        """Each way that the intermediate and next-state fluents can come out together, with its
+        probability.
+        """
         worlds = [(known, 1.0)]
         for fluent in map(self.program.fluents.get, self.program.definitions):
             cast = CASTS.get(fluent.range, str)
             for row in self._groundings(fluent):
                 name = _primed(fluent, row) if fluent.kind is Kind.STATE else ground_name(fluent.name, row)
                 worlds = [
-                    (world | {name: cast(value)}, chance * odds)
-                    for world, chance in worlds
+                    (world | {name: cast(value)}, probability * odds)
+                    for world, probability in worlds
                     for value, odds in Interpreter(self.program, world).define(fluent.name, row).items()
                 ]
         return worlds
 
     def successors(self, state, action):
-        """The chance of each next state."""
-        chances = defaultdict(float)
-        for (after, _), chance in self.step(state, action).items():
-            chances[after] += chance
-        return dict(chances)
+        """The probability of each next state."""
+        probabilities = defaultdict(float)
+        for (after, _), probability in self.step(state, action).items():
+            probabilities[after] += probability
+        return dict(probabilities)
 
     def reward(self, state, action):
         """The expected reward."""
-        return sum(reward * chance for (_, reward), chance in self.step(state, action).items())
+        return sum(reward * probability for (_, reward), probability in self.step(state, action).items())
 
     def table(self, roots=None):
         """``{state: {action: (reward, successors)}}`` over what the roots, or else the starts, can reach."""
@@ -142,7 +144,7 @@ class Oracle:
                     action: (self.reward(state, action), self.successors(state, action))
                     for action in self.actions(state)
                 }
-                pending += [after for _, chances in table[state].values() for after in chances]
+                pending += [after for _, probabilities in table[state].values() for after in probabilities]
         return table
 
     @cached_property

@@ -81,7 +81,7 @@ class Writer:
         middle = f"if ({self.test()}) then {second} else " if self.rng.random() < 0.3 else ""
         return f"(if ({self.condition(depth - 1)}) then {first} else {middle}{third})"
 
-    def chance(self, depth):
+    def probability(self, depth):
         constants = ["0.125", "0.25", "0.5", "0.75", "0.3", "0.9", "0.0", "1.0"]
         first, second = self.rng.sample(constants, 2)
         return self.pick(
@@ -103,7 +103,7 @@ class Writer:
             return f"(({test} | ~{test}) ^ {self.condition(depth - 1)})"
 
         def drawn():
-            return f"Bernoulli({self.chance(depth)})"
+            return f"Bernoulli({self.probability(depth)})"
 
         def compared():
             relation = self.rng.choice(["==", "<", "<=", ">", ">="])
@@ -157,13 +157,17 @@ class Writer:
             return self.atom(type)
 
         def listed():
-            chance = replace(self, draws=False).chance(depth)
-            rest = f"(1 - {chance})"
-            chances = self.rng.choice([(chance, rest, "0.0"), (chance, f"{rest} / 2", f"{rest} / 2")])
-            return f"Discrete(colour, {self.cases(chances)})"
+            probability = replace(self, draws=False).probability(depth)
+            rest = f"(1 - {probability})"
+            probabilities = self.rng.choice(
+                [(probability, rest, "0.0"), (probability, f"{rest} / 2", f"{rest} / 2")]
+            )
+            return f"Discrete(colour, {self.cases(probabilities)})"
 
         def weighed():
-            return f"UnnormDiscrete(colour, {self.cases(['1', self.chance(depth), self.chance(0)])})"
+            return (
+                f"UnnormDiscrete(colour, {self.cases(['1', self.probability(depth), self.probability(0)])})"
+            )
 
         def spread():
             return self.aggregate(["UnnormDiscrete"], lambda inner: f"(1 + {inner.test()})", [type])
@@ -176,8 +180,10 @@ class Writer:
             lambda: f"{'NEXT' if type == 'thing' else 'PAINT'}({self.atom('thing')})",
         )
 
-    def cases(self, chances):
-        return ", ".join(f"{c} : {p}" for c, p in zip(self.rng.sample(COLOURS, 3), chances, strict=True))
+    def cases(self, probabilities):
+        return ", ".join(
+            f"{c} : {p}" for c, p in zip(self.rng.sample(COLOURS, 3), probabilities, strict=True)
+        )
 
     def value(self, type, depth=2):
         if type in ("colour", "thing"):

@@ -1,6 +1,6 @@
 """Seeded random RDDL models: tiny, but using most of the language.
 
-Every model is sound: each chance is a chance, the invariants hold in each reachable state, and each
+Every model is sound: each probability is a probability, the invariants hold in each reachable state, and each
 state has a legal action. With no horizon at discount 1, its value may be infinite.
 """
 
@@ -84,8 +84,8 @@ class Draft:
         self._declare_state(fluent)
         self.cpfs.append(f"{name}' = {cpf}" if cpf else self._cpf(fluent, "'", [fluent, *self._parents()]))
 
-    def _wanted(self, option, chance):
-        drawn = self.rng.random() < chance
+    def _wanted(self, option, probability):
+        drawn = self.rng.random() < probability
         return drawn if option is None else option
 
     def _facts(self):

@@ -9,7 +9,7 @@ import math
 import operator
 from collections import defaultdict
 
-from factored_abs.language import syntax
+from factored_abs.frontends.rddl import syntax
 
 
 def divide(numerator, denominator):
@@ -68,10 +68,10 @@ def mix(parts, function):
     """The distribution of ``function``, which returns a distribution, over independent parts."""
     mixed = defaultdict(float)
     for outcomes in itertools.product(*(part.items() for part in parts)):
-        weight = math.prod(chance for _, chance in outcomes)
-        for value, chance in function(*(value for value, _ in outcomes)).items():
-            if chance > 0:
-                mixed[value] += weight * chance
+        weight = math.prod(probability for _, probability in outcomes)
+        for value, probability in function(*(value for value, _ in outcomes)).items():
+            if probability > 0:
+                mixed[value] += weight * probability
     return mixed
 
 
@@ -82,7 +82,7 @@ def apply(parts, function):
 
 def discrete(values, weights, normalise):
     total = sum(weights)
-    assert min(weights) >= -1e-9, f"a negative chance among {weights}"
+    assert min(weights) >= -1e-9, f"a negative probability among {weights}"
     assert normalise or abs(total - 1) < 1e-4, f"{weights} do not sum to 1"
     return {value: weight / total for value, weight in zip(values, weights, strict=True)}
 
@@ -94,7 +94,7 @@ class Interpreter:
         self.program, self.known = program, known
 
     def outcomes(self, node, scope):
-        """The chance of each value of an expression. ``scope`` binds its ``?x``."""
+        """The probability of each value of an expression. ``scope`` binds its ``?x``."""
 
         def each(nodes):
             return [self.outcomes(part, scope) for part in nodes]
@@ -130,9 +130,9 @@ class Interpreter:
             case syntax.Distribution(name="Bernoulli"):
                 return mix(each(node.arguments), lambda p: discrete([True, False], [p, 1 - p], False))
             case syntax.Discrete():
-                values = [label.name for label, _ in node.chances]
-                chances = each(chance for _, chance in node.chances)
-                return mix(chances, lambda *weights: discrete(values, weights, node.normalise))
+                values = [label.name for label, _ in node.probabilities]
+                probabilities = each(probability for _, probability in node.probabilities)
+                return mix(probabilities, lambda *weights: discrete(values, weights, node.normalise))
         raise NotImplementedError(node)
 
     def read(self, reference, arguments):

@@ -1,6 +1,6 @@
-"""Values of a small MDP given as ``{state: {action: (reward, {next state: chance})}}``.
+"""Values of a small MDP given as ``{state: {action: (reward, {next state: probability})}}``.
 
-A state with no action is terminal, and chance that is missing from a row ends the episode.
+A state with no action is terminal, and probability that is missing from a row ends the episode.
 """
 
 import math
@@ -9,12 +9,14 @@ from collections import defaultdict
 import numpy as np
 
 
-def expect(chances, values):
-    return sum(chance * values[state] for state, chance in chances.items())
+def expect(probabilities, values):
+    return sum(probability * values[state] for state, probability in probabilities.items())
 
 
 def q_values(choices, values, discount):
-    return {a: reward + discount * expect(chances, values) for a, (reward, chances) in choices.items()}
+    return {
+        a: reward + discount * expect(probabilities, values) for a, (reward, probabilities) in choices.items()
+    }
 
 
 def backup(table, values, discount):
@@ -24,9 +26,9 @@ def backup(table, values, discount):
 def blend(weighted):
     """The one choice that picks among (choice, weight) pairs at random."""
     successors = defaultdict(float)
-    for (_, chances), weight in weighted:
-        for state, chance in chances.items():
-            successors[state] += weight * chance
+    for (_, probabilities), weight in weighted:
+        for state, probability in probabilities.items():
+            successors[state] += weight * probability
     return sum(weight * reward for (reward, _), weight in weighted), dict(successors)
 
 
@@ -43,9 +45,11 @@ def optimal_values(table, discount):
     index = {state: i for i, state in enumerate(safe)}
     rows, rewards = [np.zeros(len(safe))], [0.0]
     for state, choices in safe.items():
-        for reward, chances in choices.values():
+        for reward, probabilities in choices.values():
             rows.append(np.zeros(len(safe)))
-            rows[-1][[index[after] for after in chances]] = discount * np.array(list(chances.values()))
+            rows[-1][[index[after] for after in probabilities]] = discount * np.array(
+                list(probabilities.values())
+            )
             rows[-1][index[state]] -= 1
             rewards.append(reward)
     values = dict.fromkeys(table, -math.inf)
@@ -63,7 +67,9 @@ def _idle(table):
     """The states that can earn exactly nothing at every step from now on."""
 
     def can_idle(choices):
-        return not choices or any(r == 0 and idle.issuperset(chances) for r, chances in choices.values())
+        return not choices or any(
+            r == 0 and idle.issuperset(probabilities) for r, probabilities in choices.values()
+        )
 
     idle = set(table)
     while (fewer := {state for state in idle if can_idle(table[state])}) != idle:
@@ -74,8 +80,8 @@ def _idle(table):
 def _safe(table, idle):
     """The part of the table from which an idle state, or the end, can be reached almost surely."""
 
-    def advances(chances):
-        return sum(chances.values()) < 1 - 1e-9 or not reaching.isdisjoint(chances)
+    def advances(probabilities):
+        return sum(probabilities.values()) < 1 - 1e-9 or not reaching.isdisjoint(probabilities)
 
     while True:
         reaching = set(idle)

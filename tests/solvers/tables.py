@@ -7,20 +7,24 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.flat.operator import Composition, SparseOperator
-from factored_abs.solvers import implicit
-from factored_abs.solvers.optimal import optimise
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import Composition, SparseOperator
+from factored_abs.solvers.dp import implicit
+from factored_abs.solvers.dp.dispatch import optimise
 
 
 def random_table(seed, rewards, most_states=7):
-    """As in ``tests.oracle.tabular``, with terminal states, loops and rows that lack chance."""
+    """As in ``tests.oracle.tabular``, with terminal states, loops and rows that lack probability."""
     rng = Random(seed)
     states = range(rng.randint(1, most_states))
 
     def choice():
-        chances = rng.choice([[1], [1], [1], [0.5, 0.5], [0.9, 0.1], [0.3, 0.3, 0.4], [0.75]])[: len(states)]
-        return rng.choice(rewards), dict(zip(rng.sample(states, len(chances)), chances, strict=True))
+        probabilities = rng.choice([[1], [1], [1], [0.5, 0.5], [0.9, 0.1], [0.3, 0.3, 0.4], [0.75]])[
+            : len(states)
+        ]
+        return rng.choice(rewards), dict(
+            zip(rng.sample(states, len(probabilities)), probabilities, strict=True)
+        )
 
     return {state: {a: choice() for a in range(rng.choice([0, 1, 1, 2, 2, 2, 3]))} for state in states}
 
@@ -29,12 +33,12 @@ def flatten(table, discount=1.0):
     """A table whose states and actions are numbered from 0, which is the start."""
     choices = [choice for state in table for choice in table[state].values()]
     matrix = np.zeros((len(choices), len(table)))
-    for row, (_, chances) in zip(matrix, choices, strict=True):
-        row[list(chances)] = list(chances.values())
+    for row, (_, probabilities) in zip(matrix, choices, strict=True):
+        row[list(probabilities)] = list(probabilities.values())
     offsets = np.cumsum([0, *map(len, table.values())])
     actions = [action for state in table for action in table[state]]
     rewards = [reward for reward, _ in choices]
-    return FlatMDP.from_arrays(offsets, actions, rewards, csr_array(matrix), [0], discount=discount)
+    return ExplicitMDP.from_arrays(offsets, actions, rewards, csr_array(matrix), [0], discount=discount)
 
 
 def optimise_without_matrix(mdp):
@@ -59,15 +63,15 @@ def grid(width, height=1, *, slip=0.0, step=-1.0, prize=0.0, discount=1.0):
     moves = [(-1, 0), (1, 0), (0, -1), (0, 1)][: 4 if height > 1 else 2]
     cells = np.stack([(x + i).clip(0, width - 1) * height + (y + j).clip(0, height - 1) for i, j in moves], 1)
     count = len(moves)
-    chances = np.tile((1 - slip) * np.eye(count) + slip / count, (size - 1, 1))
+    probabilities = np.tile((1 - slip) * np.eye(count) + slip / count, (size - 1, 1))
     targets = np.repeat(cells, count, axis=0)
     rows = np.arange(0, targets.size + 1, count)
-    matrix = csr_array((chances.ravel(), targets.ravel(), rows), shape=(len(targets), size))
+    matrix = csr_array((probabilities.ravel(), targets.ravel(), rows), shape=(len(targets), size))
     matrix.eliminate_zeros()
     rewards = step + prize * (matrix @ (np.arange(size) == size - 1))
     offsets = count * np.minimum(np.arange(size + 1), size - 1)
     actions = np.tile(np.arange(count), size - 1)
-    return FlatMDP.from_arrays(offsets, actions, rewards, matrix, [0], discount=discount)
+    return ExplicitMDP.from_arrays(offsets, actions, rewards, matrix, [0], discount=discount)
 
 
 def scattered(states, actions, successors, *, discount, seed=0):
@@ -75,11 +79,11 @@ def scattered(states, actions, successors, *, discount, seed=0):
     rng = np.random.default_rng(seed)
     acting = states if discount < 1 else states - states // 100
     choices = acting * actions
-    chances = rng.dirichlet(np.ones(successors), choices).ravel()
+    probabilities = rng.dirichlet(np.ones(successors), choices).ravel()
     targets = rng.integers(states, size=choices * successors, dtype=np.int32)
     rows = np.arange(0, len(targets) + 1, successors, dtype=np.int32)
-    matrix = csr_array((chances, targets, rows), shape=(choices, states))
+    matrix = csr_array((probabilities, targets, rows), shape=(choices, states))
     matrix.sum_duplicates()
     offsets = actions * np.minimum(np.arange(states + 1), acting)
     numbers = np.tile(np.arange(actions), acting)
-    return FlatMDP.from_arrays(offsets, numbers, -rng.random(choices), matrix, [0], discount=discount)
+    return ExplicitMDP.from_arrays(offsets, numbers, -rng.random(choices), matrix, [0], discount=discount)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 
 import factored_abs as fa
-from factored_abs.analysis import effects
 from factored_abs.limits import limits
+from factored_abs.model import polarity
 from tests.models import corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
 
@@ -46,7 +46,7 @@ def test_value_and_policy_are_optimal(prune, seed):
     problem = random_problem(seed)
     oracle = Oracle(problem.program)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(effects, "_WORTH_IT", 0)
+        patch.setattr(polarity, "_WORTH_IT", 0)
         solution = fa.solve(problem, prune=prune)
     assert solution.value == pytest.approx(oracle.value())
 
@@ -103,7 +103,11 @@ def test_a_policy_says_why_it_has_no_action(state, complaint):
     [
         (model(rules="state-invariants { n <= 2; };"), 8, "invariant fails in the reachable state {n = 3}"),
         (model(rules="action-preconditions { up; n < 2; };"), 8, "no action is legal .* {n = 2}"),
-        (model(cpf="n + Bernoulli(0.6 + 0.6 * n)"), 6, "Bernoulli needs a chance from 0 to 1, but gets 1.2"),
+        (
+            model(cpf="n + Bernoulli(0.6 + 0.6 * n)"),
+            6,
+            "Bernoulli needs a probability from 0 to 1, but gets 1.2",
+        ),
         (model(cpf="n + div[1, 1 - n]"), 6, "next value of 'n' is not finite"),
         (model(reward="1 / (n - 2)"), 7, "reward is not finite in the state {n = 2}"),
     ],
@@ -145,13 +149,13 @@ def test_rounding_opens_no_way_to_an_impossible_state(cpf):
     assert fa.solve(problem_of(model(cpf, "1", "state-invariants { n == 0; };"))).value == pytest.approx(5)
 
 
-@pytest.mark.parametrize("chance", ["1e-20", "5e-21 + 5e-21 * (n == 0)"])
-def test_a_tiny_chance_counts(chance):
-    solution = fa.solve(problem_of(model(f"Bernoulli({chance})", "1e20 * n", horizon=2)))
+@pytest.mark.parametrize("probability", ["1e-20", "5e-21 + 5e-21 * (n == 0)"])
+def test_a_tiny_probability_counts(probability):
+    solution = fa.solve(problem_of(model(f"Bernoulli({probability})", "1e20 * n", horizon=2)))
     assert solution.value == pytest.approx(1)
 
 
-def test_the_error_covers_what_long_episodes_make_of_rounded_chances():
+def test_the_error_covers_what_long_episodes_make_of_rounded_probabilities():
     text = model("Bernoulli(1e-12)", "-1", "termination { n == 1; };", horizon="pos-inf")
     solution = fa.solve(problem_of(text))
     assert abs(solution.value + 1e12) <= solution.error < 1e9
@@ -184,7 +188,7 @@ def test_numbers_too_large_are_refused(text, complaint):
 
 
 def test_a_clock_with_no_horizon_is_refused(monkeypatch):
-    monkeypatch.setattr("factored_abs.flat.explore._MOST_STEPS_UNBOUNDED", 20)
+    monkeypatch.setattr("factored_abs.explicit.explore._MOST_STEPS_UNBOUNDED", 20)
     with pytest.raises(fa.LimitError, match="'n' has no known bounds"):
         fa.solve(problem_of(model(horizon="pos-inf"), discount=0.9))
     assert fa.solve(problem_of(model("min[n + up, 50]", horizon="pos-inf"), discount=0.9)).states == 51

@@ -7,10 +7,10 @@ from hypothesis import given
 
 from factored_abs.api.load import read
 from factored_abs.errors import LimitError
-from factored_abs.flat.explore import explore
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.solvers.optimal import optimise
-from factored_abs.solvers.undiscounted import EndlessError, solve
+from factored_abs.explicit.explore import explore
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.solvers.dp.dispatch import optimise
+from factored_abs.solvers.dp.undiscounted import EndlessError, solve
 from tests.models import corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
 from tests.oracle.tabular import optimal_values
@@ -21,7 +21,9 @@ def cycles(table):
     """The states and mean reward of each recurrent class of each deterministic policy."""
     size = len(table)
     for policy in itertools.product(*(table[state].values() or [(0, {})] for state in table)):
-        chain = np.array([[chances.get(state, 0) for state in table] for _, chances in policy], float)
+        chain = np.array(
+            [[probabilities.get(state, 0) for state in table] for _, probabilities in policy], float
+        )
         limit = (chain + np.eye(size)) / 2
         for _ in range(24):
             limit = limit @ limit
@@ -99,7 +101,7 @@ instance many {
 
 
 def test_a_dense_model_needs_no_matrix(monkeypatch):
-    monkeypatch.delattr(FlatMDP, "matrix")
+    monkeypatch.delattr(ExplicitMDP, "matrix")
     closing = solve(explore(problem_of(LAMPS, horizon=math.inf).model))
     always_open = problem_of(LAMPS.replace("0.99", "1.0"), horizon=math.inf, discount=0.99)
     assert closing.value == pytest.approx(optimise(explore(always_open.model)).value, rel=1e-11)

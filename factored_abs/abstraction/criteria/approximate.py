@@ -25,7 +25,7 @@ from factored_abs.abstraction.grouping import grouped, number
 from factored_abs.abstraction.partition import Partition
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
-from factored_abs.flat import segments
+from factored_abs.explicit import segments
 from factored_abs.limits import progress, reserve
 
 _DEAD_END = -1e300
@@ -43,21 +43,25 @@ def bounded_by_values(ground: Ground, blocks: Ints, spread: float) -> Partition:
 
 
 def similar_models(ground: Ground, epsilon: float) -> Partition:
-    """Each action's reward, and its chance of each block, lie within ``epsilon`` in a block."""
+    """Each action's reward, and its probability of each block, lie within ``epsilon`` in a block."""
     mdp, exact = ground.mdp, bisimulation(ground)
     quotient = Quotient.of(mdp, exact, "epsilon model reduction")
     blocks = clusters(quotient.legal, quotient.offsets, quotient.rewards, epsilon)
     with progress("refining the blocks") as advance:
-        while (finer := clusters(blocks, *_chances(quotient, blocks, epsilon), epsilon)).max() > blocks.max():
+        while (
+            finer := clusters(blocks, *_probabilities(quotient, blocks, epsilon), epsilon)
+        ).max() > blocks.max():
             blocks = finer
             advance(1)
-    # Chances are not rescaled, so the larger of the two tolerances counts.
+    # Probabilities are not rescaled, so the larger of the two tolerances counts.
     scaled, others = epsilon * max(1, reward_range(mdp)[1]), mdp.discount * (mdp.size - 1)
     return _bounded(ground, blocks[exact.blocks], lambda steps: 2 * scaled * (1 + others) * steps**3)
 
 
 def boltzmann(ground: Ground, epsilon: float) -> Partition:
-    """Each action's chance under the softmax of the optimal values lies within ``epsilon`` in a block."""
+    """Each action's probability under the softmax of the optimal values lies within ``epsilon`` in a
+    block.
+    """
     table = _QTable(ground)
     rescaled = table.rescaled()
     highest = table.by_state(np.maximum, rescaled)
@@ -138,8 +142,8 @@ class _QTable:
         return _bounded(self._ground, self.lifted(blocks), loss)
 
 
-def _chances(quotient: Quotient, blocks: Ints, epsilon: float) -> tuple[Ints, Floats]:
-    """As features of each state, those chances of next blocks that vary too much within its own."""
+def _probabilities(quotient: Quotient, blocks: Ints, epsilon: float) -> tuple[Ints, Floats]:
+    """As features of each state, those probabilities of next blocks that vary too much within its own."""
     matrix = quotient.lumped(blocks)
     choices = segments.owners(matrix.indptr)
     states = segments.owners(quotient.offsets)[choices]
@@ -152,7 +156,7 @@ def _chances(quotient: Quotient, blocks: Ints, epsilon: float) -> tuple[Ints, Fl
     places = np.zeros(len(wide), np.int64)
     places[np.flatnonzero(wide)[ranked]] = np.arange(len(ranked)) - starts[homes[wide][ranked]]
     offsets, listed = segments.offsets_of(np.diff(starts)[blocks]), wide[columns]
-    need = f"{offsets[-1]:,} chances to be compared"
+    need = f"{offsets[-1]:,} probabilities to be compared"
     afford(STORING * offsets[-1], "epsilon model reduction", need, "q-star with --epsilon")
     reserve(8 * offsets[-1], need)
     features = np.zeros(offsets[-1])

@@ -1,9 +1,9 @@
 """The coarsest bisimulation, and the coarsest homomorphism, by refining signatures.
 
-Two transition rows give each block the same chance just when they have the same mean for all values of the
-blocks. So a round draws one random value for each block and calls the operator once, and no matrix is needed.
-That never splits what belongs together. It can miss a tiny difference, so the result is then checked, chance
-by chance, and refined further if it fails.
+Two transition rows give each block the same probability just when they have the same mean for all values of
+the blocks. So a round draws one random value for each block and calls the operator once, and no matrix is
+needed. That never splits what belongs together. It can miss a tiny difference, so the result is then checked,
+probability by chance, and refined further if it fails.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import firsts, number, number_segments
 from factored_abs.abstraction.partition import Partition
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.flat.operator import Operator
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import Operator
 from factored_abs.jit import kernel, lean_kernel
 from factored_abs.limits import memory_left, progress
 
@@ -31,7 +31,7 @@ _MOST_ENTRIES, _BYTES_AN_ENTRY = 3e7, 80
 _STEEP_PROBES, _STEEPNESS = 6, 60.0
 _ROUNDS_BETWEEN_LEAPS, _CHEAP_MATRIX = 24, 4
 _PROBED = (
-    "There are too many chances between blocks to list, so they were compared through random sums. "
+    "There are too many probabilities between blocks to list, so they were compared through random sums. "
     "A difference below about 1e-10 may have gone unseen."
 )
 
@@ -68,7 +68,7 @@ def homomorphism(ground: Ground) -> Partition:
 class _Refiner:
     """Rows of one *kind* have not yet been told apart. Kinds and blocks only ever split, so this ends."""
 
-    def __init__(self, mdp: FlatMDP, blocks: Ints, split: Split) -> None:
+    def __init__(self, mdp: ExplicitMDP, blocks: Ints, split: Split) -> None:
         self._mdp, self._blocks, self._split = mdp, blocks, split
         self.kinds: Ints = np.zeros(mdp.operator.shape[0], np.int32)
         self._rng = np.random.default_rng(0)
@@ -111,7 +111,7 @@ class _Refiner:
         self.kinds = kinds
 
     def _check(self) -> None:
-        """Compare the rows of each kind chance by chance, unless there are too many chances."""
+        """Compare the rows of each kind probability by chance, unless there are too many probabilities."""
         self.notes = ()
         if self.kinds.max(initial=-1) + 1 == len(self.kinds):
             return
@@ -155,13 +155,13 @@ def _compared(operator: Operator, rows: Ints, kinds: Ints) -> Ints:
     mixed = np.flatnonzero(np.bincount(kinds, differs)[kinds])
     matrix = matrix[rows[mixed]]
     places = number(kinds[mixed][segments.owners(matrix.indptr)], matrix.indices)
-    chances = levels(matrix.data, CHANCE_NOISE * matrix.data, places)
-    numbers[mixed] = number_segments(kinds[mixed], matrix.indptr, chances)
+    probabilities = levels(matrix.data, CHANCE_NOISE * matrix.data, places)
+    numbers[mixed] = number_segments(kinds[mixed], matrix.indptr, probabilities)
     return numbers
 
 
 @kernel
-def _differ(offsets: Ints, targets: Ints, chances: Floats, rows: Ints, others: Ints) -> Bools:
+def _differ(offsets: Ints, targets: Ints, probabilities: Floats, rows: Ints, others: Ints) -> Bools:
     differs = np.zeros(len(rows), np.bool_)
     for pair in range(len(rows)):
         start, stop = offsets[rows[pair]], offsets[rows[pair] + 1]
@@ -170,7 +170,7 @@ def _differ(offsets: Ints, targets: Ints, chances: Floats, rows: Ints, others: I
         for i in range(start, start if differs[pair] else stop):
             if (
                 targets[i] != targets[i + shift]
-                or abs(chances[i] - chances[i + shift]) > CHANCE_NOISE * chances[i]
+                or abs(probabilities[i] - probabilities[i + shift]) > CHANCE_NOISE * probabilities[i]
             ):
                 differs[pair] = True
     return differs

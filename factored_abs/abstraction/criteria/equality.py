@@ -10,12 +10,12 @@ import numpy as np
 
 from factored_abs.abstraction.grouping import firsts, number, number_segments
 from factored_abs.arrays import Floats, Ints
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit.mdp import ExplicitMDP
 
 NOISE = 1e-12
 """The most that rounding moves a sum, as a share of the sizes of its terms."""
 CHANCE_NOISE = 5e-11
-"""A small chance has few correct digits if it is one minus a large one."""
+"""A small probability has few correct digits if it is one minus a large one."""
 WIDEST = 10
 """Numbers that count as equal span at most this many times their noise."""
 _CANCELLED, _USUAL_REWARD = 1e-15, 1e3
@@ -46,7 +46,7 @@ def reward_noise(rewards: Floats) -> Floats:
     return NOISE * sizes + _CANCELLED * min(sizes.max(initial=0), _USUAL_REWARD)
 
 
-def by_legal_actions(mdp: FlatMDP) -> Ints:
+def by_legal_actions(mdp: ExplicitMDP) -> Ints:
     """The coarsest blocks that any criterion allows."""
     return number_segments(np.zeros(mdp.size, np.int32), mdp.offsets, mdp.actions)
 

@@ -19,8 +19,8 @@ from factored_abs.abstraction.grouping import number, number_segments
 from factored_abs.abstraction.iteration import for_ever
 from factored_abs.abstraction.partition import Partition
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint
 
 _USUAL_PASSES, _COST_OF_A_STEP = 3, 3e5
@@ -82,7 +82,7 @@ def q_pi(ground: Ground) -> Partition:
             return Partition(blocks)
 
 
-def _agreeing(mdp: FlatMDP, blocks: Ints, amounts: Floats, noise: Floats) -> Ints:
+def _agreeing(mdp: ExplicitMDP, blocks: Ints, amounts: Floats, noise: Floats) -> Ints:
     """Split the blocks until each action has one amount in each."""
     owners = segments.owners(mdp.offsets)
     shared = np.flatnonzero((np.bincount(blocks) > 1)[blocks][owners])
@@ -93,6 +93,6 @@ def _agreeing(mdp: FlatMDP, blocks: Ints, amounts: Floats, noise: Floats) -> Int
     return number_segments(blocks, mdp.offsets, numbers)
 
 
-def _varies(mdp: FlatMDP, amounts: Floats, noise: Floats) -> Bools:
+def _varies(mdp: ExplicitMDP, amounts: Floats, noise: Floats) -> Bools:
     """Whether each state's choices differ in their amounts."""
     return extremes(amounts - noise, mdp.offsets, 1.0) > extremes(amounts + noise, mdp.offsets, -1.0)

@@ -24,8 +24,8 @@ from factored_abs.abstraction.grouping import firsts, grouped, number_segments
 from factored_abs.abstraction.partition import Partition
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, LimitError
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint, progress, reserve
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def metric(ground: Ground, epsilon: float) -> Partition:
     return bounded_by_values(ground, blocks[exact.blocks], epsilon)
 
 
-def distances(mdp: FlatMDP, quotient: Quotient, error: float) -> Floats:
+def distances(mdp: ExplicitMDP, quotient: Quotient, error: float) -> Floats:
     """Between the states of the quotient: never too small, and too large by at most ``error``."""
     if mdp.horizon is None and mdp.discount == 1:
         raise InputError(f"{_NAME} needs --horizon or a --discount below 1")

@@ -12,8 +12,8 @@ from factored_abs.abstraction.criteria.equality import NOISE, reward_noise
 from factored_abs.abstraction.dynamics import first_best
 from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.flat import segments
-from factored_abs.flat.mdp import FlatMDP
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import progress
 
 _SOLVER_ROUNDING = 1e-14
@@ -23,7 +23,7 @@ _SOLVER_ROUNDING = 1e-14
 class Stage:
     """For each choice its optimal value, and how far rounding may have moved that."""
 
-    mdp: FlatMDP
+    mdp: ExplicitMDP
     steps_left: int | None
     q_values: Floats
     noise: Floats
@@ -63,7 +63,7 @@ def stages(ground: Ground) -> Iterator[Stage]:
             advance(1)
 
 
-def reward_range(mdp: FlatMDP) -> tuple[float, float]:
+def reward_range(mdp: ExplicitMDP) -> tuple[float, float]:
     """The lowest reward, and how far the highest lies above it. An ended episode earns zero at each step."""
     rewards = mdp.rewards if np.diff(mdp.offsets).all() else np.append(mdp.rewards, 0.0)
     return float(rewards.min()), float(np.ptp(rewards))
@@ -80,7 +80,7 @@ def duration(discount: float, steps: int | None) -> float:
     return (1 if steps is None else 1 - discount**steps) / (1 - discount)
 
 
-def choices_in(mdp: FlatMDP, states: Ints) -> tuple[Ints, Ints]:
+def choices_in(mdp: ExplicitMDP, states: Ints) -> tuple[Ints, Ints]:
     """The choices of some states, as segments."""
     return segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
 

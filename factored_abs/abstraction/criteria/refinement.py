@@ -27,7 +27,7 @@ from factored_abs.abstraction.grouping import number
 from factored_abs.abstraction.partition import Criterion, Partition
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import InputError
-from factored_abs.flat import segments
+from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, progress, seconds_left
 

@@ -15,12 +15,12 @@ from factored_abs.abstraction.description import tree_over
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import firsts, number
 from factored_abs.abstraction.partition import Partition
-from factored_abs.analysis.closure import closure
 from factored_abs.arrays import Bools, Ints
 from factored_abs.errors import InputError
-from factored_abs.flat import segments
-from factored_abs.flat.table import KeyTable
+from factored_abs.explicit import segments
+from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import checkpoint
+from factored_abs.model.closure import closure
 
 _COST_OF_A_LEAF = 3e5
 

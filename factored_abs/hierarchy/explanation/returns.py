@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from factored_abs.analysis.logic import Undecided
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import Condition, Table, Tables, table_name
 from factored_abs.hierarchy.explanation.reason import Reason, groups
 from factored_abs.hierarchy.explanation.witnesses import Step, last_step
 from factored_abs.hierarchy.explanation.wording import ending, facts, names
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task
-from factored_abs.hierarchy.prover import Prover
-from factored_abs.hierarchy.space import State
-from factored_abs.hierarchy.tables import Condition, Table, Tables, table_name
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.naming import named
+from factored_abs.symbolic.encoder import Undecided
+from factored_abs.symbolic.space import State
 
 
 def result_reasons(prover: Prover, tables: Tables) -> Iterator[Reason]:

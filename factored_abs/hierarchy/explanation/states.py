@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.relevance import Read, reads
+from factored_abs.hierarchy.conditions.tables import Condition, Tables, table_name
 from factored_abs.hierarchy.explanation.reason import Reason, groups
 from factored_abs.hierarchy.explanation.witnesses import contrast, within
 from factored_abs.hierarchy.explanation.wording import ending, facts, names, words
 from factored_abs.hierarchy.graph import Leaf, Task
-from factored_abs.hierarchy.prover import Prover
-from factored_abs.hierarchy.relevance import Read, reads
-from factored_abs.hierarchy.tables import Condition, Tables, table_name
 from factored_abs.model import build
 from factored_abs.model.dbn import primed
 from factored_abs.model.display import show

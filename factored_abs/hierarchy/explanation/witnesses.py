@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from factored_abs.analysis.logic import Undecided
 from factored_abs.hierarchy.graph import Leaf, Option
-from factored_abs.hierarchy.space import Space, State
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable, walk
+from factored_abs.symbolic.encoder import Undecided
+from factored_abs.symbolic.space import Space, State
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,12 @@ def contrast(space: Space, expression: Expr, variable: Variable, running: Expr) 
         raise Undecided
     twin = space.logic.twin(variable)
     vary = build.Substitution({variable: twin})
-    chances = [arg for node in walk([expression]) if node.random for arg in node.args if not arg.random]
+    probabilities = [arg for node in walk([expression]) if node.random for arg in node.args if not arg.random]
     for context in (running, build.TRUE):
-        for parts in ([expression], chances):  # Other outcomes, or else other chances of the same ones.
+        for parts in (
+            [expression],
+            probabilities,
+        ):  # Other outcomes, or else other probabilities of the same ones.
             differs = build.any_of(build.negate(build.equal(part, vary(part))) for part in parts)
             pairs = space.where(context, vary(space.model.legal), differs)
             if pairs.satisfiable():
@@ -59,5 +62,5 @@ def last_step(
 
 
 def within(expression: Expr, state: State) -> Expr:
-    """What is left of an expression in a state: a constant, or draws with constant chances."""
+    """What is left of an expression in a state: a constant, or draws with constant probabilities."""
     return build.Substitution.of_values(state)(expression)

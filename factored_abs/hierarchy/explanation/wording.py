@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from factored_abs.hierarchy.graph import Leaf, Task
 from factored_abs.hierarchy.interruption import endings
-from factored_abs.hierarchy.space import Space, State
 from factored_abs.model.display import show
 from factored_abs.model.expr import BOOL, Expr, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.symbolic.space import Space, State
 from factored_abs.words import series
 
 _WIDTH = 80

@@ -9,13 +9,13 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import LimitError
-from factored_abs.hierarchy.checks import Kind, check
+from factored_abs.hierarchy.conditions.checks import Kind, check
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import Condition
 from factored_abs.hierarchy.learning.runs import Learner, TablesTooLargeError
 from factored_abs.hierarchy.learning.schedules import LEARNERS, Schedule
 from factored_abs.hierarchy.learning.scheme import Scheme
-from factored_abs.hierarchy.prover import Prover
 from factored_abs.hierarchy.solving.tasks import Solver, endless_error
-from factored_abs.hierarchy.tables import Condition
 from factored_abs.limits import progress
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell

@@ -16,8 +16,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from factored_abs.arrays import Bools, Floats, Ints, Keys
-from factored_abs.flat.machine import run
-from factored_abs.flat.table import home, same_key
+from factored_abs.explicit.kernels.machine import run
+from factored_abs.explicit.table import home, same_key
 from factored_abs.jit import lean_kernel
 
 INITIAL_VALUE = 0.123

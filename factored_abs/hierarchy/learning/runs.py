@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from factored_abs.analysis.starts import sample_starts, start_distribution
 from factored_abs.arrays import Floats
 from factored_abs.errors import InputError, LimitError
-from factored_abs.flat import faults
-from factored_abs.flat.evaluator import Evaluator
+from factored_abs.explicit import faults
+from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.hierarchy.learning import maxq_q
 from factored_abs.hierarchy.learning.memory import new_memory
 from factored_abs.hierarchy.learning.schedules import Schedule
@@ -21,6 +20,7 @@ from factored_abs.hierarchy.solving.tasks import stuck_error
 from factored_abs.jit import CORES, in_parts
 from factored_abs.limits import Advance, memory_left
 from factored_abs.model.mdp import describe
+from factored_abs.symbolic.starts import sample_starts, start_distribution
 
 POINTS = 100
 NEGLIGIBLE_WEIGHT = 1e-6

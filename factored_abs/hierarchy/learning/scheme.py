@@ -13,15 +13,15 @@ from typing import Self
 import numpy as np
 
 from factored_abs.arrays import Ints
-from factored_abs.flat.assembler import Code
-from factored_abs.flat.evaluator import columns
-from factored_abs.flat.layout import ANY_INTEGER, place, words
-from factored_abs.flat.sampler import Sampler
-from factored_abs.flat.segments import offsets_of
+from factored_abs.explicit.assembler import Code
+from factored_abs.explicit.evaluator import columns
+from factored_abs.explicit.layout import ANY_INTEGER, place, words
+from factored_abs.explicit.sampler import Sampler
+from factored_abs.explicit.segments import offsets_of
+from factored_abs.hierarchy.conditions.tables import Table, Tables
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task, TaskGraph
 from factored_abs.hierarchy.learning.memory import Graph, Programs
 from factored_abs.hierarchy.solving.moves import acting
-from factored_abs.hierarchy.tables import Table, Tables
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Variable
 

@@ -32,7 +32,8 @@ class Absorption:
 
     def __init__(self, chain: csr_array) -> None:
         self._chain = chain
-        # Pivoting on the diagonal is stable here and never subtracts, so a zero chance stays exactly zero.
+        # Pivoting on the diagonal is stable here and never subtracts, so a zero probability stays exactly
+        # zero.
         self._factors: SuperLU[np.float64] = splu(
             (eye_array(chain.shape[0]) - chain).tocsc(),
             diag_pivot_thresh=0,

@@ -14,11 +14,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Ints
-from factored_abs.flat import faults, segments
-from factored_abs.flat.evaluator import Evaluator
-from factored_abs.flat.layout import Layout
-from factored_abs.flat.states import StateSet
-from factored_abs.flat.step import Step
+from factored_abs.explicit import faults, segments
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.layout import Layout
+from factored_abs.explicit.states import StateSet
+from factored_abs.explicit.step import Step
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.solving.absorption import Absorption
 from factored_abs.hierarchy.solving.policy import TaskPolicy

@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import LimitError
-from factored_abs.flat.layout import ANY_INTEGER
-from factored_abs.flat.segments import offsets_of
-from factored_abs.flat.states import StateSet
+from factored_abs.explicit.layout import ANY_INTEGER
+from factored_abs.explicit.segments import offsets_of
+from factored_abs.explicit.states import StateSet
 from factored_abs.limits import checkpoint, reserve
 
 _OUTCOMES_AT_ONCE = 1 << 18
@@ -35,7 +35,7 @@ class Outcomes(NamedTuple):
     offsets: Ints
     states: Ints
     weights: Floats
-    """Chances, discounted for each step but the first."""
+    """Probabilities, discounted for each step but the first."""
 
 
 class Move(Protocol):

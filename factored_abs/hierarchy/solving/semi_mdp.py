@@ -10,12 +10,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.flat.mdp import FlatMDP
-from factored_abs.flat.segments import offsets_of
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.segments import offsets_of
 from factored_abs.hierarchy.solving.search import Choices
-from factored_abs.solvers.chain import ROUNDING, Chain
-from factored_abs.solvers.graph import STOP, ChoiceGraph
-from factored_abs.solvers.improvement import PolicyIteration, UnboundedError
+from factored_abs.solvers.dp.chain import ROUNDING, Chain
+from factored_abs.solvers.dp.graph import STOP, ChoiceGraph
+from factored_abs.solvers.dp.improvement import PolicyIteration, UnboundedError
 
 TIE = 1e-9
 """A child within this much of the best is as good."""
@@ -41,7 +41,9 @@ class SemiMDP:
         matrix.sum_duplicates()
         offsets, starts = offsets_of(np.append(counts, 0)), np.array([size])
         self._graph = ChoiceGraph(
-            FlatMDP.from_arrays(offsets, choices.moves, choices.rewards, matrix, starts, discount=discount)
+            ExplicitMDP.from_arrays(
+                offsets, choices.moves, choices.rewards, matrix, starts, discount=discount
+            )
         )
         self._outside = np.arange(size + 1) == size
 

@@ -10,17 +10,17 @@ from functools import cached_property
 import numpy as np
 
 from factored_abs.errors import InputError, LimitError
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.frontends.rddl.program import Value
+from factored_abs.hierarchy.conditions.legality import breach
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
 from factored_abs.hierarchy.graph import TaskGraph
-from factored_abs.hierarchy.legality import breach
-from factored_abs.hierarchy.prover import Prover
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
 from factored_abs.hierarchy.solving.tasks import Solver
-from factored_abs.hierarchy.tables import Condition, parse_conditions
-from factored_abs.language.program import Value
 from factored_abs.model.mdp import Model, describe
-from factored_abs.model.problem import Problem
+from factored_abs.policies.simulation import Moment, Simulator
 from factored_abs.result import Result
-from factored_abs.solvers.simulation import Moment, Simulator
 from factored_abs.solvers.solution import solve_exactly, start_action
 
 MOST_FLAT_STATES = 50_000

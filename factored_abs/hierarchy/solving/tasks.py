@@ -13,11 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
-from factored_abs.analysis.starts import start_distribution
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import InputError
-from factored_abs.flat.evaluator import Evaluator
-from factored_abs.flat.states import StateSet
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.states import StateSet
 from factored_abs.hierarchy.graph import Leaf, Task, TaskGraph
 from factored_abs.hierarchy.solving.moves import ActionMove, FramedMove, Legality, TaskMove, restrict
 from factored_abs.hierarchy.solving.policy import ENDED, TaskPolicy
@@ -26,6 +25,7 @@ from factored_abs.hierarchy.solving.semi_mdp import EndlessError, SemiMDP
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import describe
+from factored_abs.symbolic.starts import start_distribution
 
 
 class Solver:

@@ -1,6 +1,6 @@
 """A model's DBN as rows for drawing. An edge runs from one row's present to another's next step.
 
-A draw that several variables share is a row without parents: what its chances read, they read.
+A draw that several variables share is a row without parents: what its probabilities read, they read.
 """
 
 from __future__ import annotations

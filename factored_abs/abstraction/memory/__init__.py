@@ -1,0 +1,1 @@
+"""Abstractions whose policies remember: windows of history, and beliefs."""

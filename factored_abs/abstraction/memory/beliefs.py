@@ -1,0 +1,232 @@
+"""The abstract POMDP of Bai, Srivastava and Russell, in which the agent observes the block.
+
+A *belief* is a distribution over the states of one block. Its optimal value is the most that any policy
+can earn that sees only blocks. An action may be taken only if it is legal wherever the agent may be.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from factored_abs.abstraction.aggregation import Abstraction
+from factored_abs.abstraction.budget import STORING, TooCostlyError, sweeps
+from factored_abs.abstraction.grouping import firsts, grouped, keys_of, number, rounded
+from factored_abs.abstraction.plans import Memoryless, Plan, choices_of
+from factored_abs.arrays import Floats, Ints
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.table import KeyTable
+from factored_abs.limits import checkpoint, reserve
+
+_MULTIPLYING, _A_BELIEF, _A_LAYER = 4, 1000, 500_000
+"""Costs: of a term of a product of sparse matrices, of naming a belief, and of a round of library calls."""
+_WORTH_RESERVING = 1 << 18
+_MOST_ENTRIES = 25_000_000
+"""Of all the beliefs of a belief MDP, which then take over a gigabyte."""
+
+
+class Options(NamedTuple):
+    """The actions that some beliefs may take, in order of belief and then of action."""
+
+    owners: Ints
+    actions: Ints
+    choices: csr_array
+    """For each option, the probability of each ground choice."""
+
+
+class Observations(NamedTuple):
+    """The blocks that some distributions over states may show, and the belief that each then leaves."""
+
+    owners: Ints
+    blocks: Ints
+    probabilities: Floats
+    beliefs: csr_array
+
+
+class Filter:
+    """Bayes' rule on many beliefs at once, each a row of a sparse matrix over the states."""
+
+    def __init__(self, abstraction: Abstraction, capacity: float = math.inf) -> None:
+        """The beliefs that it finds may have ``capacity`` entries between them."""
+        self._capacity = capacity
+        self.abstraction, self.mdp, self.matrix = abstraction, abstraction.mdp, abstraction.transitions()
+
+    def start(self) -> Observations:
+        mdp = self.mdp
+        return self._observe(
+            csr_array((mdp.start_weights, (0 * mdp.starts, mdp.starts)), shape=(1, mdp.size))
+        )
+
+    def options(self, beliefs: csr_array) -> Options:
+        mdp, states = self.mdp, beliefs.indices
+        self._make_room((mdp.offsets[states + 1] - mdp.offsets[states]).sum(), beliefs)
+        offsets, choices = segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
+        entries = segments.owners(offsets)
+        owners, actions = segments.owners(beliefs.indptr)[entries], mdp.actions[choices]
+        pairs = number(owners, actions)
+        first = firsts(pairs)
+        legal = first[np.bincount(pairs) == np.diff(beliefs.indptr)[owners[first]]]
+        legal = legal[np.lexsort((actions[legal], owners[legal]))]
+        every = csr_array((beliefs.data[entries], (pairs, choices)), shape=(len(first), len(mdp.actions)))
+        return Options(owners[legal], actions[legal], every[pairs[legal]])
+
+    def step(self, choices: csr_array) -> Observations:
+        """What may be seen after each row of ``Options.choices``."""
+        rows, shape = self.mdp.rows[choices.indices], (choices.shape[0], self.matrix.shape[0])
+        mixtures = csr_array((choices.data, rows, choices.indptr), shape=shape)
+        terms = float((self.matrix.indptr[rows + 1] - self.matrix.indptr[rows]).sum())
+        stored = min(terms, choices.shape[0] * self.mdp.size)
+        self._make_room(stored, choices, _MULTIPLYING * terms)
+        following = mixtures @ self.matrix
+        following.sort_indices()
+        self._capacity -= following.nnz
+        return self._observe(following)
+
+    def _observe(self, distributions: csr_array) -> Observations:
+        owners, blocks = segments.owners(distributions.indptr), self.abstraction.blocks[distributions.indices]
+        seen = number(owners, blocks)
+        first, probabilities = firsts(seen), np.bincount(seen, distributions.data).astype(np.float64)
+        offsets, order = grouped(seen, len(first))
+        arrays = (distributions.data / probabilities[seen])[order], distributions.indices[order], offsets
+        return Observations(
+            owners[first], blocks[first], probabilities, csr_array(arrays, (len(first), self.mdp.size))
+        )
+
+    def _make_room(self, entries: float, rows: csr_array, arithmetic: float = 0) -> None:
+        checkpoint("updating beliefs")
+        need = f"{rows.shape[0]:,} or more beliefs at one step"
+        if entries > self._capacity:
+            raise TooCostlyError(f"it needs {need}")
+        self.abstraction.budget.spend(3 * STORING * entries + arithmetic + _A_LAYER, need)
+        if entries > _WORTH_RESERVING:
+            reserve(80 * entries, "updating beliefs")
+
+
+Naming = Callable[[int, Ints, Ints, Observations], Ints]
+"""Numbers the nodes that observations lead to, in order of first appearance over all calls. It is given
+the steps taken, and for each observation the node and the action before it, which at first are -1."""
+
+
+class EqualBeliefs:
+    """Histories share a node if they leave the same belief."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[bytes, int] = {}
+
+    def __call__(self, time: int, nodes: Ints, actions: Ints, seen: Observations) -> Ints:
+        return self.number(seen.beliefs)
+
+    def number(self, beliefs: csr_array) -> Ints:
+        keys = keys_of(beliefs.indices, rounded(beliefs.data))
+        text, ends = keys.tobytes(), (beliefs.indptr.astype(np.int64) * 2 * keys.itemsize).tolist()
+        numbers = [
+            self._nodes.setdefault(text[start:stop], len(self._nodes)) for start, stop in pairwise(ends)
+        ]
+        return np.array(numbers, np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class BeliefMDP:
+    """An ordinary MDP over the nodes that can be reached within the horizon."""
+
+    abstraction: Abstraction
+    mdp: ExplicitMDP
+    blocks: Ints
+    """Of each node."""
+    beliefs: csr_array
+    """For each node, the belief of the first history to reach it."""
+
+    @classmethod
+    def of(cls, abstraction: Abstraction, naming: Naming) -> BeliefMDP:
+        bayes, ground = Filter(abstraction, _MOST_ENTRIES), abstraction.mdp
+        start = seen = bayes.start()
+        nothing = np.full(len(start.blocks), -1)
+        starts = numbers = naming(0, nothing, nothing, start)
+        layers: list[_Layer] = []
+        known = 0
+        while len(layers) != ground.horizon and len(fresh := _first_above(numbers, known)):
+            beliefs, blocks = seen.beliefs[fresh], seen.blocks[fresh]
+            options = bayes.options(beliefs)
+            # What follows the last step is never needed, and would be most of the work.
+            last = len(layers) + 1 == ground.horizon
+            seen = bayes.step(options.choices[:0] if last else options.choices)
+            cost = len(seen.blocks) * (_A_BELIEF + sweeps(ground))
+            abstraction.budget.spend(cost, f"{len(seen.blocks):,} or more beliefs at one step")
+            numbers = naming(
+                len(layers) + 1, known + options.owners[seen.owners], options.actions[seen.owners], seen
+            )
+            counts = np.bincount(options.owners, minlength=len(fresh))
+            branches = np.bincount(seen.owners, minlength=len(options.owners))
+            rewards = options.choices @ ground.rewards
+            layers.append(
+                _Layer(
+                    beliefs, blocks, counts, options.actions, rewards, branches, numbers, seen.probabilities
+                )
+            )
+            known += len(fresh)
+        all_beliefs, *columns = zip(*layers, strict=True)
+        blocks, counts, actions, rewards, branches, targets, probabilities = map(np.concatenate, columns)
+        operator = SparseOperator(segments.offsets_of(branches), targets, probabilities, known)
+        table = ExplicitMDP.from_arrays(
+            segments.offsets_of(counts), actions, rewards, operator, starts, start.probabilities
+        )
+        mdp = replace(table, horizon=ground.horizon, discount=ground.discount)
+        return cls(abstraction, mdp, blocks, csr_array(vstack(all_beliefs, format="csr")))
+
+
+class _Layer(NamedTuple):
+    beliefs: csr_array
+    blocks: Ints
+    choices: Ints
+    actions: Ints
+    rewards: Floats
+    branches: Ints
+    targets: Ints
+    probabilities: Floats
+
+
+def _first_above(numbers: Ints, known: int) -> Ints:
+    return firsts(np.maximum(numbers - known, -1))
+
+
+@dataclass(frozen=True, eq=False)
+class BeliefPlan(Plan):
+    """A plan without memory for a belief MDP. An episode remembers its node."""
+
+    beliefs: BeliefMDP
+    plan: Memoryless
+
+    @property
+    def value(self) -> float:
+        return self.plan.value
+
+    def begin(self, states: Ints) -> Ints:
+        starts, abstraction = self.beliefs.mdp.starts, self.beliefs.abstraction
+        nodes = np.full(abstraction.size, -1)
+        nodes[self.beliefs.blocks[starts]] = starts
+        return nodes[abstraction.blocks[states]]
+
+    def choose(self, memory: Ints, states: Ints, steps_left: int | None) -> Ints:
+        actions = self.beliefs.mdp.actions[self.plan.choose(memory, memory, steps_left)]
+        return choices_of(self.beliefs.abstraction.mdp, states, actions)
+
+    def remember(self, memory: Ints, choices: Ints, states: Ints) -> Ints:
+        abstraction, (table, targets) = self.beliefs.abstraction, self._successors
+        taken = choices_of(self.beliefs.mdp, memory, abstraction.mdp.actions[choices])
+        return targets[table.find(keys_of(taken, abstraction.blocks[states]))]
+
+    @cached_property
+    def _successors(self) -> tuple[KeyTable, Ints]:
+        """The node for each choice and next block, with -1 at the end for those not found."""
+        matrix, table = self.beliefs.mdp.operator.matrix(), KeyTable(2)
+        table.add(keys_of(segments.owners(matrix.indptr), self.beliefs.blocks[matrix.indices]))
+        return table, np.append(matrix.indices, -1)

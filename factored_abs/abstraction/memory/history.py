@@ -1,0 +1,122 @@
+"""Aggregates recent history, and not just the state: a *window* is the last k blocks and actions.
+
+The ground MDP is extended with the window, and two extended states share a block if they have the same
+window and the same block. That is an abstraction like any other, so every family applies to it. Nature is
+left with the states that are consistent with the window, so the robust and game bounds tighten as k grows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from factored_abs.abstraction.aggregation import Abstraction
+from factored_abs.abstraction.budget import STORING, sweeps
+from factored_abs.abstraction.ground import Ground
+from factored_abs.abstraction.grouping import keys_of
+from factored_abs.abstraction.partition import Partition
+from factored_abs.abstraction.plans import Plan
+from factored_abs.arrays import Ints
+from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.table import KeyTable
+from factored_abs.limits import checkpoint
+
+_ENTRIES_AT_ONCE = 1 << 18
+_PASSES = 4  # Over the extended MDP at each step: two bounds, and the evaluation of a policy.
+
+
+class Windows:
+    """``extended`` is the abstraction of the MDP whose states are pairs of a window and a ground state."""
+
+    def __init__(self, abstraction: Abstraction, length: int) -> None:
+        self.base = abstraction
+        self._length = length = min(length, abstraction.mdp.horizon or length)
+        self._windows, self._states = KeyTable(2 * length), KeyTable(2)
+        self._windows.add(np.full((1, 2 * length), -1).view(np.uint64))
+        self.mdp = self._explore()
+        windows, self.states = self._states.keys.view(np.int64).T
+        partition = Partition.by(windows, abstraction.blocks[self.states])
+        self.extended = Abstraction(Ground(self.mdp), partition, lambda _: abstraction.weights[self.states])
+        self.extended.budget = abstraction.budget
+
+    def find(self, windows: Ints, states: Ints) -> Ints:
+        """The extended state of each pair, or -1."""
+        return self._states.find(keys_of(windows, states))
+
+    def advance(self, extended: Ints, choices: Ints) -> Ints:
+        """The window that follows when these extended states make these ground choices."""
+        windows, states = self._states.keys[extended].view(np.int64).T
+        latest = keys_of(self.base.blocks[states], self.base.mdp.actions[choices])
+        return self._windows.add(np.hstack([self._windows.keys[windows, 2:], latest]))
+
+    def _explore(self) -> ExplicitMDP:
+        """Breadth first. Choices with one ground row and one next window share a row."""
+        mdp, matrix, rows = self.base.mdp, self.base.transitions(), KeyTable(2)
+        starts = self._states.add(keys_of(np.zeros_like(mdp.starts), mdp.starts))
+        chosen, chosen_rows, targets, entries = [], [], [], []
+        done = 0
+        while done < len(self._states):
+            states = self._states.keys[done:, 1].view(np.int64)
+            self._spend((mdp.offsets[states + 1] - mdp.offsets[states]).sum(), 2 + 4 * self._length)
+            offsets, choices = segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
+            following, known = self.advance(done + segments.owners(offsets), choices), len(rows)
+            done = len(self._states)
+            chosen.append(choices)
+            chosen_rows.append(rows.add(keys_of(following, mdp.rows[choices])))
+            windows, fresh = rows.keys[known:].view(np.int64).T
+            lengths = matrix.indptr[fresh + 1] - matrix.indptr[fresh]
+            self._spend(lengths.sum(), 1)
+            for part in segments.slices(segments.offsets_of(lengths), _ENTRIES_AT_ONCE):
+                checkpoint("listing windows of history")
+                _, places = segments.spans(matrix.indptr[fresh[part]], matrix.indptr[fresh[part] + 1])
+                arrivals = keys_of(np.repeat(windows[part], lengths[part]), matrix.indices[places])
+                targets.append(self._states.add(arrivals))
+                entries.append(matrix.data[places])
+        states, choices = self._states.keys[:, 1].view(np.int64), np.concatenate(chosen)
+        operator = SparseOperator(
+            segments.offsets_of(np.diff(matrix.indptr)[rows.keys[:, 1]]),
+            np.concatenate([np.empty(0, np.int32), *targets]),
+            np.concatenate([np.empty(0), *entries]),
+            len(states),
+        )
+        table = ExplicitMDP.from_arrays(
+            segments.offsets_of(np.diff(mdp.offsets)[states]),
+            mdp.actions[choices],
+            mdp.rewards[choices],
+            operator,
+            starts,
+            mdp.start_weights,
+            horizon=mdp.horizon,
+            discount=mdp.discount,
+        )
+        return replace(table, rows=np.concatenate(chosen_rows))
+
+    def _spend(self, count: int, words: int) -> None:
+        steps = sweeps(self.base.mdp)
+        need = f"{steps:,.0f} sweeps over {len(self._states):,} or more pairs of a state and a window"
+        self.base.budget.spend(count * (STORING * words + _PASSES * steps), need)
+
+
+@dataclass(frozen=True, eq=False)
+class WindowPlan(Plan):
+    """A plan without memory for the extended MDP. An episode remembers its extended state."""
+
+    windows: Windows
+    plan: Plan
+
+    @property
+    def value(self) -> float:
+        return self.plan.value
+
+    def begin(self, states: Ints) -> Ints:
+        return self.windows.find(np.zeros_like(states), states)
+
+    def choose(self, memory: Ints, states: Ints, steps_left: int | None) -> Ints:
+        picks = self.plan.choose(memory, memory, steps_left) - self.windows.mdp.offsets[memory]
+        return self.windows.base.mdp.offsets[states] + picks
+
+    def remember(self, memory: Ints, choices: Ints, states: Ints) -> Ints:
+        return self.windows.find(self.windows.advance(memory, choices), states)

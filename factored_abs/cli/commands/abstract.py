@@ -1,0 +1,105 @@
+"""``factored-abs abstract``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import factored_abs
+from factored_abs.cli import options
+from factored_abs.cli.verb import check_writable, verb
+from factored_abs.result import Result
+
+if TYPE_CHECKING:
+    from factored_abs.frontends.rddl.problem import Problem
+
+
+_BLOCK_OPTIONS = (
+    click.option(
+        "--keep",
+        multiple=True,
+        metavar="NAME",
+        help="Keep a variable, or all groundings of a fluent. Repeatable.",
+    ),
+    click.option(
+        "--by", multiple=True, metavar="EXPRESSION", help="Keep the value of an RDDL expression. Repeatable."
+    ),
+    click.option(
+        "--criterion",
+        metavar="NAME",
+        help="Compute the blocks by factors, bisimulation, homomorphism, q-pi, q-star, a-star, pi-star, "
+        "utile, policy-irrelevance, boltzmann, multinomial or metric.  [default: bisimulation]",
+    ),
+    click.option("--epsilon", type=float, metavar="E", help="How far the states of a block may differ."),
+    click.option("--max-loss", type=float, metavar="L", help="Split blocks until this loss is certified."),
+    click.option("--max-blocks", type=int, metavar="N", help="Split blocks until there are this many."),
+    click.option(
+        "--weights",
+        default="uniform",
+        metavar="WEIGHTS",
+        help="uniform, an RDDL expression, occupancy (of the optimal policy), occupancy:random "
+        "or occupancy:POLICY.npz.",
+    ),
+)
+
+
+def block_options(command: Callable[..., Result]) -> Callable[..., Result]:
+    """The options that make the blocks and weigh their states."""
+    for option in reversed(_BLOCK_OPTIONS):
+        command = option(command)
+    return command
+
+
+@verb("abstract")
+@block_options
+@click.option(
+    "--family",
+    "families",
+    multiple=True,
+    metavar="LIST",
+    help="Of exact, weighted, projected, interval, robust, game, history, pomdp and influence.  "
+    "[default: all that are cheap]",
+)
+@click.option(
+    "--window", type=int, default=1, metavar="K", help="Steps that history remembers.  [default: 1]"
+)
+@click.option("--task", metavar="'NAME(args)'", help="Abstract a subtask whose children are actions.")
+@click.option(
+    "--map", "map_path", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write each state's block."
+)
+@click.option(
+    "--no-check",
+    "check",
+    flag_value=False,
+    default=True,
+    help="Skip the optimum and the policies' true values.",
+)
+@options.no_prune
+def command(
+    problem: Problem,
+    keep: Sequence[str],
+    by: Sequence[str],
+    families: Sequence[str],
+    map_path: Path | None,
+    **settings: Any,
+) -> Result:
+    """Aggregate states, and compare what each family of abstraction makes of the blocks."""
+    from factored_abs.report.output import extension
+    from factored_abs.report.verbs.abstract import write_map
+
+    if map_path:
+        extension(map_path, [".csv"])
+        check_writable(map_path)
+    result = factored_abs.abstract(
+        problem,
+        keep=keep or None,
+        by=by or None,
+        families=",".join(families) if families else None,
+        **settings,
+    )
+    if map_path:
+        write_map(result, map_path)
+    return result

@@ -1,0 +1,71 @@
+"""``factored-abs learn``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import factored_abs
+from factored_abs.cli import options
+from factored_abs.cli.commands.maxq import conditions_option
+from factored_abs.cli.verb import verb
+from factored_abs.hierarchy.learning.schedules import COOLING, LEARNERS, RATE, TEMPERATURE
+from factored_abs.result import Result
+
+if TYPE_CHECKING:
+    from factored_abs.frontends.rddl.problem import Problem
+
+
+def _tuning(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, float]:
+    settings = (setting.rpartition("=") for text in texts for setting in text.split(","))
+    return {name.strip(): click.FLOAT(number, option, context) for name, _, number in settings}
+
+
+@verb("learn")
+@click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    default=100_000,
+    show_default=True,
+    metavar="N",
+    help="Actions in each run.",
+)
+@click.option(
+    "--runs",
+    type=click.IntRange(min=1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="Runs of each learner.",
+)
+@options.seed
+@conditions_option
+@click.option(
+    "--learners", default=",".join(LEARNERS), show_default=True, metavar="LIST", help="Run only these."
+)
+@click.option(
+    "--rate",
+    multiple=True,
+    callback=_tuning,
+    metavar="[LEARNER=]A",
+    help=f"The learning rate. Repeatable.  [default: {RATE}]",
+)
+@click.option(
+    "--temperature",
+    default=TEMPERATURE,
+    show_default=True,
+    metavar="T",
+    help="Of Boltzmann exploration, at first.",
+)
+@click.option(
+    "--cooling",
+    multiple=True,
+    callback=_tuning,
+    metavar="[LEARNER[.TASK]=]F",
+    help=f"Multiplies a task's temperature whenever it ends. Repeatable.  [default: {COOLING}]",
+)
+def command(problem: Problem, **settings: Any) -> Result:
+    """Compare flat Q-learning with MAXQ-Q. -o FILE.svg or FILE.csv saves the curves."""
+    return factored_abs.learn(problem, **settings)

@@ -1,0 +1,195 @@
+"""The legal joint actions of a state, found without listing all assignments.
+
+A search sets one action variable after another away from its default, and abandons a branch as soon as
+interval arithmetic shows that no choice of the later variables meets the preconditions. States that agree
+on all that the preconditions ask of them share one search.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from factored_abs.arrays import Ints, Keys
+from factored_abs.errors import InputError, LimitError
+from factored_abs.explicit import segments
+from factored_abs.explicit.assembler import Code
+from factored_abs.explicit.layout import Field, Layout, place, side_by_side, words
+from factored_abs.explicit.table import KeyTable, first_places
+from factored_abs.limits import checkpoint
+from factored_abs.model import build
+from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Variable, walk
+from factored_abs.model.intervals import Intervals, declared_interval
+from factored_abs.model.mdp import Model
+from factored_abs.model.narrowing import narrow
+
+MOST_JOINT_ACTIONS = 1 << 22
+"""In one state."""
+_SLICE = 1 << 18
+_FEW_VALUES = 256
+"""An action with more is tried only within the bounds that the states at hand give it."""
+
+
+class LegalActions:
+    """Numbers joint actions as it meets them; ``joint_actions`` has a row for each so far."""
+
+    def __init__(self, model: Model, most: int = MOST_JOINT_ACTIONS) -> None:
+        self._states = Layout.of(model, model.variables)
+        self._search = _Search(model, self._states, most)
+        self.layout = self._search.layout
+        self.table = KeyTable(self.layout.width)
+        guards = state_parts(model.applicable)
+        tests = [guard for guard in guards if guard.type is BOOL]
+        fields = place([range(2)] * len(tests))
+        numbers = [guard for guard in guards if guard.type is not BOOL]
+        self._signature = Code(
+            self._states.fields, numbers, [*zip(tests, fields, strict=True)], words(fields)
+        )
+        self._signatures = KeyTable(words(fields) + len(numbers))
+        self._offsets: Ints = np.zeros(1, np.int64)
+        self._legal: Ints = np.empty(0, np.int32)
+
+    @property
+    def joint_actions(self) -> Ints:
+        return self.layout.unpack(self.table.keys)
+
+    def __call__(self, states: Ints) -> tuple[Ints, Ints]:
+        """The numbers of each state's legal actions, ascending, as segments: offsets and numbers."""
+        return self.of_keys(self._states.pack(states))
+
+    def of_keys(self, states: Keys) -> tuple[Ints, Ints]:
+        tests, numbers = self._signature(states)
+        known = len(self._signatures)
+        signatures = self._signatures.add(np.hstack([tests, numbers.T.view(np.uint64)]))
+        if len(self._signatures) > known:
+            self._learn(states[first_places(signatures, known)])
+        offsets, places = segments.spans(self._offsets[signatures], self._offsets[signatures + 1])
+        return offsets, self._legal[places]
+
+    def _learn(self, states: Keys) -> None:
+        owners, actions = self._search(states)
+        numbers = self.table.add(actions)
+        ends = self._offsets[-1] + np.cumsum(np.bincount(owners, minlength=len(states)))
+        self._offsets = np.append(self._offsets, ends)
+        self._legal = np.append(self._legal, numbers[np.lexsort((numbers, owners))])
+
+
+class _Search:
+    """Breadth first over partial actions: those with one change from the defaults, then two, and so on."""
+
+    def __init__(self, model: Model, states: Layout, most: int) -> None:
+        self._most = most
+        for action in model.actions:
+            if model.values_of(action) is None:
+                raise InputError(f"the action '{action}' needs bounds from a precondition", action.position)
+        # A default that the preconditions forbid is still where the search starts.
+        self.layout = Layout({action: _with_default(model, action) for action in model.actions})
+        self._most_changes = len(model.actions) if model.max_actions is None else model.max_actions
+        self._defaults = self.layout.pack(np.array([[action.default for action in model.actions]], np.int64))
+        self._model, self._states = model, states
+        wide = any(len(values) > _FEW_VALUES for values in self.layout.ranges.values())
+        self._fixed_changes = None if wide else self._changes(self.layout.ranges)
+        decided = Variable("decided", type=INT, role=Role.AUXILIARY)
+        inputs = side_by_side([states, self.layout]) | {
+            decided: Field(states.width + self.layout.width, 0, 64, 0)
+        }
+        self._test = Code(inputs, [model.applicable, _can_be_completed(model, decided)])
+
+    def __call__(self, states: Keys) -> tuple[Ints, Keys]:
+        """Each legal action of each state: the state's place, and the action."""
+        count = len(states)
+        places, flips = self._fixed_changes or self._changes(self._possible_values(states))
+        idle = np.arange(count), np.repeat(self._defaults, count, axis=0), np.zeros(count, np.int64)
+        found: list[tuple[Ints, Keys]] = []
+        effort = np.zeros(count, np.int64)
+        frontier = [self._sift(states, *idle, found)]
+        for _ in range(self._most_changes):
+            parents, frontier = frontier, []
+            for owners, actions, decided in parents:
+                firsts = places.searchsorted(decided)
+                lasts = np.full_like(firsts, len(places))
+                for part in segments.slices(segments.offsets_of(lasts - firsts), _SLICE):
+                    offsets, changes = segments.spans(firsts[part], lasts[part])
+                    parent = segments.owners(offsets) + part.start
+                    children = (
+                        owners[parent],
+                        actions[parent] ^ flips[changes],
+                        places[changes] + 1,
+                    )
+                    frontier.append(self._sift(states, *children, found))
+                    effort += np.bincount(frontier[-1][0], minlength=count)
+                    if effort.max() > self._most:
+                        raise _too_many()
+        return np.concatenate([owners for owners, _ in found]), np.concatenate([keys for _, keys in found])
+
+    def _changes(self, ranges: Mapping[Variable, range]) -> tuple[Ints, Keys]:
+        """Each way to set one variable off its default: the variable's place, and the bits that flip."""
+        if sum(map(len, ranges.values())) > self._most:
+            raise _too_many()
+        others = [np.setdiff1d(np.arange(r.start, r.stop), int(a.default)) for a, r in ranges.items()]
+        offsets = segments.offsets_of(np.array([len(values) for values in others], np.int64))
+        flips = np.zeros((offsets[-1], self.layout.width), np.uint64)
+        for action, values, first in zip(ranges, others, offsets, strict=False):
+            word, shift, _, low = self.layout.fields[action]
+            flips[first : first + len(values), word] = (values - low ^ int(action.default) - low) << shift
+        return segments.owners(offsets), flips
+
+    def _possible_values(self, states: Keys) -> Mapping[Variable, range]:
+        """For each action variable, a range that holds its legal values in all these states."""
+        box = {action: (values[0], values[-1]) for action, values in self.layout.ranges.items()}
+        for variable, column in zip(self._states.variables, self._states.unpack(states).T, strict=True):
+            box[variable] = int(column.min()), int(column.max())
+        legal = narrow(box, self._model.applicable)
+        return {
+            action: range(int(legal[action][0]), int(legal[action][1]) + 1) if legal else range(0)
+            for action in self.layout.variables
+        }
+
+    def _sift(
+        self, states: Keys, owners: Ints, actions: Keys, decided: Ints, found: list[tuple[Ints, Keys]]
+    ) -> tuple[Ints, Keys, Ints]:
+        """Note the partial actions that are legal as they stand, and return those worth extending."""
+        checkpoint("finding legal actions")
+        keys = np.hstack([states[owners], actions, decided[:, None].astype(np.uint64)])
+        legal, promising = self._test(keys)[1] != 0
+        found.append((owners[legal], actions[legal]))
+        return owners[promising], actions[promising], decided[promising]
+
+
+def _too_many() -> LimitError:
+    return LimitError(
+        f"a state has over {MOST_JOINT_ACTIONS:,} joint actions to consider; "
+        "lower max-nondef-actions or add preconditions"
+    )
+
+
+def _with_default(model: Model, action: Variable) -> range:
+    values = model.values_of(action) or range(int(action.default), int(action.default) + 1)
+    return range(min(values.start, int(action.default)), max(values.stop, int(action.default) + 1))
+
+
+def _can_be_completed(model: Model, decided: Variable) -> Expr:
+    """False only if the preconditions fail whatever the action variables from ``decided`` on are."""
+    ranges = {}
+    for position, action in enumerate(model.actions):
+        settled = build.less(build.constant(position), decided)
+        low, high = (build.if_else(settled, action, end) for end in declared_interval(model, action))
+        ranges[action] = low, high
+    return Intervals(ranges)(model.applicable)[1]
+
+
+def state_parts(condition: Expr) -> list[Expr]:
+    """The largest parts of a condition that read the state and no action."""
+    acting: set[Expr] = set()
+    parts: list[Expr] = []
+    for node in walk([condition]):
+        if any(arg in acting for arg in node.args) or (
+            isinstance(node, Variable) and node.role is Role.ACTION
+        ):
+            acting.add(node)
+            rest = [arg for arg in node.args if arg not in acting]
+            parts += [build.rebuild(node, rest)] if node.op in (Op.AND, Op.OR, Op.ADD) else rest
+    if condition not in acting:
+        parts.append(condition)
+    return [part for part in dict.fromkeys(parts) if part.op is not Op.CONSTANT]

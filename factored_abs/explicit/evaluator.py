@@ -1,0 +1,33 @@
+"""Deterministic expressions, evaluated on many states at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from factored_abs.arrays import Floats, Ints
+from factored_abs.explicit.assembler import Code
+from factored_abs.explicit.layout import Field
+from factored_abs.model.expr import Expr, Variable
+
+
+class Evaluator:
+    """Takes a row of input values for each case, and gives a row of output values for each.
+
+    >>> from factored_abs.model import build
+    >>> x, y = Variable("x"), Variable("y")
+    >>> Evaluator([x, y], [build.add([x, y])])(np.array([[0, 1], [1, 1]])).tolist()
+    [[1.0], [2.0]]
+    """
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Expr]) -> None:
+        self._code = Code(columns(inputs), outputs)
+
+    def __call__(self, values: Ints) -> Floats:
+        return self._code(np.ascontiguousarray(values, np.int64).view(np.uint64))[1].T
+
+
+def columns(variables: Sequence[Variable]) -> dict[Variable, Field]:
+    """The fields by which a row of integers is a key as it stands."""
+    return {variable: Field(column, 0, 64, 0) for column, variable in enumerate(variables)}

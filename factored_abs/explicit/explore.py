@@ -1,0 +1,208 @@
+"""Breadth-first search from the start states, which turns a factored model into a flat one.
+
+It works on batches, in two stages that overlap on a large model: one evaluates the model on pairs of a
+state and an action, and the other records their outcomes and finds the new states among them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from factored_abs.arrays import Floats, Ints, Keys
+from factored_abs.errors import InputError, LimitError
+from factored_abs.explicit import faults, segments
+from factored_abs.explicit.actions import LegalActions
+from factored_abs.explicit.assembler import Code
+from factored_abs.explicit.choices import Choices
+from factored_abs.explicit.layout import joined
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.reach import Reach
+from factored_abs.explicit.rows import ProductRows
+from factored_abs.explicit.states import StateSet
+from factored_abs.explicit.step import Branches, Step
+from factored_abs.jit import one_ahead
+from factored_abs.limits import Advance, progress, reserve
+from factored_abs.model.mdp import Model
+from factored_abs.model.polarity import without_idle_actions
+from factored_abs.symbolic.starts import start_distribution
+
+_BRANCHES_AT_ONCE = 1 << 15
+_BYTES_A_CHOICE, _BYTES_A_STATE = 16, 24
+_WORTH_FORESEEING = 1 << 22
+_NEAR = 100_000
+_ASTRONOMICAL = 1e18
+_MOST_STEPS_UNBOUNDED = 50_000
+"""How far a search with no horizon follows an integer that has no known bounds."""
+
+
+def explore(
+    model: Model,
+    *,
+    depth: int | None = None,
+    starts: tuple[Ints, Floats] | None = None,
+    best_only: bool = False,
+    most_states: float = math.inf,
+) -> ExplicitMDP:
+    """The states that ``depth`` steps, or any number, can reach from the starts, numbered as they are found.
+
+    States first reached by the last step get no choices. With ``best_only``, of a state's actions that
+    have the same effect only the best paid is kept, which leaves optimal values as they are. Finding
+    more than ``most_states`` is a ``LimitError``.
+    """
+    states = StateSet.of(model)
+    start_states, weights = starts or start_distribution(model)
+    start_indices = states.add(start_states)
+    moves = _Moves(model, best_only)
+    record = _Record(moves.step, states, best_only, most_states)
+    layers = [0, len(states)]
+    with progress("exploring states") as advance:
+        while layers[-2] < layers[-1] and (depth is None or len(layers) - 1 <= depth):
+            record.add_layer(moves.batches(states.table.keys[layers[-2] :]), advance)
+            layers.append(len(states))
+            if depth is None and len(layers) - 2 == _MOST_STEPS_UNBOUNDED:
+                _require_bounds(model)
+    unexpanded = states.table.keys[layers[-2] :]
+    moves.running(unexpanded)
+    counts = np.concatenate([*record.counts, np.zeros(len(unexpanded), np.int32)])
+    choices = record.choices
+    del record
+    actions, rewards, rows, operator = choices.finish(
+        lambda keys: ProductRows(moves.step.products, moves.step.parents, keys, states.table)
+    )
+    return ExplicitMDP(
+        states=states,
+        offsets=segments.offsets_of(counts),
+        actions=actions,
+        rewards=rewards,
+        rows=rows,
+        operator=operator,
+        action_variables=model.actions,
+        joint_actions=moves.legal_actions.joint_actions,
+        starts=start_indices,
+        start_weights=weights,
+        horizon=model.horizon,
+        discount=model.discount,
+        layers=np.array(layers[1:]) if len(unexpanded) else None,
+    )
+
+
+def _require_bounds(model: Model) -> None:
+    """A clock adds one state a step, and would take hours to reach the memory limit."""
+    for variable in model.variables:
+        if model.values_of(variable) is None:
+            raise LimitError(
+                f"the integer '{variable}' has no known bounds, and new states still appear after "
+                f"{_MOST_STEPS_UNBOUNDED:,} steps; bound it, or give --horizon"
+            )
+
+
+@contextmanager
+def faults_as_written(
+    model: Model, depth: int | None, then: Callable[[ExplicitMDP], object] = id
+) -> Iterator[None]:
+    """Around work on a pruned model: repeats a failure on ``model``, if small, to show a state of it."""
+    try:
+        yield
+    except InputError:
+        with suppress(LimitError):
+            then(explore(model, depth=depth, most_states=_NEAR))
+        raise
+
+
+class _Batch(NamedTuple):
+    owners: Ints
+    """The state of each pair, counted from the first of its layer."""
+    actions: Ints
+    branches: Branches
+
+
+class _Moves:
+    """The legal actions of states, and their outcomes."""
+
+    def __init__(self, model: Model, best_only: bool) -> None:
+        self.legal_actions = LegalActions(without_idle_actions(model) if best_only else model)
+        self.step = Step(model, self.legal_actions.layout)
+        self._model = model
+        self._status = Code(self.step.states.fields, [model.legal, model.terminal])
+        self._states_at_once = self._pairs_at_once = 16
+
+    def batches(self, states: Keys) -> Iterator[_Batch]:
+        places, done = self.running(states), 0
+        while done < len(places):
+            some = places[done : done + self._states_at_once]
+            offsets, actions = self.legal_actions.of_keys(states.take(some, axis=0))
+            counts = offsets[1:] - offsets[:-1]
+            if not counts.all():
+                raise faults.no_legal_action(
+                    self._model, self.step.states.unpack(states[some[counts == 0]])[0]
+                )
+            yield from self._outcomes(states, some.repeat(counts), actions)
+            self._states_at_once = _paced(self._states_at_once, len(some), 2 * len(actions))
+            done += len(some)
+
+    def running(self, states: Keys) -> Ints:
+        """Which of the states are not terminal. All must be legal."""
+        legal, terminal = self._status(states)[1]
+        if not legal.all():
+            raise faults.illegal_state(self._model, self.step.states.unpack(states[legal == 0])[0])
+        return np.flatnonzero(terminal == 0)
+
+    def _outcomes(self, states: Keys, owners: Ints, actions: Ints) -> Iterator[_Batch]:
+        part = slice(0, 0)
+        while part.stop < len(actions):
+            part = slice(part.stop, part.stop + self._pairs_at_once)
+            branches = self.step.branches(
+                joined(states, owners[part], self.legal_actions.table.keys, actions[part])
+            )
+            self._pairs_at_once = _paced(self._pairs_at_once, len(branches.rewards), len(branches.products))
+            yield _Batch(owners[part], actions[part], branches)
+
+
+def _paced(allowed: int, taken: int, made: int) -> int:
+    """How many to take next, so that a batch's arrays stay in the cache. It grows with care."""
+    return max(1, min(8 * allowed, _BRANCHES_AT_ONCE, _BRANCHES_AT_ONCE * taken // made))
+
+
+class _Record:
+    """The choices so far, and the states that they lead to."""
+
+    def __init__(self, step: Step, states: StateSet, best_only: bool, most_states: float) -> None:
+        self.choices = Choices(step.products.width, best_only)
+        self.counts: list[Ints] = []
+        """For each layer, how many choices each of its states has."""
+        self._products, self._states, self._most_states = step.products, states, most_states
+        self._reach = Reach(step.products, states.table)
+        self._expanded, self._foreseen = 0, float(_WORTH_FORESEEING)
+
+    def add_layer(self, batches: Iterator[_Batch], advance: Advance) -> None:
+        """The batches are those of all states not yet expanded."""
+        counts, before = np.zeros(len(self._states) - self._expanded, np.int32), self._expanded
+        for batch in one_ahead(batches) if len(counts) > _BRANCHES_AT_ONCE // 8 else batches:
+            owners, fresh = self.choices.add(*batch)
+            first, last = int(owners[0]), int(owners[-1]) + 1
+            counts[first:last] += np.bincount(owners - first)
+            advance(before + last - self._expanded)
+            self._expanded = before + last
+            sizes = self._products.sizes(fresh)
+            self._foresee(max(len(self._states), sizes.max(initial=0)))
+            self._reach.add(fresh, sizes)
+        self.counts.append(counts)
+        self._expanded = before + len(counts)
+        self._foresee(len(self._states))
+
+    def _foresee(self, states: float) -> None:
+        """Refuse now if there are this many states and, going by those so far, they will not fit."""
+        if states > self._most_states:
+            raise LimitError(f"there are more than {self._most_states:,.0f} reachable states")
+        states = min(states, _ASTRONOMICAL)
+        to_find = (states - len(self._states)) * 8 * (self._states.layout.width + 1)
+        to_expand = (states - self._expanded) * len(self.choices) / self._expanded * _BYTES_A_CHOICE
+        needed = to_find + to_expand + states * _BYTES_A_STATE
+        if needed > self._foreseen:
+            self._foreseen = 1.05 * needed
+            reserve(needed, f"{states:,.0f} or more reachable states")

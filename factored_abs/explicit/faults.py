@@ -1,0 +1,101 @@
+"""Located errors for faults of a model that show only in some state.
+
+Kernels merely notice such a fault. These functions go over the one state again to name its cause.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from factored_abs.arrays import Ints
+from factored_abs.errors import InputError, LimitError
+from factored_abs.explicit.layout import ANY_INTEGER
+from factored_abs.model import build
+from factored_abs.model.distributions import is_valid
+from factored_abs.model.expr import Op, Variable, walk
+from factored_abs.model.intervals import Intervals, declared_interval
+from factored_abs.model.mdp import Model, describe
+from factored_abs.model.naming import named_action, spell
+
+_USUAL_CAUSES = "look for a division by 0, a function outside its domain, or div or mod of 2^53 or more"
+
+
+def illegal_state(model: Model, state: Ints) -> InputError:
+    values = _named(model.variables, state)
+    broken = next(rule for rule in model.invariants if not build.evaluate(rule.condition, values))
+    return InputError(f"this invariant fails in the reachable state {describe(values)}", broken.position)
+
+
+def no_legal_action(model: Model, state: Ints) -> InputError:
+    """Blames a precondition that nothing can meet, or else one that forbids doing nothing."""
+    values = _named(model.variables, state)
+    in_state = build.Substitution.of_values(values)
+    best_case = Intervals({action: declared_interval(model, action) for action in model.actions})
+    idle = values | {action: action.default for action in model.actions}
+    hopeless = [rule for rule in model.preconditions if best_case(in_state(rule.condition))[1] is build.FALSE]
+    rule = next(iter(hopeless), None) or next(
+        rule for rule in model.preconditions if not build.evaluate(rule.condition, idle)
+    )
+    involved = ", ".join(dict.fromkeys(f"'{a.fluent}'" for a in model.actions if a in rule.condition.reads))
+    return InputError(
+        f"no action is legal in the reachable state {describe(values)}: "
+        f"this precondition{f' on {involved}' if involved else ''} cannot be met"
+        f"{'' if hopeless else ' together with the other limits on actions'}",
+        rule.position,
+    )
+
+
+def illegal_action(model: Model, state: Ints, action: Ints) -> InputError:
+    values = _named(model.variables, state) | _named(model.actions, action)
+    broken = next(rule for rule in model.preconditions if not build.evaluate(rule.condition, values))
+    return InputError(f"this precondition fails {_place(model, state, action)}", broken.position)
+
+
+def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitError:
+    """For a probability that is none, an integer that is out of range, or a reward that is not finite."""
+    place = _place(model, state, action)
+    values = _named(model.variables, state) | _named(model.actions, action)
+    step = model.rewrite(build.Substitution.of_values(values))
+    nodes = walk([*step.transitions.values(), step.reward])
+    draws = [node for node in nodes if node.op in (Op.BERNOULLI, Op.DISCRETE)]
+    for draw in draws:
+        if is_valid(draw) is build.FALSE:
+            if draw.tag.distribution == "UnnormDiscrete":  # Its arguments are the weights over their sum.
+                fault = "UnnormDiscrete needs weights that are not negative and not all 0, but gets others"
+                return InputError(f"{fault} {place}", draw.tag.position)
+            given = ", ".join(
+                f"{probability.tag:g}" for probability in draw.args if probability.op is Op.CONSTANT
+            )
+            need = (
+                "a probability from 0 to 1"
+                if draw.op is Op.BERNOULLI
+                else "probabilities from 0 to 1 that sum to 1"
+            )
+            return InputError(
+                f"{draw.tag.distribution} needs {need}, but gets {given} {place}", draw.tag.position
+            )
+    for variable, following in step.transitions.items():
+        ends = [end.tag for end in Intervals({})(following)]
+        if not all(map(math.isfinite, ends)):
+            fault = f"the next value of '{variable}' is not finite {place}"
+            return InputError(f"{fault}; {_USUAL_CAUSES}", variable.position)
+        if not all(ANY_INTEGER.start <= end < ANY_INTEGER.stop for end in ends):
+            return LimitError(
+                f"the integer '{variable}' passes the limit of 2^52 {place}; bound it, or lower --horizon"
+            )
+    for draw in draws:
+        if Intervals({})(is_valid(draw))[0] is not build.TRUE:
+            return InputError(
+                f"{draw.tag.distribution} can get an invalid probability {place}", draw.tag.position
+            )
+    return InputError(f"the reward is not finite {place}; {_USUAL_CAUSES}", model.reward_position)
+
+
+def _place(model: Model, state: Ints, action: Ints) -> str:
+    chosen = spell(named_action(model, action))
+    return f"in the state {describe(_named(model.variables, state))} under the action {{{chosen}}}"
+
+
+def _named(variables: Sequence[Variable], values: Ints) -> dict[Variable, float]:
+    return dict(zip(variables, values.tolist(), strict=True))

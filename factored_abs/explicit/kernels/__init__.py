@@ -1,0 +1,1 @@
+"""Compiled inner loops. Each docstring gives the shapes of its arrays."""

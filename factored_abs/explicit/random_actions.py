@@ -1,0 +1,110 @@
+"""A uniformly random legal action, without listing the legal ones where that is slow.
+
+A candidate is uniform over the joint actions that set few enough variables, and is kept if the preconditions
+hold. A state whose candidates keep failing draws from its list instead. Either way each legal action is
+equally likely.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from factored_abs.arrays import Bools, Ints
+from factored_abs.explicit import faults
+from factored_abs.explicit.actions import LegalActions, state_parts
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.limits import checkpoint
+from factored_abs.model.concurrency import joint_action_count, with_implied_limit
+from factored_abs.model.expr import BOOL
+from factored_abs.model.mdp import Model
+
+_FEW_PAIRS = 1 << 16
+"""Of an action and a way for the preconditions to see the state. So few are best listed, once."""
+_ROUNDS = 32
+_SMALLEST_BATCH = 256
+"""How many candidates a round may hold, however few states there are."""
+
+
+class RandomActions:
+    def __init__(self, model: Model) -> None:
+        self._model, self._listed = model, LegalActions(model)
+        ranges = list(self._listed.layout.ranges.values())
+        most = with_implied_limit(model).max_actions or 0
+        self._candidates = _Candidates(ranges, [int(action.default) for action in model.actions], most)
+        self._applicable = Evaluator([*model.variables, *model.actions], [model.applicable])
+        views = (2 if part.type is BOOL else _FEW_PAIRS + 1 for part in state_parts(model.applicable))
+        self._few = joint_action_count(tuple(map(len, ranges)), most) * math.prod(views) <= _FEW_PAIRS
+
+    def stream(self, rng: np.random.Generator) -> Callable[[Ints], Ints]:
+        """A function from states to actions. Once most states have needed their lists, it uses only those."""
+        by_lists = self._few
+
+        def draw(states: Ints) -> Ints:
+            nonlocal by_lists
+            if by_lists:
+                return self._from_lists(states, rng)
+            actions, failed = self._by_rejection(states, rng)
+            if failed.any():
+                actions[failed], by_lists = self._from_lists(states[failed], rng), failed.mean() > 0.5
+            return actions
+
+        return draw
+
+    def _by_rejection(self, states: Ints, rng: np.random.Generator) -> tuple[Ints, Bools]:
+        """Actions, and which states found no legal one. The fewer states wait, the more tries each gets."""
+        actions = self._candidates(len(states), rng)
+        waiting = ~self._are_legal(states, actions)
+        for attempt in range(_ROUNDS):
+            if not len(owners := np.flatnonzero(waiting)):
+                break
+            owners = owners.repeat(min(2 << attempt, max(len(states), _SMALLEST_BATCH) // len(owners)))
+            candidates = self._candidates(len(owners), rng)
+            legal = np.flatnonzero(self._are_legal(states[owners], candidates))
+            served, firsts = np.unique(owners[legal], return_index=True)
+            actions[served], waiting[served] = candidates[legal[firsts]], False
+        return actions, waiting
+
+    def _are_legal(self, states: Ints, actions: Ints) -> Bools:
+        checkpoint("drawing legal actions")
+        legal: Bools = self._applicable(np.hstack([states, actions]))[:, 0] != 0
+        return legal
+
+    def _from_lists(self, states: Ints, rng: np.random.Generator) -> Ints:
+        listed = self._listed
+        offsets, numbers = listed(states)
+        counts = np.diff(offsets)
+        if not counts.all():
+            raise faults.no_legal_action(self._model, states[counts.argmin()])
+        return listed.layout.unpack(listed.table.keys[numbers[offsets[:-1] + rng.integers(counts)]])
+
+
+class _Candidates:
+    """Draws uniformly from the joint actions that set at most ``most`` variables off their defaults."""
+
+    def __init__(self, ranges: list[range], defaults: list[int], most: int) -> None:
+        self._lows = np.array([values.start for values in ranges], np.int64)
+        self._others = np.array([len(values) - 1 for values in ranges], np.int64)
+        self._defaults = np.array(defaults, np.int64)
+        self._unlimited = most >= len(ranges)
+        with np.errstate(divide="ignore"):
+            choices = np.log(self._others)
+        # Row k, place i: the logarithm of the number of ways to set at most k of the first i variables.
+        self._ways = [np.zeros(len(ranges) + 1)]
+        for _ in range(0 if self._unlimited else most):
+            self._ways.append(np.logaddexp.accumulate(np.append(0, choices + self._ways[-1][:-1])))
+
+    def __call__(self, count: int, rng: np.random.Generator) -> Ints:
+        if self._unlimited:
+            return self._lows + rng.integers(self._others + 1, size=(count, len(self._lows)))
+        actions = np.tile(self._defaults, (count, 1))
+        rows, free = np.arange(count), np.full(count, len(self._lows))
+        for ways in self._ways[:0:-1]:
+            # The last variable to be set among the first ``free``, or -1 for none.
+            last = ways.searchsorted(ways[free] - rng.standard_exponential(len(rows))) - 1
+            rows, free = rows[last >= 0], last[last >= 0]
+            values = self._lows[free] + rng.integers(self._others[free])
+            actions[rows, free] = values + (values >= self._defaults[free])
+        return actions

@@ -1,0 +1,93 @@
+"""Random steps of a model, for many episodes at once."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+
+import numpy as np
+
+from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.explicit import faults
+from factored_abs.explicit.assembler import Code
+from factored_abs.explicit.evaluator import columns
+from factored_abs.explicit.layout import ANY_INTEGER
+from factored_abs.model import build
+from factored_abs.model.distributions import is_valid
+from factored_abs.model.expr import REAL, Expr, Op, Role, Variable, walk
+from factored_abs.model.mdp import Model
+
+
+class Sampler:
+    """Each draw becomes a function of a uniform number of its own, so a step is one run of the machine."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        roots = [*model.transitions.values(), model.reward]
+        self.uniforms: list[Variable] = []
+        self._drawn: dict[Expr, Expr] = {}
+        self._sound: dict[Expr, Expr] = {}
+        for node in walk(roots):
+            if node.random:
+                self._replace(node)
+        *following, reward = (self._drawn.get(root, root) for root in roots)
+        after = build.Substitution(dict(zip(model.variables, following, strict=True)))
+        countable = (
+            build.less(build.call("abs", [value]), build.constant(ANY_INTEGER.stop))
+            for variable, value in zip(model.variables, following, strict=True)
+            if model.values_of(variable) is None
+        )
+        sound = build.all_of([*(self._sound.get(root, build.TRUE) for root in roots), *countable])
+        self.code = Code(
+            columns([*model.variables, *model.actions]),
+            [reward, after(model.terminal), after(model.legal), sound, model.applicable],
+            packed=[*zip(following, columns(model.variables).values(), strict=True)],
+            width=len(following),
+            reals=self.uniforms,
+        )
+
+    def step(self, states: Ints, actions: Ints, rng: np.random.Generator) -> tuple[Ints, Floats, Bools]:
+        """The next states, the rewards, and which episodes have ended. An illegal action is an error."""
+        pairs = np.concatenate([states, actions], axis=1, dtype=np.int64).view(np.uint64)
+        keys, (rewards, terminal, legal, sound, applicable) = self.code(
+            pairs, rng.random((len(self.uniforms), len(pairs)))
+        )
+        following = keys.view(np.int64)
+        healthy = np.isfinite(rewards) * sound
+        if not (applicable * healthy * legal).all():
+            if not applicable.all():
+                raise faults.illegal_action(
+                    self.model, states[applicable.argmin()], actions[applicable.argmin()]
+                )
+            if healthy.all():
+                raise faults.illegal_state(self.model, following[legal.argmin()])
+            raise faults.invalid_step(self.model, states[healthy.argmin()], actions[healthy.argmin()])
+        return following, rewards, terminal != 0
+
+    def _replace(self, node: Expr) -> None:
+        """Give a random node its value, and the condition that the draws that count in it are valid."""
+        args = [self._drawn.get(arg, arg) for arg in node.args]
+        sound = [self._sound.get(arg, build.TRUE) for arg in node.args]
+        value = build.rebuild(node, args)
+        if node.op in (Op.IF, Op.SELECT):
+            sound = [sound[0], build.rebuild(node, [args[0], *sound[1:]])]
+        elif node.op in (Op.AND, Op.OR, Op.MULTIPLY):
+            decisive = build.TRUE if node.op is Op.OR else build.ZERO
+            deciders = (
+                build.all_of([ok, build.equal(x, decisive)]) for x, ok in zip(args, sound, strict=True)
+            )
+            sound = [build.any_of([build.all_of(sound), *deciders])]
+        elif value.random:
+            sound.append(is_valid(value))
+            value = self._invert(value)
+        self._drawn[node], self._sound[node] = value, build.all_of(sound)
+
+    def _invert(self, draw: Expr) -> Expr:
+        uniform = Variable("uniform", (str(len(self.uniforms)),), type=REAL, role=Role.AUXILIARY)
+        self.uniforms.append(uniform)
+        if draw.op is Op.BERNOULLI:
+            return build.less(uniform, draw.args[0])
+        *partial_sums, total = accumulate(
+            draw.args, lambda so_far, probability: build.add([so_far, probability])
+        )
+        point = build.multiply([uniform, total])
+        return build.add([build.less_equal(partial_sum, point) for partial_sum in partial_sums])

@@ -1,0 +1,1 @@
+"""Ways to make a model: from RDDL, from Python, and from arrays."""

@@ -1,0 +1,1 @@
+"""Checks the names and types of a syntax tree."""

@@ -1,0 +1,100 @@
+"""Checks a ``hierarchy`` block: its calls, its conditions, and that its tasks hang from one root."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from factored_abs.frontends.rddl.checking.checker import Checker
+from factored_abs.frontends.rddl.checking.faults import Faults, suggestion
+from factored_abs.frontends.rddl.checking.scope import Scope, of_state
+from factored_abs.frontends.rddl.checking.vocabulary import UNKNOWN
+from factored_abs.frontends.rddl.parsing.blocks import Block
+from factored_abs.frontends.rddl.program import Hierarchy, Kind, Subtask, Task
+from factored_abs.frontends.rddl.syntax import Expression
+
+NOOP = "noop"
+Children = Mapping[str, Sequence[str]]
+"""The parameter types of all that a task may call."""
+
+
+def check_hierarchy(block: Block, checker: Checker) -> Hierarchy:
+    faults, vocabulary = checker.faults, checker.vocabulary
+    actions = {name: f.parameters for name, f in vocabulary.fluents.items() if f.kind is Kind.ACTION}
+    children: dict[str, Sequence[str]] = {NOOP: (), **actions}
+    declared: dict[str, Block] = {}
+    for task in block.tasks:
+        name, position = task.name
+        if name in children:
+            faults.error(f"'{name}' already names {'a task' if name in declared else 'an action'}", position)
+        else:
+            declared[name] = task
+            children[name] = [p.type if p.type in vocabulary.types else UNKNOWN for p in task.parameters]
+    if not block.tasks:
+        faults.error(f"hierarchy '{block.name.text}' has no task", block.name.position)
+    tasks = {name: _task(task, children, checker) for name, task in declared.items()}
+    if len(declared) == len(block.tasks) and all(
+        c.name in children for t in tasks.values() for c in t.subtasks
+    ):
+        tasks = _from_root(tasks, faults)
+    return Hierarchy(block.name.position, block.name.text, tasks)
+
+
+def _task(block: Block, children: Children, checker: Checker) -> Task:
+    name, position = block.name
+    scope = checker.bind(block.parameters, of_state("a task"))
+
+    def formula(word: str, type: str) -> Expression | None:
+        node = block.setting(word)
+        return checker.check(node, type, replace(scope, reader=f"'{word}'")) if node else None
+
+    subtasks = tuple(_subtask(child, children, scope, checker) for child in block.setting("subtasks") or ())
+    if not subtasks:
+        checker.faults.error(f"task '{name}' has no subtasks", position)
+    goal, pseudo_reward = formula("goal", "bool"), formula("pseudo-reward", "real")
+    if goal and pseudo_reward:
+        checker.faults.error(f"task '{name}' may have a 'goal' or a 'pseudo-reward', but not both", position)
+    return Task(
+        position, name, block.parameters, subtasks, formula("terminates", "bool"), goal, pseudo_reward
+    )
+
+
+def _subtask(child: Subtask, children: Children, scope: Scope, checker: Checker) -> Subtask:
+    name, fluent = child.name, checker.vocabulary.fluents.get(child.name)
+    if name not in children:
+        advice = f"; it is declared {fluent.kind}" if fluent else suggestion(name, children)
+        checker.faults.error(f"'{name}' is neither a task nor an action{advice}", child.position)
+        return child
+    if fluent and fluent.kind is Kind.ACTION and fluent.range not in ("bool", UNKNOWN):
+        message = f"only a bool action can be a subtask, but '{name}' is {fluent.range}"
+        checker.faults.error(message, child.position)
+    types = checker.arity(name, children[name], len(child.arguments), child.position)
+    arguments = tuple(
+        argument and checker.check(argument, type, scope, f"argument {number} of '{name}'")
+        for number, (argument, type) in enumerate(zip(child.arguments, types, strict=True), start=1)
+    )
+    return replace(child, arguments=arguments)
+
+
+def _from_root(tasks: dict[str, Task], faults: Faults) -> dict[str, Task]:
+    """The tasks with callers first."""
+    callers: dict[str, list[str]] = {name: [] for name in tasks}
+    for task in tasks.values():
+        for child in (child for child in task.subtasks if child.name in tasks):
+            callers[child.name].append(task.name)
+    try:
+        order = list(TopologicalSorter(callers).static_order())
+    except CycleError as error:
+        cycle = error.args[1]
+        call = next(child for child in tasks[cycle[-2]].subtasks if child.name == cycle[0])
+        faults.error(f"task '{cycle[0]}' calls itself, in a cycle: {' calls '.join(cycle)}", call.position)
+        return tasks
+    roots = [task for name, task in tasks.items() if not callers[name]]
+    for task in roots[1:]:
+        faults.error(
+            f"no task calls '{task.name}', so it is a second root beside '{roots[0].name}'", task.position
+        )
+    if len(roots) == 1 and roots[0].parameters:
+        faults.error(f"the root task '{roots[0].name}' has no caller, so no parameters", roots[0].position)
+    return {name: tasks[name] for name in order}

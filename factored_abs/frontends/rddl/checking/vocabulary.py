@@ -1,0 +1,118 @@
+"""The declared types, objects and fluents, and the meaning of a value written for one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from factored_abs.errors import Position
+from factored_abs.frontends.rddl import syntax
+from factored_abs.frontends.rddl.checking.faults import Faults, suggestion
+from factored_abs.frontends.rddl.parsing import tokens
+from factored_abs.frontends.rddl.program import Fluent, Value
+from factored_abs.frontends.rddl.signatures import NUMBERS
+
+UNKNOWN = "?"
+"""The type of whatever has a fault that is already reported. It fits everywhere, so no error follows."""
+
+
+def fits(found: str, wanted: str) -> bool:
+    """Whether a value of one type may stand where another is wanted."""
+    if found in NUMBERS and wanted in NUMBERS:
+        return NUMBERS.index(found) <= NUMBERS.index(wanted)
+    return found == wanted or UNKNOWN in (found, wanted)
+
+
+def bare(label: str) -> str:
+    """``a``, ``@a`` and ``$a`` are one value."""
+    return label.lstrip("@$")
+
+
+class Vocabulary:
+    def __init__(self, types: Mapping[str, tuple[str, ...]], fluents: Mapping[str, Fluent], faults: Faults):
+        self.types, self.fluents, self.faults = types, fluents, faults
+        self.members = {type: {bare(label): label for label in labels} for type, labels in types.items()}
+        """For each type, the declared spelling of each bare name."""
+        self.open_types: set[str] = set()
+        """The object types whose objects are not known, so that any name may be one."""
+
+    @cached_property
+    def owners(self) -> Mapping[str, list[str]]:
+        """The types that have a member of each bare name."""
+        owners: dict[str, list[str]] = {}
+        for type, members in self.members.items():
+            for name in members:
+                owners.setdefault(name, []).append(type)
+        return owners
+
+    def type(self, name: str, position: Position, also: Iterable[str] = ()) -> str:
+        """The name, if it is that of a declared type or one of ``also``."""
+        if name in self.types or name in also:
+            return name
+        if name in NUMBERS:
+            self.faults.error(f"an object or enum type is needed here, not '{name}'", position)
+        else:
+            self.faults.once(f"unknown type '{name}'", position, name, [*also, *self.types])
+        return UNKNOWN
+
+    def member(self, text: str, type: str, position: Position) -> str:
+        """The declared spelling of an object or enum value of this type."""
+        if type == UNKNOWN or type in self.open_types:
+            return bare(text)
+        if bare(text) not in self.members[type]:
+            owners = self.owners.get(bare(text))
+            if owners:
+                self.faults.once(f"'{text}' is of type {owners[0]}, but {type} is needed here", position)
+            else:
+                self.faults.once(f"type {type} has no value '{text}'", position, text, self.types[type])
+        return self.members[type].get(bare(text), text)
+
+    def is_label(self, node: syntax.Expression, hint: str = "") -> bool:
+        """A bare word is a fluent before it is an object, unless only the object is of the hinted type."""
+        if not isinstance(node, syntax.Reference) or node.arguments or node.primed:
+            return isinstance(node, syntax.Label)
+        fluent, owners = self.fluents.get(node.name), self.owners.get(node.name, [])
+        if fluent is None:
+            return bool(owners) or hint in self.open_types
+        return hint in owners and (fluent.range != hint or bool(fluent.parameters))
+
+    def label(self, node: syntax.Label, hint: str) -> tuple[syntax.Label, str]:
+        """The label as declared, and its type. The hint decides among types that share the name."""
+        owners = self.owners.get(bare(node.name), [])
+        if hint in self.types and (hint in owners or len(owners) != 1):
+            known = hint in owners or hint in self.open_types
+            return self.labels([node], hint)[0], hint if known else UNKNOWN
+        if len(owners) == 1:
+            return self.labels([node], owners[0])[0], owners[0]
+        if not owners:
+            labels = (label for labels in self.types.values() for label in labels)
+            self.faults.error(f"unknown value '{node.name}'{suggestion(node.name, labels)}", node.position)
+        elif hint != UNKNOWN:
+            self.faults.error(f"'{node.name}' could be of type {' or '.join(owners)}", node.position)
+        return node, UNKNOWN
+
+    def labels(self, nodes: Iterable[syntax.Label], type: str) -> list[syntax.Label]:
+        """Distinct values of one type, as declared."""
+        labels = [syntax.Label(n.position, self.member(n.name, type, n.position), type) for n in nodes]
+        first: dict[str, syntax.Label] = {}
+        for label in labels:
+            if first.setdefault(label.name, label) is not label:
+                self.faults.error(f"'{label.name}' is listed twice", label.position)
+        return labels
+
+    def value(self, text: str, position: Position, fluent: str, range: str) -> Value:
+        """A value written for a fluent, as one of its range."""
+        if range not in NUMBERS:
+            return self.member(text, range, position)
+        if tokens.is_constant(text):
+            value = tokens.constant(text, position)
+            if range == "real":
+                return float(value)
+            if not isinstance(value, float) and range == "int":
+                return int(value)
+            if isinstance(value, bool):
+                return value
+        wanted = {"bool": "true or false", "int": "a whole number below 2^53", "real": "a number"}[range]
+        known = ("true", "false") if range == "bool" else ()
+        self.faults.once(f"'{fluent}' is {range} and takes {wanted}, not '{text}'", position, text, known)
+        return 0

@@ -1,0 +1,1 @@
+"""A checked program to the ground model."""

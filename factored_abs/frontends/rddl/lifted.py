@@ -1,0 +1,179 @@
+"""What is irrelevant whatever the objects are, read off the domain without grounding it.
+
+Each expression is grounded once, for *generic* objects: a fluent on generic objects and a whole aggregate
+are opaque leaves, around which constants fold and idle edges are cut. What is then not read, none of its
+groundings needs. So a fluent from which no chain of readers leads to the reward, a precondition, termination
+or an observation is irrelevant in every instance. One that is kept may still be irrelevant in some.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass
+
+from factored_abs.errors import Position
+from factored_abs.frontends.rddl import syntax
+from factored_abs.frontends.rddl.grounding.compiler import Compiler, Ground
+from factored_abs.frontends.rddl.grounding.guards import NEUTRAL, Environment, Guards
+from factored_abs.frontends.rddl.grounding.size import groundings
+from factored_abs.frontends.rddl.grounding.tables import Table
+from factored_abs.frontends.rddl.program import Fluent, Kind, Program
+from factored_abs.model import build
+from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Type, Variable
+from factored_abs.model.mdp import Model, Starts
+from factored_abs.reductions.passes.edges import cut_idle_edges
+from factored_abs.symbolic.context import Context
+from factored_abs.symbolic.encoder import Undecided
+
+_EFFORT_FOR_AN_EXPRESSION = 500_000
+
+
+@dataclass(frozen=True)
+class LiftedVerdict:
+    name: str
+    relevant: bool
+    reason: str
+    position: Position
+    groundings: int | None
+    """``None`` without an instance."""
+
+
+def lifted_verdicts(program: Program) -> tuple[LiftedVerdict, ...]:
+    """A verdict for each state fluent. With an instance, non-fluents that have just one value are folded."""
+    generic = _Generic(program)
+    reads = {name: generic.reads(line.body, line.parameters) for name, line in program.definitions.items()}
+    roots = {
+        "the reward": generic.reads(program.reward),
+        "a precondition": [name for line in program.preconditions for name in generic.reads(line)],
+        "termination": [name for line in program.terminations for name in generic.reads(line)],
+    } | {f"the observation {f.name}": reads[f.name] for f in _fluents(program, Kind.OBSERVATION)}
+    toward = _first_readers(roots, reads)
+
+    def verdict(fluent: Fluent) -> tuple[bool, str]:
+        name = fluent.name
+        if name not in toward:
+            readers = [other for other, read in reads.items() if name in read and other != name]
+            if not readers:
+                return False, "nothing else in a step reads it"
+            return False, f"it is read only by what cannot affect the reward: {', '.join(readers)}"
+        if program.starts is None and generic.is_frozen(fluent):
+            return False, "it never changes, so an init-state makes it a constant"
+        path = [name]
+        while path[-1] in toward:
+            path.append(toward[path[-1]])
+        return True, "it may matter: " + " -> ".join(path)
+
+    return tuple(
+        LiftedVerdict(
+            fluent.name,
+            *verdict(fluent),
+            program.definitions[fluent.name].position,
+            groundings(program, fluent) if program.instance else None,
+        )
+        for fluent in _fluents(program, Kind.STATE)
+    )
+
+
+def _fluents(program: Program, kind: Kind) -> Iterator[Fluent]:
+    return (fluent for fluent in program.fluents.values() if fluent.kind is kind)
+
+
+def _first_readers(roots: dict[str, list[str]], reads: dict[str, list[str]]) -> dict[str, str]:
+    """For each fluent that leads to a root, the next stop on a shortest way there."""
+    toward: dict[str, str] = {}
+    queue = deque(roots.items())
+    while queue:
+        reader, names = queue.popleft()
+        for name in names:
+            if name not in toward:
+                toward[name] = reader
+                queue.append((name, reads.get(name, [])))
+    return toward
+
+
+def _without_idle_edges(node: Expr) -> Expr:
+    """An expression with the same distribution, whatever the leaves are."""
+    if not node.args:
+        return node
+    leaves, seen = tuple(sorted(node.reads)), Variable("seen")
+    model = Model(
+        "", {leaf: leaf for leaf in leaves}, (), build.ZERO, Starts(leaves, {}), observations={seen: node}
+    )
+    with suppress(Undecided):
+        if reduction := cut_idle_edges(Context(model, frozenset(), _EFFORT_FOR_AN_EXPRESSION)):
+            return reduction.model.observations[seen]
+    return node
+
+
+class _Opaque(Table):
+    """A fluent about which nothing is known, but that equal arguments give equal values."""
+
+    def __init__(self, fluent: Fluent, type: Type, below: dict[Variable, tuple[Expr, ...]]) -> None:
+        super().__init__((), {})
+        self._name, self._type, self._below = fluent.name, type, below
+
+    def __missing__(self, arguments: tuple[Expr, ...]) -> Expr:
+        leaf = self[arguments] = Variable(self._name, type=self._type)
+        self._below[leaf] = arguments
+        return leaf
+
+
+class _Generic(Compiler):
+    """Grounds expressions for generic objects."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._below: dict[Variable, tuple[Expr, ...]] = {}
+        """What each opaque leaf depends on, besides the fluent that it is named after."""
+        types = {"bool": BOOL, "int": INT, "real": REAL} | {n: Type(n, v) for n, v in program.types.items()}
+        tables: dict[str, Table] = {}
+        for name, fluent in program.fluents.items():
+            type = types[fluent.range]
+            tables[name + "'"] = _Opaque(fluent, type, self._below)
+            if (value := self._only_value(fluent)) is None:
+                tables[name] = _Opaque(fluent, type, self._below)
+            else:
+                tables[name] = Table((), {}, build.constant(value, type))
+        super().__init__(types, tables, Guards(types, {}))
+
+    def reads(self, node: syntax.Expression, parameters: tuple[str, ...] = ()) -> list[str]:
+        """The names of the fluents that some grounding of the expression may depend on."""
+        stack = [self.compile(node, frozenset())({name: Variable(name, type=INT) for name in parameters})]
+        leaves: set[Variable] = set()
+        while stack:
+            for leaf in _without_idle_edges(stack.pop()).reads - leaves:
+                leaves.add(leaf)
+                stack.extend(self._below.get(leaf, ()))
+        names = {leaf.fluent for leaf in leaves}
+        return [name for name in self._program.fluents if name in names]
+
+    def is_frozen(self, fluent: Fluent) -> bool:
+        definition = self._program.definitions[fluent.name]
+        objects: Environment = {name: Variable(name, type=INT) for name in definition.parameters}
+        next_value = self.compile(definition.body, frozenset())(objects)
+        return next_value is self._tables[fluent.name][tuple(objects.values())]
+
+    def _only_value(self, fluent: Fluent) -> float | None:
+        """The number that every grounding of a non-fluent is, in this instance."""
+        if self._program.instance is None or fluent.kind is not Kind.NON_FLUENT:
+            return None
+        facts = self._program.facts.get(fluent.name, {})
+        unset = len(facts) < groundings(self._program, fluent)
+        value, *others = {*facts.values(), *[fluent.default] * unset} or {None}
+        return None if others or isinstance(value, str) else value
+
+    def _aggregate(self, node: syntax.Aggregate, varying: Set[str]) -> Ground:
+        body = self.compile(node.body, frozenset())
+
+        def ground(environment: Environment) -> Expr:
+            objects = {b.parameter: Variable(b.parameter, type=INT) for b in node.bindings}
+            term = body(environment | objects)
+            if term.op is Op.CONSTANT and term.tag == NEUTRAL.get(node.operator):
+                return term
+            leaf = Variable("", type=BOOL if node.operator in ("exists", "forall") else REAL)
+            self._below[leaf] = (term,)
+            return leaf
+
+        return ground

@@ -1,0 +1,116 @@
+"""A checked RDDL program: a domain with its non-fluents, instance and hierarchy, still lifted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from factored_abs.errors import Diagnostic, Position
+from factored_abs.frontends.rddl.syntax import Binding, Expression
+
+Value = bool | int | float | str
+"""A value as users write it. An object is its name, and an enum value its name with the ``@``."""
+
+
+def spell_value(value: object) -> str:
+    """
+    >>> spell_value(True), spell_value("@Red"), spell_value(2.5)
+    ('true', '@Red', '2.5')
+    """
+    return value if isinstance(value, str) else str(value).lower()
+
+
+def ground_name(fluent: str, arguments: tuple[str, ...]) -> str:
+    """
+    >>> ground_name("at", ("x1", "y2"))
+    'at(x1,y2)'
+    """
+    return f"{fluent}({','.join(arguments)})" if arguments else fluent
+
+
+class Kind(StrEnum):
+    NON_FLUENT = "non-fluent"
+    STATE = "state-fluent"
+    ACTION = "action-fluent"
+    INTERMEDIATE = "interm-fluent"
+    DERIVED = "derived-fluent"
+    OBSERVATION = "observ-fluent"
+
+
+@dataclass(frozen=True)
+class Fluent:
+    position: Position
+    name: str
+    kind: Kind
+    parameters: tuple[str, ...]
+    """The names of the parameters' types."""
+    range: str
+    """``bool``, ``int``, ``real`` or the name of a type."""
+    default: Value | None
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One line of ``cpfs``."""
+
+    position: Position
+    parameters: tuple[str, ...]
+    body: Expression
+
+
+@dataclass(frozen=True)
+class Subtask:
+    """A child as its caller lists it: a task, an action fluent or ``noop``. ``None`` stands for ``*``."""
+
+    position: Position
+    name: str
+    arguments: tuple[Expression | None, ...]
+
+
+@dataclass(frozen=True)
+class Task:
+    position: Position
+    name: str
+    parameters: tuple[Binding, ...]
+    subtasks: tuple[Subtask, ...]
+    terminates: Expression | None
+    goal: Expression | None
+    pseudo_reward: Expression | None
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    position: Position
+    name: str
+    tasks: Mapping[str, Task]
+    """Callers come before their children, so the root is first."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Everything that the files and the overriding options say, with names and types checked."""
+
+    domain: str
+    instance: str | None
+    """``None`` for a domain alone, whose object types are then empty."""
+    types: Mapping[str, tuple[str, ...]]
+    """The objects or enum values of each type, in declaration order."""
+    fluents: Mapping[str, Fluent]
+    definitions: Mapping[str, Definition]
+    """By unprimed name; each comes after those that it reads in the same step."""
+    reward: Expression
+    preconditions: tuple[Expression, ...]
+    """``action-preconditions`` and ``state-action-constraints``."""
+    invariants: tuple[Expression, ...]
+    terminations: tuple[Expression, ...]
+    facts: Mapping[str, Mapping[tuple[str, ...], Value]]
+    """Non-fluent values and the initial state, by fluent and arguments. The rest is at its default."""
+    starts: Expression | None
+    """The condition that replaces the initial state, from the option or else the hierarchy."""
+    max_actions: int | None
+    horizon: int | None
+    """``None`` for no horizon."""
+    discount: float
+    hierarchy: Hierarchy | None
+    warnings: tuple[Diagnostic, ...]

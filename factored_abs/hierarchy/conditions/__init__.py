@@ -1,0 +1,1 @@
+"""Dietterich's five abstraction conditions, proved on the factored model."""

@@ -1,0 +1,169 @@
+"""Faults of a hierarchy itself, each with its line and a state that shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+
+from factored_abs.errors import Position
+from factored_abs.frontends.rddl import program
+from factored_abs.hierarchy.conditions.legality import breach
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.explanation.wording import facts
+from factored_abs.hierarchy.graph import Task
+from factored_abs.hierarchy.runs import Runs
+from factored_abs.model import build
+from factored_abs.model.expr import Variable
+from factored_abs.model.naming import named
+from factored_abs.symbolic.encoder import Diagram
+from factored_abs.symbolic.space import State
+
+
+class Kind(StrEnum):
+    BROKEN_INVARIANT = "broken invariant"
+    NO_CHILD = "no callable child"
+    CANNOT_END = "cannot end"
+    NEVER_CALLED = "never called"
+    UNUSED_ACTION = "unused action"
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    subject: str
+    """The task or action at fault."""
+    message: str
+    position: Position | None
+    state: Mapping[str, program.Value] | None
+    """The variables that matter of a legal state that shows the fault."""
+    harmless: bool = False
+    """Whether it is proved that no run from the starts meets it."""
+
+
+def check(prover: Prover, hierarchy: program.Hierarchy) -> list[Fault]:
+    checker = _Checker(prover)
+    faults = [*checker.dead_ends(), *checker.uncalled(hierarchy), *checker.unused_actions()]
+    return [*_broken_invariant(prover), *sorted(faults, key=lambda fault: fault.harmless)]
+
+
+def _broken_invariant(prover: Prover) -> Iterator[Fault]:
+    if found := breach(prover):
+        leaf, state = found.leaf, facts(found.state)
+        cause = f"`{leaf.name}` in {state} can break" if leaf else "The start state breaks"
+        message = f"{cause} this state invariant, on which the proofs below rely."
+        subject = (leaf or prover.graph.root).name
+        yield Fault(Kind.BROKEN_INVARIANT, subject, message, found.rule.position, named(found.state))
+
+
+class _Checker:
+    def __init__(self, prover: Prover) -> None:
+        self._prover, self._space, self._graph = prover, prover.space, prover.graph
+        self._decisions = self._space.attempt(None, self._follow_the_starts, None)
+
+    def _follow_the_starts(self) -> Mapping[Task, Diagram]:
+        """The states in which each task has to choose a child, in some run from a start."""
+        root, space = self._graph.root, self._space
+        self._prover.require_exact(root)
+        scope = self._prover.relevant[root]
+        runs = Runs(space, scope)
+        runs.after(root, space.logic.project(space.starts, scope))
+        return {task: runs.decisions.get(task, space.logic.false) for task in self._graph.tasks}
+
+    def dead_ends(self) -> list[Fault]:
+        """The worst case of each kind for each task as written, children first: they often cause the rest."""
+        worst: dict[tuple[Kind, str], Fault] = {}
+        for task in reversed(self._graph.tasks):
+            question = f"whether `{task.name}` always has a callable child"
+            found: list[Fault] = self._space.attempt(question, partial(list, self._dead_ends(task)), [])
+            for fault in found:
+                key = (fault.kind, task.declaration.name)
+                worst[key] = min(fault, worst.get(key, fault), key=lambda fault: fault.harmless)
+        return list(worst.values())
+
+    def _dead_ends(self, task: Task) -> Iterator[Fault]:
+        conditions = [self._prover.running[task], *(build.negate(call.available) for call in task.children)]
+        if (idle := self._space.where(*conditions)).satisfiable():
+            self._space.require_exact(conditions)
+            why = "each child is terminated there, or its precondition fails"
+            yield self._fault(Kind.NO_CHILD, task, idle, lambda at: f"has no callable child in {at}: {why}")
+        if task is self._graph.root and self._graph.model.discount < 1:
+            return  # A discounted problem may go on for ever.
+        stuck = self._prover.stuck(task)
+        if stuck is not None and (stuck & ~idle).satisfiable():
+            why = "nothing ends it" if task.ends is build.FALSE else "no choice of children gets it there"
+            yield self._fault(Kind.CANNOT_END, task, stuck & ~idle, lambda at: f"cannot end from {at}: {why}")
+
+    def _fault(self, kind: Kind, task: Task, states: Diagram, says: Callable[[str], str]) -> Fault:
+        met = states if self._decisions is None else states & self._decisions[task]
+        harmless = not met.satisfiable()
+        state = self._space.example(states if harmless else met, self._prover.relevant[task])
+        message = f"`{task.name}` {says(facts(state))}." + " No run from the starts gets there." * harmless
+        return Fault(kind, task.name, message, task.position, named(state), harmless)
+
+    def uncalled(self, hierarchy: program.Hierarchy) -> Iterator[Fault]:
+        called = {task.declaration.name for task in self._graph.tasks if self._runs(task)}
+        for leaf, taken in self._prover.taken.items():
+            if self._space.is_possible(f"whether `{leaf.name}` can be chosen", taken):
+                called.update(action.fluent for action in leaf.action)
+        listed = {child.name: child for task in hierarchy.tasks.values() for child in task.subtasks}
+        actions = {action.fluent for action in self._graph.model.actions}
+        for name, declared in (listed | dict(hierarchy.tasks)).items():
+            if name not in called and (name in hierarchy.tasks or name in actions):
+                why, state = self._why_uncalled(name, hierarchy)
+                message = f"`{name}` is never called: {why}."
+                yield Fault(
+                    Kind.NEVER_CALLED, name, message, declared.position, named(state) if state else None
+                )
+
+    def _runs(self, task: Task) -> bool:
+        if self._decisions is not None:
+            return self._decisions[task].satisfiable()
+        return self._space.is_possible(f"whether `{task.name}` ever runs", self._prover.running[task])
+
+    def _why_uncalled(self, name: str, hierarchy: program.Hierarchy) -> tuple[str, State | None]:
+        space, root = self._space, self._graph.root
+
+        def example(task: Task, states: Callable[[], Diagram]) -> State | None:
+            return space.attempt(None, lambda: space.example(states(), self._prover.relevant[task]), None)
+
+        if name == root.name:
+            return "it has ended in every start state", example(root, lambda: space.starts)
+        callers = (t for t in self._graph.tasks if any(c.declaration.name == name for c in t.children))
+        caller = next(filter(self._runs, callers), None)
+        if caller is None:
+            return "no task that lists it ever runs", None
+        decisions = self._decisions
+        state = example(
+            caller, lambda: decisions[caller] if decisions else space.where(self._prover.running[caller])
+        )
+        obstacle = "it is already terminated" if name in hierarchy.tasks else "its precondition fails"
+        return f"{obstacle} wherever a caller runs, as `{caller.name}` does in {facts(state or {})}", state
+
+    def unused_actions(self) -> Iterator[Fault]:
+        used = {action for leaf in self._graph.leaves for action in leaf.action}
+        unused: dict[str, list[Variable]] = {}
+        for action in self._graph.model.actions:
+            if action not in used:
+                unused.setdefault(action.fluent, []).append(action)
+        for first, *others in unused.values():
+            state = self._space.attempt(None, partial(self._allowed, first), None)
+            more = f", like {len(others):,} more of its name," if others else ""
+            though = f", though it is allowed in {facts(state)}" if state else ""
+            message = f"`{first.name}`{more} is an action that no task uses{though}."
+            yield Fault(
+                Kind.UNUSED_ACTION, first.name, message, first.position, named(state) if state else None
+            )
+
+    def _allowed(self, action: Variable) -> State | None:
+        """A state in which the action can be taken alone."""
+        space, model = self._space, self._graph.model
+        alone = build.Substitution.of_values(
+            {other: other.default for other in model.actions if other is not action}
+        )
+        taken = build.negate(build.equal(action, build.constant(action.default, action.type)))
+        conditions = (taken, alone(model.applicable), build.negate(model.terminal))
+        space.require_exact(conditions)
+        states = space.where(*conditions)
+        return space.example(states, model.variables) if states.satisfiable() else None

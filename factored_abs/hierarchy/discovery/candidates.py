@@ -1,0 +1,93 @@
+"""Judging candidates. Each is loaded from its text, so its figures are those that a user's copy would get."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from factored_abs.errors import InputError, LimitError, Source
+from factored_abs.frontends.rddl.load import with_hierarchy
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.hierarchy.conditions.checks import Kind, check
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
+from factored_abs.hierarchy.solving.solution import FlatOptimum
+from factored_abs.hierarchy.solving.tasks import Solver
+from factored_abs.limits import checkpoint
+from factored_abs.model import build
+from factored_abs.model.expr import Draw, walk
+from factored_abs.symbolic.space import EFFORT
+
+_COUNTING_EFFORT = EFFORT // 5
+_SOLVING_EFFORT = 2_000_000
+_MOST_IDLE_DRAWS = 14
+_NO_CHANCE = 1e-12
+_TOLERANCES = (0.0, 0.01, 0.05, 0.25)
+"""Shares of the best value. The first that any candidate is within decides, and then the fewest entries."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    idea: str
+    text: str
+    entries: int
+    value: float | None = None
+    loss: float | None = None
+    flaw: str = ""
+    """Why it cannot be used, if it cannot."""
+
+
+def loaded(problem: Problem, text: str) -> Problem:
+    return Problem(with_hierarchy(problem.program, Source("<discovered>", text)))
+
+
+def count_entries(problem: Problem) -> int:
+    """An upper bound, which is exact unless a proof is hard."""
+    return Prover(problem, _COUNTING_EFFORT).tables(ALL_CONDITIONS).entries
+
+
+def judged(problem: Problem, candidate: Candidate, optimal: FlatOptimum) -> Candidate:
+    """The candidate with its flaw, or else with its value and loss, unless it is too large to solve."""
+    problem = loaded(problem, candidate.text)
+    prover, program = Prover(problem), problem.program
+    assert program.hierarchy is not None
+    for fault in check(prover, program.hierarchy):
+        # An action that no state allows is the model's fault, and every hierarchy has it.
+        is_dead_action = fault.kind is Kind.NEVER_CALLED and fault.subject in program.fluents
+        if not fault.harmless and not (is_dead_action and program.max_actions == 1):
+            return replace(candidate, flaw=f"has the fault '{fault.kind}' in `{fault.subject}`")
+    if _idle_draws(prover) > _MOST_IDLE_DRAWS:
+        return candidate
+    solver = Solver(prover.graph, prover.relevant, _SOLVING_EFFORT)
+    try:
+        value = solver.value()
+    except InputError as error:
+        cause = re.split(";|,? (?:from|in) the ", error.diagnostics[0].message)[0]
+        return replace(candidate, flaw=f"cannot be solved, as {cause}")
+    except LimitError:
+        checkpoint("solving a candidate")  # The user's own limits still stop the search.
+        return candidate
+    if solver.pseudo_reward() / prover.graph.goal_penalty > _NO_CHANCE:  # Its value would omit that cost.
+        return replace(candidate, flaw="may fall into a dead end, where no run ever ends")
+    return replace(candidate, value=value, loss=optimal.loss(value))
+
+
+def _idle_draws(prover: Prover) -> int:
+    """How many draws that matter are made whatever is done. The solver lists all their joint outcomes."""
+    model = prover.model
+    idle = build.Substitution.of_values({action: action.default for action in model.actions})
+    values = [idle(model.transitions[variable]) for variable in prover.relevant[prover.graph.root]]
+    return sum(isinstance(node.tag, Draw) for node in walk(values))
+
+
+def choose(candidates: Sequence[Candidate], attainable: FlatOptimum) -> Candidate | None:
+    """Of flawless candidates, smallest first. The best value found stands in for an unknown optimum."""
+    values = {candidate: candidate.value for candidate in candidates if candidate.value is not None}
+    best = max(values.values(), default=-math.inf) if attainable.value is None else attainable.value
+    for tolerance in _TOLERANCES:
+        for candidate, value in values.items():
+            if abs(FlatOptimum(best).loss(value) or 0) <= tolerance * abs(best):
+                return candidate
+    return next((candidate for candidate in candidates if candidate not in values), None)

@@ -1,0 +1,155 @@
+"""What each action can do, as sets of states: the ground that all proposals are built on.
+
+Nothing here has to be a proof. A proposal is only a guess until the prover and the solver have judged it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
+from typing import Protocol
+
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.graph import Leaf
+from factored_abs.hierarchy.runs import Runs
+from factored_abs.model import build
+from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.symbolic.encoder import Diagram
+
+
+class NoHierarchyError(Exception):
+    """The model has no useful hierarchy. The message is the reason, as a clause."""
+
+
+class Composite(Hashable, Protocol):
+    def before(self, survey: Survey, returns: Diagram) -> Diagram:
+        """The states in which it can be called, and can return in one of the given states."""
+
+
+class Survey:
+    """The model on the variables that matter, from the prover of a root that calls each action and noop."""
+
+    def __init__(self, prover: Prover) -> None:
+        self.space, self.logic, self.model = prover.space, prover.space.logic, prover.model
+        self.graph, self.scope = prover.graph, prover.relevant[prover.graph.root]
+        if wide := [variable for variable in self.scope if not self.logic.values(variable)]:
+            raise NoHierarchyError(f"`{wide[0].name}` has too many values; bound it in `state-invariants`")
+        self.noop, *self.actions = self.graph.leaves
+        self.legal = self.where(self.model.legal)
+        self.reached = self.space.attempt(None, self._reach, self.legal)
+        """The states that runs from the starts can meet, or more if that is too hard to find."""
+        self.malformed = self._malformed()
+        self.valid = self.legal & ~self.where(self.malformed)
+        self._runs = Runs(self.space, self.scope, [self.valid])
+        self.before = cache(self._before)
+        self.running = self.reached & ~self.where(self.model.terminal)
+
+    def where(self, *conditions: Expr) -> Diagram:
+        """The states in which the conditions may all hold, for some outcome of their draws."""
+        return self.logic.project(self.logic.all(map(self.logic.truth, conditions)), self.scope)
+
+    def _before(self, child: Leaf | Composite, returns: Diagram) -> Diagram:
+        return (
+            self._runs.before_target(child, returns)
+            if isinstance(child, Leaf)
+            else child.before(self, returns)
+        )
+
+    def leading_to(self, target: Diagram, children: Iterable[Leaf | Composite], within: Diagram) -> Diagram:
+        """The target, and the states from which some calls, all made ``within``, can lead there."""
+
+        def move(child: Leaf | Composite, states: Diagram) -> Diagram:
+            return within & self.before(child, states)
+
+        return self._runs.saturate(target, [partial(move, child) for child in children])
+
+    @property
+    def flat_entries(self) -> int:
+        """Those of flat Q-learning on the variables that matter."""
+        return self._count(self.legal) * len(self.actions)
+
+    def share(self, states: Diagram) -> float:
+        """Of the states in which a run has to act."""
+        return self._count(states & self.running) / max(self._count(self.running), 1)
+
+    @cached_property
+    def effects(self) -> Mapping[Leaf, Mapping[Variable, Diagram]]:
+        """Where each action makes a difference to each variable. Noop stands for what happens anyway."""
+
+        def differences(leaf: Leaf) -> Iterator[tuple[Variable, Diagram]]:
+            for variable in self.scope:
+                value = leaf.model.transitions[variable]
+                otherwise = variable if leaf is self.noop else self._drift[variable]
+                if value is not otherwise:
+                    states = self.where(leaf.available, build.negate(build.equal(value, otherwise)))
+                    if (states & self.running).satisfiable():
+                        yield variable, states
+
+        return {leaf: dict(differences(leaf)) for leaf in self.graph.leaves}
+
+    @cached_property
+    def uses(self) -> Mapping[Leaf, Diagram]:
+        """Where each action has an effect, or earns a reward that noop would not."""
+
+        def pays(leaf: Leaf) -> Diagram:
+            reward = leaf.model.reward
+            more = build.less(self.noop.model.reward, reward) if self.can_wait else build.TRUE
+            return self.where(leaf.available, build.less(build.ZERO, reward), more)
+
+        uses = {leaf: self.logic.any([pays(leaf), *self.effects[leaf].values()]) for leaf in self.actions}
+        return {leaf: states for leaf, states in uses.items() if (states & self.running).satisfiable()}
+
+    @cached_property
+    def can_wait(self) -> bool:
+        return (self.where(self.noop.available) & self.running).satisfiable()
+
+    @cached_property
+    def drifts(self) -> Mapping[Variable, Diagram]:
+        """Where each variable may change with no action to cause it."""
+        changes = {v: self.where(build.negate(build.equal(value, v))) for v, value in self._drift.items()}
+        return {variable: at for variable, at in changes.items() if (at & self.running).satisfiable()}
+
+    def _malformed(self) -> Expr:
+        """That booleans of which no run has two true do have, where no invariant rules that out."""
+        found = []
+        for group in _families(self.scope):
+            truths = [self.logic.truth(variable) for variable in group]
+            single = self.logic.at_most(1, truths)
+            if (self.legal & ~single).satisfiable() and not (self.reached & ~single).satisfiable():
+                count, some = build.add(group), self.logic.any(truths)
+                if (self.reached & ~some).satisfiable():
+                    found.append((group, build.less(build.constant(1), count)))
+                else:
+                    found.append((group, build.negate(build.equal(count, build.constant(1)))))
+        widest = (test for group, test in found if not any({*group} < {*other} for other, _ in found))
+        return build.any_of(widest)
+
+    @cached_property
+    def _drift(self) -> Mapping[Variable, Expr]:
+        def drift(variable: Variable) -> Expr:
+            values = {leaf.model.transitions[variable] for leaf in self.graph.leaves}
+            return self.noop.model.transitions[variable] if self.can_wait or len(values) == 1 else variable
+
+        return {variable: drift(variable) for variable in self.scope}
+
+    def _count(self, states: Diagram) -> int:
+        return self.logic.count(states, self.scope)
+
+    def _reach(self) -> Diagram:
+        root, runs = self.graph.root, Runs(self.space, self.scope)
+        starts = self.logic.project(self.space.starts, self.scope)
+        return self.legal & (runs.after(root, starts) | runs.decisions[root])
+
+
+def fluent_of(action: Leaf) -> str:
+    return next(iter(action.action)).fluent
+
+
+def _families(variables: Sequence[Variable]) -> list[tuple[Variable, ...]]:
+    """Booleans that may encode one position: all of a fluent, or those that share one argument."""
+    families: dict[tuple[object, ...], list[Variable]] = {}
+    for variable in variables:
+        if variable.type is BOOL:
+            for shared in [(), *enumerate(variable.arguments)]:
+                families.setdefault((variable.fluent, *shared), []).append(variable)
+    return list(dict.fromkeys(tuple(family) for family in families.values() if len(family) > 2))

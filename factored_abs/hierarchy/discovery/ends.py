@@ -1,0 +1,103 @@
+"""Where the whole job is over, whether or not the model says so.
+
+A model without ``termination`` is still goal-directed if runs come to *rest*: they reach states where they
+can stay at no cost, and from which nothing more can be earned. The root may end there and lose nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from factored_abs.hierarchy.discovery.effects import NoHierarchyError, Survey
+from factored_abs.hierarchy.discovery.phrasing import phrase
+from factored_abs.hierarchy.graph import Leaf
+from factored_abs.model import build
+from factored_abs.model.expr import Expr, Op
+from factored_abs.symbolic.encoder import Diagram, Undecided
+
+
+@dataclass(frozen=True)
+class Ends:
+    goal: Expr
+    """The ends that pay best."""
+    rest: Expr
+    """Where the root ends although the episode goes on."""
+    dead: Expr
+    """Where the root gives up, since at discount 1 it must end and no end can be reached."""
+
+
+def find_ends(survey: Survey) -> Ends:
+    model, is_discounted = survey.model, survey.model.discount < 1
+    resting = _settled(survey, 0)
+    rewards = [reward for leaf in survey.graph.leaves for reward in _rewards(survey, leaf, build.TRUE)]
+    thriving = _settled(survey, max(rewards)) if max(rewards, default=0) > 0 else survey.logic.false
+    rest, bliss = _words(survey, resting), _words(survey, thriving)
+    goal = _best(survey, [*build.operands(model.terminal, Op.OR), rest]) if bliss is build.FALSE else bliss
+    if is_discounted:
+        return Ends(goal, rest, build.FALSE)
+    over = resting | thriving | (survey.reached & ~survey.running)
+    endless = survey.running & ~survey.leading_to(over, survey.graph.leaves, survey.running)
+    if not over.satisfiable() or (endless & _earning(survey, 0)).satisfiable():
+        raise NoHierarchyError(
+            "its runs can go on for ever without reaching a goal, and at discount 1 every task must end; "
+            "try a `--discount` below 1"
+        )
+    return Ends(goal, build.any_of([rest, bliss]), _words(survey, endless))
+
+
+def _settled(survey: Survey, level: float) -> Diagram:
+    """The states from which each step can surely earn ``level``, and no step can ever earn more."""
+    leaves = survey.graph.leaves
+    otherwise = {
+        leaf: survey.where(build.negate(build.equal(leaf.model.reward, build.constant(level))))
+        for leaf in leaves
+    }
+    steady = {leaf: survey.where(leaf.available) & ~otherwise[leaf] for leaf in leaves}
+    states = survey.running & survey.logic.any(steady.values())
+    if states.satisfiable():
+        states &= ~survey.leading_to(_earning(survey, level) & survey.running, leaves, survey.running)
+    while states.satisfiable():
+        elsewhere = survey.reached & ~states
+        staying = states & survey.logic.any(
+            at & ~survey.before(leaf, elsewhere) for leaf, at in steady.items()
+        )
+        if staying == states:
+            break
+        states = staying
+    return states
+
+
+def _earning(survey: Survey, level: float) -> Diagram:
+    return survey.logic.any(
+        survey.where(leaf.available, build.less(build.constant(level), leaf.model.reward))
+        for leaf in survey.graph.leaves
+    )
+
+
+def _best(survey: Survey, endings: list[Expr]) -> Expr:
+    """Those endings that a step enters with a gain, or with the least loss."""
+    entries = {
+        ending: [
+            reward
+            for leaf in survey.graph.leaves
+            for reward in _rewards(survey, leaf, build.all_of([build.negate(ending), leaf.after(ending)]))
+        ]
+        for ending in endings
+    }
+    best = max((reward for rewards in entries.values() for reward in rewards), default=0)
+    return build.any_of(
+        ending for ending, rewards in entries.items() if not rewards or max(rewards) > 0 or best in rewards
+    )
+
+
+def _rewards(survey: Survey, leaf: Leaf, step: Expr) -> Iterator[float]:
+    logic = survey.logic
+    steps = survey.running & logic.truth(leaf.available) & logic.truth(step)
+    return (r for r, at in (logic.cases(leaf.model.reward) or {}).items() if (at & steps).satisfiable())
+
+
+def _words(survey: Survey, states: Diagram) -> Expr:
+    if (condition := phrase(survey.logic, states, survey.running & ~states)) is None:
+        raise Undecided
+    return condition

@@ -1,0 +1,145 @@
+"""The fast variables, the actions that move them, and the places at which slower things happen.
+
+This is HEXQ's idea: a variable that can change in most states lies below those that seldom can. A door
+that blocks the way closes a cycle in the DBN, so frequency orders what strongly connected components cannot.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from factored_abs.hierarchy.discovery.effects import Survey, fluent_of
+from factored_abs.hierarchy.discovery.ends import Ends
+from factored_abs.hierarchy.graph import Leaf
+from factored_abs.model import build
+from factored_abs.model.closure import components
+from factored_abs.model.expr import Expr, Variable
+from factored_abs.symbolic.encoder import Diagram, Undecided
+
+_MOST_CONTEXTS = 32
+_MOST_SINGLE_PLACES = 8
+_LEAST_GAP = 1.25
+_SLOWEST_MOVE = 0.15
+"""How frequent a move must be, against the most frequent."""
+
+
+class Movement:
+    """Some actions, and the *position*: the variables that they move back and forth."""
+
+    def __init__(self, survey: Survey, moves: Sequence[Leaf]) -> None:
+        self.survey, self.logic, self.moves = survey, survey.logic, moves
+        self.changed = sorted({variable for leaf in moves for variable in survey.effects[leaf]})
+        both_ways = self._fluents_that_go(up=True) & self._fluents_that_go(up=False)
+        self.position = [variable for variable in self.changed if variable.fluent in both_ways]
+
+    @cached_property
+    def places(self) -> Diagram:
+        return self.logic.project(self.survey.reached, self.position)
+
+    def needs(self, wanted: Diagram) -> list[tuple[Diagram, list[Diagram]]]:
+        """Each context of the other variables, with the places to go to for one of the wanted states."""
+        logic = self.logic
+        found: list[tuple[Diagram, list[Diagram]]] = []
+        others = [variable for variable in logic.support(wanted) if variable not in self.position]
+        left = logic.project(wanted & self.survey.running, others)
+        while left.satisfiable():
+            if len(found) == _MOST_CONTEXTS:
+                raise Undecided
+            example = logic.assignment(logic.witness(left, others) or {})
+            places = self.places & logic.exists(wanted & example, others)
+            context = left & ~logic.exists(self.places & (wanted ^ places), self.position)
+            visited = logic.project(wanted & context & self.survey.running, self.position)
+            found.append((context, self._apart(visited, places)))
+            left &= ~context
+        return found
+
+    def landmarks(self, ends: Ends) -> Iterator[Diagram]:
+        """The places where just to arrive, or to stay, reaches the goal, pays or changes a slow variable."""
+        goal = ends.goal
+        for variable, states in self.survey.drifts.items():
+            if variable not in self.position and variable not in ends.dead.reads:  # A pit is no target.
+                yield from (place for _, places in self.needs(states) for place in places)
+        arrivals = self._arrivals(lambda leaf: build.all_of([build.negate(goal), leaf.after(goal)]))
+        yield from self._apart(arrivals, arrivals)
+        yield from self._singles(self._arrivals(lambda leaf: build.less(build.ZERO, leaf.model.reward)))
+        for variable in self.changed:
+            if variable not in self.position:
+                yield from self._triggers(variable)
+
+    def _triggers(self, variable: Variable) -> list[Diagram]:
+        """Where a move changes a variable. If at one place only, the change itself is the target."""
+        survey = self.survey
+        places = self._singles(
+            self._arrivals(lambda leaf: build.negate(build.equal(leaf.after(variable), variable)))
+        )
+        effects = self.logic.any(survey.effects[leaf].get(variable, self.logic.false) for leaf in self.moves)
+        changed = ~self.logic.project(effects & survey.running, [variable])
+        return [changed] if len(places) == 1 and changed.satisfiable() else places
+
+    def _arrivals(self, step: Callable[[Leaf], Expr]) -> Diagram:
+        """The places in which some kind of step can end."""
+        logic, found = self.logic, self.logic.false
+        for leaf in self.moves:
+            if (
+                steps := self.survey.running & logic.truth(leaf.available) & logic.truth(step(leaf))
+            ).satisfiable():
+                found |= logic.image({v: leaf.after(v) for v in self.position}, [steps])(logic.true)
+        return found
+
+    def _apart(self, visited: Diagram, region: Diagram) -> list[Diagram]:
+        """A few places are one target each, so that the caller, who knows what comes next, picks one."""
+        return (
+            [] if region == self.places or not visited.satisfiable() else self._singles(visited) or [region]
+        )
+
+    def _singles(self, places: Diagram) -> list[Diagram]:
+        """Each of the places, or none if they are many."""
+        if self.logic.count(places, self.position) > _MOST_SINGLE_PLACES:
+            return []
+        rows = self.logic.assignments(places, self.position)
+        return [self.logic.assignment(dict(zip(self.position, row, strict=True))) for row in rows]
+
+    def _fluents_that_go(self, up: bool) -> set[str]:
+        def goes(leaf: Leaf, variable: Variable) -> bool:
+            after, cases = self.logic.cases(leaf.after(variable)) or {}, self.logic.cases_of(variable)
+            steps, passed = self.survey.running & self.survey.effects[leaf][variable], self.logic.false
+            for value in sorted(cases, reverse=not up):
+                if value in after and (passed & after[value] & steps).satisfiable():
+                    return True
+                passed |= cases[value]
+            return False
+
+        found: set[str] = set()
+        for leaf in self.moves:
+            found.update(
+                v.fluent for v in self.survey.effects[leaf] if v.fluent not in found and goes(leaf, v)
+            )
+        return found
+
+
+def movements(survey: Survey, actions: Sequence[Leaf]) -> Iterator[Movement]:
+    """Ways to split the actions into moves and the rest, with the widest gap in frequency first.
+
+    Actions stay together if they change a common variable or, in a second try, if they share a name.
+    """
+    by_effect = [[actions[i] for i in group] for group in components([survey.effects[a] for a in actions])]
+    by_name = [list(group) for _, group in itertools.groupby(actions, fluent_of)]
+    cuts = sorted([*_cuts(survey, by_effect), *_cuts(survey, by_name)], key=lambda cut: -cut[0])
+    for moves in dict.fromkeys(tuple(leaf for leaf in actions if leaf in fast) for _, fast in cuts):
+        if (movement := Movement(survey, moves)).position:
+            yield movement
+
+
+def _cuts(survey: Survey, groups: Iterable[list[Leaf]]) -> Iterator[tuple[float, set[Leaf]]]:
+    """The most frequent groups, for each number of them, after the factor by which they lead the next."""
+    shares = [
+        (survey.share(survey.logic.any(survey.uses[leaf] for leaf in group)), group) for group in groups
+    ]
+    shares.sort(key=lambda entry: -entry[0])
+    fast: set[Leaf] = set()
+    for (share, group), (following, _) in itertools.pairwise([*shares, (0, [])]):
+        fast = fast | {*group}
+        if share >= _SLOWEST_MOVE * shares[0][0] and share > _LEAST_GAP * following:
+            yield share / following if following else _LEAST_GAP, fast

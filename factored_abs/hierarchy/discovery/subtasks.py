@@ -1,0 +1,161 @@
+"""Proposed tasks, and the one way to make them: from a target and the children that may reach it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from factored_abs.hierarchy.conditions.relevance import any_next_value
+from factored_abs.hierarchy.discovery.effects import Survey
+from factored_abs.hierarchy.discovery.ends import Ends
+from factored_abs.hierarchy.discovery.phrasing import MOST_CLAUSES, phrase
+from factored_abs.hierarchy.graph import Leaf
+from factored_abs.model import build
+from factored_abs.model.closure import closure
+from factored_abs.model.expr import Expr, Variable
+from factored_abs.symbolic.encoder import Diagram, Undecided
+
+_FEW_CLAUSES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Subtask:
+    stem: str
+    """What to name it after."""
+    purpose: str
+    children: tuple[Child, ...]
+    terminates: Expr
+    running: Diagram
+    target: Expr
+    may_fail: bool = False
+    """Whether it can end without its target, and so needs a ``goal``."""
+    may_dawdle: bool = False
+    """Whether no cost of a step drives it to end under a discount, so that its target needs a prize."""
+
+    def before(self, survey: Survey, returns: Diagram) -> Diagram:
+        return self.running & survey.leading_to(returns & ~self.running, self.children, self.running)
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """One call that runs one of several like tasks, by the value of a variable."""
+
+    variable: Variable
+    tasks: Mapping[int, Subtask]
+
+    def before(self, survey: Survey, returns: Diagram) -> Diagram:
+        cases = survey.logic.cases_of(self.variable)
+        return survey.logic.any(
+            cases[value] & survey.before(task, returns) for value, task in self.tasks.items()
+        )
+
+
+Child = Leaf | Subtask | Binding
+
+
+def leaves_below(children: Sequence[Child]) -> list[Leaf]:
+    found: dict[Leaf, None] = {}
+    for child in children:
+        if isinstance(child, Leaf):
+            found[child] = None
+        else:
+            below = child.children if isinstance(child, Subtask) else [*child.tasks.values()]
+            found |= dict.fromkeys(leaves_below(below))
+    return list(found)
+
+
+class TaskMaker:
+    """Makes tasks that can end wherever they run. Equal requests get the same task."""
+
+    def __init__(self, survey: Survey, ends: Ends) -> None:
+        self._survey, self._logic, self._ends = survey, survey.logic, ends
+        self._valid = survey.valid
+        self._stops = build.any_of([ends.rest, ends.dead, survey.malformed])
+        self.alive = self._valid & ~survey.where(build.any_of([survey.model.terminal, self._stops]))
+        """Where the root runs."""
+        self.achieve = cache(self._achieve)
+
+    def root(self, children: Sequence[Child]) -> Subtask:
+        """The root over these children, with single actions added where they alone would leave it stuck."""
+        survey, ends, calls = self._survey, self._ends, list(dict.fromkeys(children))
+        if survey.effects[survey.noop] and survey.noop not in calls:
+            calls.append(survey.noop)
+        stuck = self._stuck(calls, self._logic.false)
+        for leaf in survey.graph.leaves:
+            if stuck.satisfiable() and leaf not in calls:
+                stuck, before = self._stuck([*calls, leaf], survey.reached & ~stuck), stuck
+                calls += [leaf] if stuck != before else []
+        notes = {
+            "It ends where nothing is left to do.": ends.rest,
+            "It gives up where no end can be reached, and counts no cost from there on.": ends.dead,
+            "It ends on impossible counts too, so that they take no entries.": survey.malformed,
+        }
+        purpose = " ".join(
+            ["The whole job.", *(note for note, when in notes.items() if when is not build.FALSE)]
+        )
+        target, may_fail = build.negate(ends.dead), ends.dead is not build.FALSE
+        return Subtask("root", purpose, tuple(calls), self._stops, self.alive, target, may_fail)
+
+    def _stuck(self, children: Sequence[Child], safe: Diagram) -> Diagram:
+        survey = self._survey
+        within = survey.reached & self.alive
+        if survey.model.discount < 1:
+            return within & ~self._logic.any(self._callable(child) for child in children)
+        return within & ~survey.leading_to(safe | (survey.reached & ~self.alive), children, within)
+
+    def _callable(self, child: Child) -> Diagram:
+        return self._survey.before(child, self._logic.true)
+
+    def _achieve(
+        self, stem: str, purpose: str, target: Diagram, children: tuple[Child, ...]
+    ) -> Subtask | None:
+        """The task that runs until the target holds or is out of reach, if runs need it and it lasts."""
+        survey, wanted = self._survey, self._words(target)
+        trying = self.alive & ~target
+        hopeful = trying & survey.leading_to(target & self._valid, children, trying)
+        if not (hopeful & survey.reached).satisfiable():
+            return None
+        leaves = leaves_below(children)
+        terminates = build.any_of([wanted, self._gives_up(target, children, hopeful, leaves)])
+        running = self.alive & ~survey.where(terminates)
+        called = running & survey.reached
+        if all(isinstance(child, Leaf) for child in children) and not self._lasts(leaves, called):
+            return None
+        failure = survey.reached & ~running & ~target
+        may_fail = any((called & survey.before(leaf, failure)).satisfiable() for leaf in leaves)
+        free = (
+            build.all_of([leaf.available, build.less_equal(build.ZERO, leaf.model.reward)]) for leaf in leaves
+        )
+        may_dawdle = survey.model.discount < 1 and any(
+            (called & survey.where(step)).satisfiable() for step in free
+        )
+        return Subtask(stem, purpose, children, terminates, running, wanted, may_fail, may_dawdle)
+
+    def _lasts(self, leaves: Sequence[Leaf], running: Diagram) -> bool:
+        """Whether a useful step can leave a task running. If not, it is only an action under another name."""
+        survey = self._survey
+        return any(
+            (running & survey.uses[leaf] & survey.before(leaf, running)).satisfiable() for leaf in leaves
+        )
+
+    def _gives_up(
+        self, target: Diagram, children: Sequence[Child], hopeful: Diagram, leaves: Sequence[Leaf]
+    ) -> Expr:
+        """The first that is short to say of: no run needs the task, it is hopeless, it cannot end."""
+        survey, logic, trying = self._survey, self._logic, self.alive & ~target
+        read = closure(any_next_value(leaves), [*logic.support(target), *(leaf.available for leaf in leaves)])
+        needed = hopeful & logic.project(survey.reached, read)
+        for running, most in {needed: _FEW_CLAUSES, hopeful: 2 * _FEW_CLAUSES}.items():
+            if (short := phrase(logic, trying & ~running, running, most)) is not None:
+                return short
+        ending = trying & survey.leading_to(self._valid & ~trying, children, trying)
+        for care in (logic.true, survey.reached):
+            if (long := phrase(logic, care & trying & ~ending, care & ending, MOST_CLAUSES)) is not None:
+                return long
+        raise Undecided
+
+    def _words(self, target: Diagram) -> Expr:
+        if (words := phrase(self._logic, self._valid & target, self._valid & ~target)) is None:
+            raise Undecided
+        return words

@@ -1,0 +1,1 @@
+"""Writes a ground model as RDDL."""

@@ -1,1 +1,0 @@
-"""RDDL text to a checked syntax tree."""

@@ -1,0 +1,314 @@
+"""The exact distribution of a step, as expressions without draws.
+
+Where no random node is read twice, an expression is a tree of independent draws, and its distribution
+follows from those of its arguments. A random node with several readers is what correlates them. It becomes
+a *latent* variable: once the latents are known, the next values of the state variables are independent.
+
+Probabilities are sums of products, never differences, so an impossible outcome has a probability of exactly
+zero. A draw with invalid parameters has the probability NaN, which a branch that is not taken discards.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from factored_abs.model import build
+from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
+from factored_abs.model.expr import BOOL, Expr, Op, Role, Type, Variable, walk
+
+_ROUNDING = 1e-9
+_RESIDUE = 2.0**-50
+"""The share of a number that rounding may leave when its parts are taken from it."""
+_SUM_TOLERANCE = 1e-5
+_MOST_SYMBOLIC_OUTCOMES = 64
+
+
+class Outcome(NamedTuple):
+    """Two outcomes of one distribution may turn out to have the same value."""
+
+    value: Expr
+    probability: Expr
+
+
+Distribution = Sequence[Outcome]
+
+
+@dataclass(frozen=True)
+class StepDistribution:
+    latents: Sequence[Mapping[Variable, Distribution]]
+    """In layers. The latents of a layer are independent, given the state, the action and earlier layers."""
+    marginals: Mapping[Variable, Distribution]
+    """Of the next value of each variable, given the state, the action and the latents."""
+    reward: Expr
+    """Its mean over the latents is the expected reward."""
+
+
+def step_distribution(
+    transitions: Mapping[Variable, Expr], reward: Expr, *, checked: bool = True
+) -> StepDistribution:
+    """Factor a step into latents and independent marginals.
+
+    Unless ``checked``, the parameters of draws are taken to be valid, which keeps formulas readable.
+
+    >>> from factored_abs.model.expr import Draw
+    >>> rain = build.bernoulli(build.constant(0.25), Draw("Bernoulli"))
+    >>> step = step_distribution({Variable("north"): rain, Variable("south"): rain}, reward=rain)
+    >>> [list(layer.values()) for layer in step.latents]
+    [[[Outcome(value=false, probability=0.75), Outcome(value=true, probability=0.25)]]]
+    """
+    # An expectation is linear, so the reward's terms may share draws with anything but themselves.
+    terms = _frontier(reward, through=_is_linear)
+    shared = _shared(transitions.values()).union(*(_shared([term]) for term in terms))
+    factoring = _Factoring(checked)
+    given: dict[Expr, Expr] = {}
+    for node in walk([*transitions.values(), reward], known=_DETERMINISTIC):
+        rebuilt = build.rebuild(node, [given.get(arg, arg) for arg in node.args])
+        given[node] = factoring.make_latent(rebuilt) if node in shared else rebuilt
+    marginals = {name: factoring.distribution(given.get(root, root)) for name, root in transitions.items()}
+    expected = factoring.expectation(given.get(reward, reward))
+    return StepDistribution(_layers(factoring.latents), marginals, expected)
+
+
+def is_valid(draw: Expr) -> Expr:
+    """Whether a Bernoulli or Discrete node's parameters are probabilities, but for rounding."""
+
+    def within(value: Expr, low: float, high: float) -> list[Expr]:
+        return [build.less_equal(build.constant(low), value), build.less_equal(value, build.constant(high))]
+
+    if draw.op is Op.BERNOULLI:
+        return build.all_of(within(draw.args[0], -_ROUNDING, 1 + _ROUNDING))
+    signs = [build.less_equal(build.constant(-_ROUNDING), probability) for probability in draw.args]
+    return build.all_of([*signs, *within(build.add(draw.args), 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)])
+
+
+class _Deterministic:
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Expr) and not node.random
+
+
+_DETERMINISTIC = _Deterministic()
+
+
+class _Factoring:
+    """Distributions of trees of independent draws, and the latents made on the way."""
+
+    def __init__(self, checked: bool) -> None:
+        self._checked = checked
+        self.latents: dict[Variable, Distribution] = {}
+        self._known: dict[Expr, Distribution] = {}
+
+    def __contains__(self, node: object) -> bool:
+        return node in _DETERMINISTIC or node in self._known
+
+    def make_latent(self, node: Expr) -> Expr:
+        """The node as a function of a new latent, which says which of its outcomes came about."""
+        if not node.random:
+            return node
+        values, weights = zip(*self.distribution(node), strict=True)
+        type = BOOL if node.type is BOOL else Type("outcome", tuple(map(str, range(len(values)))))
+        latent = Variable("latent", (str(len(self.latents)),), type=type, role=Role.AUXILIARY)
+        self.latents[latent] = [
+            Outcome(build.constant(i, type), probability) for i, probability in enumerate(weights)
+        ]
+        return latent if type is BOOL else build.select(latent, values)
+
+    def distribution(self, root: Expr) -> Distribution:
+        """That of a random boolean has two outcomes: false, then true."""
+        if not root.random:
+            return [Outcome(root, ONE)]
+        for node in walk([root], known=self):
+            outcomes = self._combine(node)
+            self._known[node] = _boolean(outcomes) if node.type is BOOL else outcomes
+        return self._known[root]
+
+    def expectation(self, root: Expr) -> Expr:
+        def follows_from_means(node: Expr) -> bool:
+            # Whatever is not linear lies within one term, where arguments are independent.
+            return _is_linear(node) or node.op in (Op.MULTIPLY, Op.IF)
+
+        means = {
+            node: build.add(map(build.multiply, self.distribution(node)))
+            for node in _frontier(root, through=follows_from_means)
+        }
+        for node in walk([root], known=means):
+            args = [means[arg] for arg in node.args]
+            if not node.random:
+                means[node] = node
+            elif node.op is Op.IF and node.args[0].random:
+                false, true = self.distribution(node.args[0])
+                means[node] = build.add(
+                    map(build.multiply, [(true.probability, args[1]), (false.probability, args[2])])
+                )
+            else:
+                means[node] = build.rebuild(node, args)
+        return means[root]
+
+    def _combine(self, node: Expr) -> Distribution:
+        fixed = [arg for arg in node.args if not arg.random]
+        random = [arg for arg in node.args if arg.random]
+        match node.op:
+            case Op.IF | Op.SELECT:
+                options = node.args[:0:-1] if node.op is Op.IF else node.args[1:]
+                return choose(self.distribution(node.args[0]), [self.distribution(o) for o in options])
+            case Op.AND | Op.OR:
+                # As nested conditionals, since a guard must hide the invalid probabilities behind it.
+                operands = [self.distribution(arg) for arg in (build.rebuild(node, fixed), *random)]
+                rest = operands.pop()
+                for guard in reversed(operands):
+                    sides = (
+                        [[Outcome(FALSE, ONE)], rest] if node.op is Op.AND else [rest, [Outcome(TRUE, ONE)]]
+                    )
+                    rest = _boolean(choose(guard, sides))
+                return rest
+            case Op.ADD | Op.MULTIPLY:
+                total = self.distribution(random[0])
+                for arg in random[1:]:
+                    total = self._apply(node, [total, self._affordable(arg, len(total))])
+                return self._apply(node, [total, self.distribution(build.rebuild(node, fixed))])
+            case _:
+                parts: list[Distribution] = []
+                for arg in node.args:
+                    parts.append(self._affordable(arg, math.prod(map(len, parts))))
+                return self._apply(node, parts)
+
+    def _affordable(self, arg: Expr, partners: int) -> Distribution:
+        """An argument's distribution, unless outcomes that cannot be merged yet would multiply too far."""
+        outcomes = self.distribution(arg)
+        mergeable = all(value.op is Op.CONSTANT for value, _ in outcomes)
+        limit = _MOST_SYMBOLIC_OUTCOMES**2 if mergeable else _MOST_SYMBOLIC_OUTCOMES
+        return outcomes if partners * len(outcomes) <= limit else [Outcome(self.make_latent(arg), ONE)]
+
+    def _apply(self, node: Expr, arguments: Sequence[Distribution]) -> Distribution:
+        """The node's operator, or its draw, on each combination of independent arguments."""
+        outcomes = []
+        for combination in product(*arguments):
+            values, weights = zip(*combination, strict=True)
+            result = build.rebuild(node, values)
+            for value, probability in _draw(result, self._checked) if result.random else [(result, ONE)]:
+                outcomes.append(Outcome(value, build.multiply([*weights, probability])))
+        return _merged(outcomes)
+
+
+def _draw(draw: Expr, checked: bool) -> Distribution:
+    """The outcomes of a draw whose parameters are deterministic."""
+    weights = list(draw.args)
+    if checked:
+        weights = [_without_residue(probability) for probability in weights]
+        total = build.call("max", [weights[0], ONE]) if draw.op is Op.BERNOULLI else build.add(weights)
+        valid, invalid = is_valid(draw), build.constant(math.nan)
+        weights = [
+            ZERO
+            if _is_zero(weight) and valid is not FALSE
+            else build.if_else(valid, build.divide(weight, total), invalid)
+            for weight in weights
+        ]
+    if draw.op is Op.BERNOULLI:
+        failure = build.subtract(ONE, weights[0])
+        weights.insert(0, _without_residue(failure) if checked else failure)
+    return [Outcome(build.constant(value, draw.type), weight) for value, weight in enumerate(weights)]
+
+
+def _without_residue(probability: Expr) -> Expr:
+    """Zero for what rounding leaves of ``1 - 0.7 - 0.2 - 0.1``, which would lead to impossible states.
+
+    A probability that is merely tiny stays: it is no difference, so its digits go on far below those of 1.
+    """
+    last = probability.args[-1] if probability.op is Op.ADD else ZERO
+    whole = abs(last.tag) if last.op is Op.CONSTANT else 0
+    if probability.op is Op.CONSTANT and (probability.tag * 2.0**64).is_integer():
+        whole = 1
+    return build.if_else(build.less_equal(probability, build.constant(_RESIDUE * whole)), ZERO, probability)
+
+
+def choose(index: Distribution, options: Sequence[Distribution]) -> Distribution:
+    """The option that an independent index picks."""
+
+    def pick(value: Expr, among: Sequence[Expr]) -> Expr:
+        return build.if_else(value, among[1], among[0]) if value.type is BOOL else build.select(value, among)
+
+    if all(outcome.value.type is BOOL for option in options for outcome in option):
+        options = [_boolean(option) for option in options]
+    # Lining the options' outcomes up side by side keeps their number at the largest, not at the sum.
+    longest = max(options, key=len)
+    padded = [[*option, *(Outcome(v, ZERO) for v, _ in longest[len(option) :])] for option in options]
+    return _merged(
+        Outcome(
+            pick(value, [v for v, _ in slot]),
+            build.multiply([probability, pick(value, [c for _, c in slot])]),
+        )
+        for value, probability in index
+        for slot in zip(*padded, strict=True)
+    )
+
+
+def _merged(outcomes: Iterable[Outcome]) -> Distribution:
+    groups: dict[object, tuple[Expr, list[Expr]]] = {}
+    for value, probability in outcomes:
+        if not _is_zero(probability):
+            groups.setdefault(value.tag if value.op is Op.CONSTANT else value, (value, []))[1].append(
+                probability
+            )
+    return [Outcome(value, build.add(weights)) for value, weights in groups.values()]
+
+
+def _boolean(outcomes: Distribution) -> Distribution:
+    def probability_of(truth: Expr) -> Expr:
+        return build.add(
+            build.if_else(build.equal(value, truth), probability, ZERO) for value, probability in outcomes
+        )
+
+    return [Outcome(truth, probability_of(truth)) for truth in (FALSE, TRUE)]
+
+
+def _is_zero(probability: Expr) -> bool:
+    return probability.op is Op.CONSTANT and probability.tag == 0
+
+
+def _is_linear(node: Expr) -> bool:
+    """Whether the node's mean follows from its arguments' means, however they are correlated."""
+    match node.op:
+        case Op.ADD:
+            return True
+        case Op.MULTIPLY:
+            return sum(arg.random for arg in node.args) == 1
+        case Op.DIVIDE:
+            return not node.args[1].random
+        case Op.IF | Op.SELECT:
+            return node.type is not BOOL and not node.args[0].random
+        case _:
+            return False
+
+
+def _frontier(root: Expr, through: Callable[[Expr], bool]) -> Iterator[Expr]:
+    """The first random nodes below the root that the search may not pass through."""
+    seen, stack = {root}, [root]
+    while stack:
+        node = stack.pop()
+        if node.random and through(node):
+            stack.extend(arg for arg in node.args if arg not in seen)
+            seen.update(node.args)
+        elif node.random:
+            yield node
+
+
+def _shared(roots: Iterable[Expr]) -> set[Expr]:
+    readers = Counter(roots)
+    readers.update([arg for node in walk(readers, known=_DETERMINISTIC) for arg in node.args])
+    return {node for node, count in readers.items() if count > 1 and node.random}
+
+
+def _layers(latents: Mapping[Variable, Distribution]) -> list[dict[Variable, Distribution]]:
+    depth: dict[Variable, int] = {}
+    layers: list[dict[Variable, Distribution]] = []
+    for latent, outcomes in latents.items():
+        reads = (variable for _, probability in outcomes for variable in probability.reads)
+        depth[latent] = 1 + max((depth.get(variable, -1) for variable in reads), default=-1)
+        if depth[latent] == len(layers):
+            layers.append({})
+        layers[depth[latent]][latent] = outcomes
+    return layers

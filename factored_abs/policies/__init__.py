@@ -1,0 +1,1 @@
+"""Ways to act in a model, and how they are simulated, saved and explained."""

@@ -1,0 +1,52 @@
+"""The two policies that any other should beat."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from factored_abs.explicit.random_actions import RandomActions
+from factored_abs.model.mdp import Model
+from factored_abs.policies.policy import Controller, Policy
+
+
+@dataclass(frozen=True, eq=False)
+class _Baseline(Policy):
+    """The model is all there is to it."""
+
+    model: Model
+
+    def parts(self) -> Mapping[str, Any]:
+        return {}
+
+    @classmethod
+    def from_parts(cls, model: Model, parts: Mapping[str, Any]) -> Self:
+        return cls(model)
+
+
+class Noop(_Baseline):
+    """Leaves every action fluent at its default."""
+
+    kind = "noop"
+
+    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
+        defaults = np.array([action.default for action in self.model.actions], np.int64)
+        return lambda running, states, steps_left: np.tile(defaults, (len(states), 1))
+
+
+class Random(_Baseline):
+    """Picks uniformly among the legal joint actions."""
+
+    kind = "random"
+
+    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
+        draw = self._actions.stream(rng)
+        return lambda running, states, steps_left: draw(states)
+
+    @cached_property
+    def _actions(self) -> RandomActions:
+        return RandomActions(self.model)

@@ -1,0 +1,60 @@
+"""A table policy as a few rules that a person can read: the leaves of a decision tree over its variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from factored_abs.frontends.rddl.program import Value
+from factored_abs.model.naming import named_action
+from factored_abs.policies.table import TablePolicy
+from factored_abs.policies.tree import Tree
+
+MOST_RULES = 32
+_MOST_STATES = 20_000
+
+
+@dataclass(frozen=True)
+class PolicyRule:
+    """Of the ``states`` that meet the condition, ``agreeing`` take the action."""
+
+    condition: str
+    action: dict[str, Value]
+    states: int
+    agreeing: int
+
+
+@dataclass(frozen=True)
+class PolicyRules:
+    steps_left: int | None
+    rules: tuple[PolicyRule, ...]
+    sampled: bool
+    """Whether the rules were fitted to a sample of the stored states, and count only those."""
+
+    @property
+    def agreement(self) -> float:
+        return sum(rule.agreeing for rule in self.rules) / max(1, sum(rule.states for rule in self.rules))
+
+
+def policy_rules(policy: TablePolicy) -> PolicyRules:
+    steps_left, candidates = policy.horizon, np.flatnonzero(np.diff(policy.offsets))
+    if policy.layers is not None and policy.horizon is not None:
+        # Few states can occur with the whole horizon to go, so describe the policy halfway.
+        taken = policy.horizon // 2
+        steps_left, candidates = policy.horizon - taken, candidates[candidates < policy.layers[taken]]
+    sampled = len(candidates) > _MOST_STATES
+    if sampled:
+        candidates = np.random.default_rng(0).choice(candidates, _MOST_STATES, replace=False)
+    if not len(candidates):
+        return PolicyRules(steps_left, (), sampled)
+    stored = policy.index.states
+    numbers, labels = np.unique(policy.action_numbers(candidates, steps_left), return_inverse=True)
+    encoding = dict(zip(stored.variables, policy.index.features, strict=True))
+    tree = Tree(stored.variables, stored.values(candidates), encoding)
+    rules = []
+    for leaf in sorted(tree.leaves(labels, MOST_RULES), key=lambda leaf: -len(leaf.members)):
+        votes = np.bincount(labels[leaf.members])
+        action = named_action(policy.model, policy.joint_actions[numbers[votes.argmax()]])
+        rules.append(PolicyRule(leaf.condition, action, len(leaf.members), int(votes.max())))
+    return PolicyRules(steps_left, tuple(rules), sampled)

@@ -1,0 +1,1 @@
+"""The verdict on each variable, and its reason."""

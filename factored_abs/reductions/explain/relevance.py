@@ -1,0 +1,204 @@
+"""The result of ``analyze``: a verdict for each variable, and what each step of pruning gained."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from factored_abs.errors import InputError
+from factored_abs.frontends.rddl.grounding.size import TooLargeToGroundError
+from factored_abs.frontends.rddl.lifted import LiftedVerdict, lifted_verdicts
+from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.frontends.rddl.program import Program
+from factored_abs.model import build
+from factored_abs.model.dbn import dbn
+from factored_abs.model.expr import Role, Variable, walk
+from factored_abs.model.mdp import Model
+from factored_abs.reductions import pruning
+from factored_abs.reductions.explain.explanation import Explanation, Link, explain, unknown_name
+from factored_abs.reductions.explain.verdicts import Kind, Verdict, verdicts
+from factored_abs.reductions.pruning import Pruning, Strength
+from factored_abs.reductions.reduction import Fact
+from factored_abs.result import Result
+from factored_abs.symbolic.context import Context
+from factored_abs.symbolic.encoder import Undecided
+from factored_abs.symbolic.starts import require_starts
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from factored_abs.reductions.parametric.conditions import Conditional
+
+MOST_NODES = 500_000
+"""The largest ground expression graph that is analysed. Past it, the lifted domain is."""
+_EFFORT_TO_COUNT = 400_000
+_MOST_VARIABLES_COUNTED = 200
+
+
+@dataclass(frozen=True)
+class Size:
+    """A model after a step. ``states`` counts the assignments to its variables, if that is finite."""
+
+    step: str
+    strength: Strength | None
+    variables: int
+    actions: int
+    states: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Relevance(Result):
+    """What matters in a ground model, and why."""
+
+    verb = "analyze"
+
+    domain: str
+    written: Model
+    model: Model
+    """What is left, with the same optimal value."""
+    variables: Sequence[Verdict]
+    """One for each state variable as written."""
+    actions: Sequence[Verdict]
+    """One for each action variable that was dropped."""
+    sizes: Sequence[Size]
+    reachable: tuple[int | None, int | None]
+    """Upper bounds on the reachable states before and after, where they were cheap to find."""
+    exhausted: bool
+    """Whether a budget ran out, so that more may be irrelevant than was proved."""
+    conditions: Sequence[Conditional] | None = None
+    why: Sequence[Explanation] = ()
+
+    @property
+    def kept(self) -> int:
+        return sum(verdict.relevant for verdict in self.variables)
+
+    @property
+    def irrelevant(self) -> list[str]:
+        return [verdict.name for verdict in self.variables if not verdict.relevant]
+
+    def dbn(self) -> nx.DiGraph[str]:
+        """The DBN of the pruned model, as a networkx graph."""
+        return dbn(self.model)
+
+
+@dataclass(frozen=True, eq=False)
+class LiftedRelevance(Result):
+    """What matters in a domain, whatever its objects are."""
+
+    verb = "analyze_lifted"
+
+    program: Program
+    variables: Sequence[LiftedVerdict]
+    """One for each state fluent."""
+    not_grounded: str | None
+    """Why the instance was not analysed, if there is one."""
+    why: Sequence[Explanation] = ()
+
+    @property
+    def kept(self) -> int:
+        """How many fluents are relevant, or with an instance how many groundings they have."""
+        return sum(1 if v.groundings is None else v.groundings for v in self.variables if v.relevant)
+
+    @property
+    def irrelevant(self) -> list[str]:
+        return [verdict.name for verdict in self.variables if not verdict.relevant]
+
+
+def relevance(
+    problem: Problem, why: Sequence[str], symbolic: Sequence[str], prune: bool
+) -> Relevance | LiftedRelevance:
+    program = problem.program
+    if program.instance is None:
+        if symbolic:
+            raise InputError("--symbolic needs an instance; add the file that holds one")
+        return _lifted(program, why, None)
+    try:
+        written = _within_limit(problem.model)
+    except TooLargeToGroundError as error:
+        if symbolic:
+            raise
+        return _lifted(program, why, str(error).partition(";")[0])
+    require_starts(written)
+    if prune:
+        pruned = pruning.prune(written, Strength.OPTIMAL)
+        found = verdicts(pruned)
+    else:
+        pruned = Pruning(written, written, ())
+        found = {
+            variable: Verdict(variable, Kind.KEPT, "it was not analysed") for variable in written.variables
+        }
+    before = _reachable(written)
+    is_smaller = pruned.model.transitions != written.transitions or pruned.model.actions != written.actions
+    return Relevance(
+        domain=program.domain,
+        written=written,
+        model=pruned.model,
+        variables=[found[variable] for variable in written.variables],
+        actions=[verdict for verdict in found.values() if verdict.variable.role is Role.ACTION],
+        sizes=list(_sizes(pruned)),
+        reachable=(before, _reachable(pruned.model) if is_smaller else before),
+        exhausted=pruned.exhausted,
+        conditions=_conditions(program, symbolic),
+        why=[explanation for name in why for explanation in explain(name, found, program)],
+    )
+
+
+def _within_limit(model: Model) -> Model:
+    if any(itertools.islice(walk(model.outputs), MOST_NODES, None)):
+        raise TooLargeToGroundError(f"its ground expressions have more than {MOST_NODES:,} nodes")
+    return model
+
+
+def _lifted(program: Program, why: Sequence[str], not_grounded: str | None) -> LiftedRelevance:
+    found = {verdict.name: verdict for verdict in lifted_verdicts(program)}
+    explanations = []
+    for name in why:
+        if (verdict := found.get(name.partition("(")[0].strip())) is None:
+            raise unknown_name(name, found)
+        definition = Link(f"The next value of `{verdict.name}` is defined here.", verdict.position)
+        explanations.append(Explanation(verdict.name, verdict.relevant, verdict.reason, [definition]))
+    return LiftedRelevance(program, list(found.values()), not_grounded, explanations)
+
+
+def _conditions(program: Program, symbolic: Sequence[str]) -> Sequence[Conditional] | None:
+    if not symbolic:
+        return None
+    from factored_abs.reductions.parametric.conditions import conditions
+
+    return conditions(program, symbolic)
+
+
+def _sizes(pruned: Pruning) -> Iterator[Size]:
+    taken: dict[Variable, int] = {}
+
+    def size(step: str, strength: Strength | None, model: Model) -> Size:
+        counts = Counter(taken.get(v) or len(model.values_of(v) or ()) for v in model.variables)
+        states = math.prod(count**times for count, times in counts.items()) or None
+        return Size(step, strength, len(model.variables), len(model.actions), states)
+
+    yield size("as written", None, pruned.written)
+    for analysis, steps in itertools.groupby(pruned.steps, key=lambda step: step.analysis):
+        for step in steps:
+            for found in (finding for finding in step.findings if finding.fact is Fact.CONFINED):
+                values = step.model.values_of(found.variable) or ()
+                taken[found.variable] = sum(
+                    int(build.evaluate(found.expression, {found.variable: v})) for v in values
+                )
+        yield size(analysis.value, analysis.strength, step.model)
+
+
+def _reachable(model: Model) -> int | None:
+    if not model.variables:
+        return 1
+    if len(model.variables) <= _MOST_VARIABLES_COUNTED:
+        context = Context(model, frozenset(), 2 * _EFFORT_TO_COUNT)
+        with suppress(Undecided):
+            if all(map(context.logic.values, model.variables)):
+                for states in context.reach(model.variables, _EFFORT_TO_COUNT):
+                    return context.logic.count(states.diagram, model.variables)
+    return None

@@ -1,0 +1,225 @@
+"""What became of each variable as written, and why, read off the steps of a pruning."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from factored_abs.model import build
+from factored_abs.model.closure import closure, outputs
+from factored_abs.model.display import show
+from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.mdp import Model
+from factored_abs.reductions.explain.paths import MOST_TRACED, Hop, Output, paths
+from factored_abs.reductions.pruning import Analysis, Pruning, Step, Strength
+from factored_abs.reductions.reduction import Fact, Finding
+from factored_abs.words import series
+
+_MOST_NAMED = 3
+
+
+class Kind(Enum):
+    KEPT = "kept"
+    UNREAD = "reaches no reward"
+    CONSTANT = "never changes"
+    NO_EFFECT = "has no effect"
+    DETERMINED = "fixed by others"
+    DOMINATED = "only costs"
+    ONLY_FOR_DOMINATED = "serves dropped actions"
+    DEAD = "dead when reached"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    variable: Variable
+    kind: Kind
+    summary: str
+    """The reason, without ``when`` and ``stored_as``. Names stand between backticks."""
+    strength: Strength = Strength.EVERY_POLICY
+    causes: Sequence[Variable] = ()
+    """Where the reason leads on. For a kept variable, that is its reader on a shortest path."""
+    output: Output | None = None
+    """Where a kept variable's path ends."""
+    when: str | None = None
+    """A condition outside which a kept variable does not matter."""
+    values: str | None = None
+    """A condition that says which values it never takes."""
+    stored_as: Variable | None = None
+
+    @property
+    def name(self) -> str:
+        return self.variable.name
+
+    @property
+    def relevant(self) -> bool:
+        return self.kind is Kind.KEPT
+
+    @property
+    def reason(self) -> str:
+        notes = [
+            self.when and f"it matters only while `{self.when}`",
+            self.values and f"always `{self.values}`",
+            f"it is stored as part of `{self.stored_as.name}`" if self.stored_as else None,
+        ]
+        return "; ".join([self.summary, *filter(None, notes)])
+
+
+_ORPHANS = {
+    Analysis.CONSTANTS: (
+        Kind.NO_EFFECT,
+        "variables that never change switch off every use of it that could matter",
+    ),
+    Analysis.ACTIONS: (Kind.ONLY_FOR_DOMINATED, "it matters only to actions that are never worth taking"),
+    Analysis.EDGES: (Kind.NO_EFFECT, "it is mentioned, but makes no difference in any reachable step"),
+    Analysis.GROUPS: (Kind.NO_EFFECT, "it is read only where two booleans that exclude each other both hold"),
+    Analysis.INVARIANTS: (
+        Kind.NO_EFFECT,
+        "it is read only by conditions that are the same in every reachable state",
+    ),
+    Analysis.LIVENESS: (Kind.DEAD, "it is read only by what never matters"),
+}
+
+
+def verdicts(pruning: Pruning) -> dict[Variable, Verdict]:
+    """One for each state variable as written, in order, and then one for each action that was dropped."""
+    history, before = _History(), pruning.written
+    for step in pruning.steps:
+        history.follow(before, step)
+        before = step.model
+    written = pruning.written
+    kept = [variable for variable in written.variables if variable not in history.gone]
+    readers = paths(pruning, kept, history.group)
+    every = {variable: history.kept(variable, readers) for variable in kept} | history.gone
+    return {v: every[v] for v in (*written.variables, *written.actions) if v in every}
+
+
+def named(variables: Iterable[Variable]) -> str:
+    """
+    >>> named(map(Variable, "abcde"))
+    '`a`, `b`, `c` and 2 more'
+    """
+    names = [f"`{variable.name}`" for variable in variables]
+    return series(names, _MOST_NAMED if len(names) > _MOST_NAMED + 1 else len(names))
+
+
+class _History:
+    """The findings so far, in terms of the variables as written."""
+
+    def __init__(self) -> None:
+        self.gone: dict[Variable, Verdict] = {}
+        self.when: dict[Variable, str] = {}
+        self.values: dict[Variable, str] = {}
+        self.group: dict[Variable, Variable] = {}
+        self._members: dict[Variable, dict[Variable, Expr]] = defaultdict(dict)
+        self._spelled = build.Substitution({})
+        self._dead: set[Variable] = set()
+        self._strength = Strength.EVERY_POLICY
+        self._after_resets = False
+
+    def follow(self, before: Model, step: Step) -> None:
+        if step.analysis.strength is Strength.OPTIMAL and any(f.fact is not Fact.IDLE for f in step.findings):
+            self._strength = Strength.OPTIMAL
+        for finding in step.findings:
+            self._note(finding)
+        self._after_resets |= step.analysis is Analysis.LIVENESS
+        explained = {
+            f.variable for f in step.findings if f.fact in (Fact.CONSTANT, Fact.DETERMINED, Fact.GROUPED)
+        }
+        new = dict.fromkeys(self.group[f.variable] for f in step.findings if f.fact is Fact.GROUPED)
+        left = [
+            v for v in (*before.variables, *new) if v not in step.model.transitions and v not in explained
+        ]
+        if left:
+            self._orphans(before, step, left)
+
+    def kept(self, variable: Variable, readers: Mapping[Variable, Hop]) -> Verdict:
+        reason, path, output = "it was asked for, or fixes one that matters", [variable], None
+        if variable in readers:
+            output = readers[variable].output
+            while (reader := readers[path[-1]].reader) and len(path) <= _MOST_NAMED + 1:
+                path.append(reader)
+            hops = [*(f"`{hop.name}`" for hop in path[1:]), *["..."] * bool(reader), output.name]
+            reason = f"it affects {' -> '.join(hops)}" if path[1:] else f"{output.name} reads it"
+        notes = self.when.get(variable), self.values.get(variable), self.group.get(variable)
+        return Verdict(variable, Kind.KEPT, reason, Strength.EVERY_POLICY, path[1:2], output, *notes)
+
+    def _note(self, finding: Finding) -> None:
+        variable, node = finding.variable, finding.expression
+        match finding.fact:
+            case Fact.GROUPED:
+                self._group(variable, node)
+            case Fact.CONSTANT | Fact.DETERMINED:
+                for member, meaning in self._written(variable).items():
+                    self._fixed(member, build.substitute(meaning, {variable: node}))
+            case Fact.CONFINED if variable in self._members:
+                for member, meaning in self._members[variable].items():
+                    if not build.evaluate(node, {variable: meaning.args[1].tag}):
+                        self._fixed(member, build.FALSE)
+            case Fact.CONFINED:
+                self.values[variable] = show(node)
+            case Fact.IDLE:
+                self.gone[variable] = Verdict(variable, Kind.NO_EFFECT, "it changes nothing that matters")
+            case Fact.DOMINATED:
+                reason = "it changes nothing that matters, and leaving it out is always legal and never worse"
+                self.gone[variable] = Verdict(variable, Kind.DOMINATED, reason, Strength.OPTIMAL)
+            case _:
+                for member, meaning in self._written(variable).items():
+                    if finding.member is None or meaning.args[1].tag == finding.member:
+                        self.when[member] = show(self._spelled(node))
+                        self._dead.update([member] if finding.fact is Fact.DEAD else [])
+
+    def _group(self, member: Variable, meaning: Expr) -> None:
+        (group,) = meaning.reads
+        self.group[member], self._members[group][member] = group, meaning
+        self._spelled.add(meaning, member)
+
+    def _written(self, variable: Variable) -> Mapping[Variable, Expr]:
+        """The variables as written that one stands for, each in terms of it."""
+        return self._members.get(variable, {variable: variable})
+
+    def _fixed(self, variable: Variable, value: Expr) -> None:
+        spelled = self._spelled(value)
+        if variable in self._dead:
+            kind, reason = Kind.DEAD, f"it matters only while `{self.when[variable]}`, which is never reached"
+        elif value.reads:
+            kind, reason = Kind.DETERMINED, f"it equals `{show(spelled)}` in every reachable state"
+        else:
+            kind, reason = Kind.CONSTANT, f"it starts as `{show(value)}`, and nothing can change it"
+        if self._after_resets and kind is not Kind.DEAD:
+            reason += ", once dead variables are reset"
+        causes = [read for read in sorted(spelled.reads) if read not in self._members]
+        self._drop(variable, kind, reason, causes)
+
+    def _orphans(self, before: Model, step: Step, left: Collection[Variable]) -> None:
+        """Explain the variables that the closure dropped."""
+        staying = [
+            node for variable, node in before.transitions.items() if variable in step.model.transitions
+        ]
+        mentioned = closure({}, [*outputs(before), *staying])
+        readers: dict[Variable, list[Variable]] = defaultdict(list)
+        is_brief = len(left) > MOST_TRACED
+        for variable in () if is_brief else before.variables:
+            if variable not in step.model.transitions:
+                for read in before.transitions[variable].reads - {variable}:
+                    readers[read] += self._written(variable)
+        kind, direct = _ORPHANS.get(step.analysis, (Kind.UNREAD, ""))
+        dominated = {f.variable.arguments: [f.variable] for f in step.findings if f.fact is Fact.DOMINATED}
+        for variable in left:
+            causes = readers[variable]
+            if variable in mentioned or variable not in before.transitions:
+                reason = direct
+                causes = dominated.get(variable.arguments, [])
+            elif causes:
+                reason = f"it feeds only {named(causes)}, which cannot matter either"
+            else:
+                reason = "nothing that matters reads it" if is_brief else "nothing else reads it"
+            for member in self._written(variable):
+                self._drop(member, kind, reason, causes)
+
+    def _drop(self, variable: Variable, kind: Kind, reason: str, causes: Sequence[Variable]) -> None:
+        strength = (
+            Strength.EVERY_POLICY if kind is Kind.CONSTANT and not self._after_resets else self._strength
+        )
+        self.gone.setdefault(variable, Verdict(variable, kind, reason, strength, causes))

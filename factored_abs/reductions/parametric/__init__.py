@@ -1,0 +1,1 @@
+"""Irrelevance as a condition on the values of non-fluents."""

@@ -1,0 +1,1 @@
+"""The pruning passes. Each maps a model to a ``Reduction``."""

@@ -1,0 +1,114 @@
+"""Edges that the text shows but the function lacks.
+
+A variable is set to a constant within one piece of a step if that leaves the piece's distribution as it is,
+in every reachable state and under every allowed action. That covers ``x ^ ~x``, equal branches, and branches
+that are never taken. What diagrams cannot tabulate is left to algebra. Past the budget, the edges stay.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from factored_abs.model import build
+from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.mdp import Rule
+from factored_abs.reductions.passes.algebra import Algebra
+from factored_abs.reductions.reduction import Reduction, assuming, without_idle_rules
+from factored_abs.symbolic.context import Constraints, Context
+from factored_abs.symbolic.encoder import Diagram
+from factored_abs.symbolic.pieces import Cut, Piece, bundles, pieces
+
+_MOST_VALUES_TRIED = 3
+
+
+def cut_idle_edges(context: Context) -> Reduction | None:
+    model, cut = context.model, Cut(context.model)
+    in_a_step = _Simplifier(context, [context.reachable, context.stepping])
+    in_a_state = _Simplifier(context, [context.reachable])
+
+    def rules(old: Sequence[Rule]) -> tuple[Rule, ...]:
+        return tuple(Rule(in_a_state(rule.condition), rule.position) for rule in old)
+
+    reward = in_a_step.cancelled(cut.apply(model.reward))
+    parts = bundles(reward)
+    simpler = list(map(in_a_step, parts))
+    join = cut.joined({stand_in: in_a_step(tree) for stand_in, tree in cut.trees.items()})
+
+    def each(named: Mapping[Variable, Expr]) -> dict[Variable, Expr]:
+        return {variable: join(in_a_step(cut.apply(node))) for variable, node in named.items()}
+
+    smaller = replace(
+        model,
+        reward=join(reward if simpler == parts else build.add(simpler)),
+        transitions=each(model.transitions),
+        observations=each(model.observations),
+        preconditions=rules(model.preconditions),
+        invariants=rules(model.invariants),
+        terminations=rules(model.terminations),
+    )
+    if (smaller.outputs, smaller.rules) == (model.outputs, model.rules):
+        return None
+    return Reduction(assuming(without_idle_rules(smaller), context.reachable_facts()))
+
+
+class _Simplifier:
+    """Rewrites trees so that they read less, and mean the same wherever some constraints hold."""
+
+    def __init__(self, context: Context, known: Sequence[Constraints]) -> None:
+        self._context, self._logic, self._known = context, context.logic, known
+        self._simpler: dict[Expr, Expr] = {}
+        self._algebra = Algebra(self._logic.spend)
+
+    def cancelled(self, total: Expr) -> Expr:
+        with self._logic.attempt():
+            return self._algebra.cancelled(total)
+        return total
+
+    def __call__(self, tree: Expr) -> Expr:
+        changes = {}
+        with self._logic.attempt():
+            if not self._logic.is_exact(tree):
+                tree = self._algebra.simplified(tree)
+            for piece in pieces(self._logic, tree):
+                if piece.node not in self._simpler:
+                    self._simpler[piece.node] = build.Substitution.of_values(self._idle(piece))(piece.node)
+                if self._simpler[piece.node] is not piece.node:
+                    changes[piece.node] = self._simpler[piece.node]
+        return build.substitute(tree, changes) if changes else tree
+
+    def _idle(self, piece: Piece) -> dict[Variable, float]:
+        """Values for variables that the piece can do without, all at once."""
+        logic, law, idle = self._logic, piece.law, {}
+        scope = self._context.scope(self._context.reads([piece.node]))
+        care = logic.all(constraints.on(scope) for constraints in self._known)
+        size = care.node_count() + sum(diagram.node_count() for diagram in law[:1])
+        for variable in sorted(piece.node.reads, reverse=True):
+            logic.spend(size // 4 + 32)
+            for value in self._values(variable, care):
+                if (same := self._unchanged(law, care, variable, value)) is not None:
+                    idle[variable], law = value, same
+                    break
+        return idle
+
+    def _values(self, variable: Variable, care: Diagram) -> Sequence[float]:
+        if self._context.is_exclusive(variable):
+            return [variable.default]
+        values = self._logic.values(variable) or ()
+        if len(values) <= _MOST_VALUES_TRIED:
+            return values
+        return [
+            value for value, _ in itertools.islice(self._logic.branches(care, variable), _MOST_VALUES_TRIED)
+        ]
+
+    def _unchanged(
+        self, law: Sequence[Diagram], care: Diagram, variable: Variable, value: float
+    ) -> list[Diagram] | None:
+        """The law with the variable set, if that makes no difference."""
+        settled = []
+        for diagram in law:
+            settled.append(self._context.restrict(diagram, variable, value))
+            if ((diagram ^ settled[-1]) & care).satisfiable():
+                return None
+        return settled

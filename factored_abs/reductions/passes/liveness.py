@@ -1,0 +1,168 @@
+"""When a variable matters: a spare tyre that the car has passed never will again.
+
+A variable is *live* in a state where it can change the reward, a rule, an observation or the next value of
+another variable, and where it can change its own next value and be live after the step. Elsewhere it is
+dead: overwriting it there commutes with the step, so it maps the model onto a smaller one.
+
+Variables are reset one at a time, each in the model that the earlier resets left. A change to a next value
+that is then sure to be overwritten does not count, so death spreads upstream.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from factored_abs.model import build
+from factored_abs.model.expr import Expr, Op, Variable
+from factored_abs.symbolic.context import Context
+from factored_abs.symbolic.encoder import Diagram, Undecided
+from factored_abs.symbolic.pieces import Cut, Piece, pieces, terms
+
+_MOST_VARIABLES_IN_A_CONDITION = 6
+
+
+@dataclass(frozen=True)
+class Reset:
+    variable: Variable
+    member: int | None
+    """The one value to forget, if the variable is a group and only that member of it is dead."""
+    live: Expr
+    default: Expr
+
+    def __call__(self, values: Mapping[Variable, Expr]) -> Expr:
+        """The variable's value after the reset, given all values before. Its own is read once."""
+        value, matters = values.get(self.variable, self.variable), self.matters(values)
+        if self.member is None:
+            return build.if_else(matters, value, self.default)
+        options = list(build.constants_of(self.variable.type))
+        options[self.member] = build.if_else(matters, options[self.member], self.default)
+        return build.select(value, options)
+
+    def matters(self, values: Mapping[Variable, Expr]) -> Expr:
+        return build.substitute(self.live, {read: values.get(read, read) for read in self.live.reads})
+
+
+class Liveness:
+    """Who reads whom in a model, and the resets made in it so far."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.logic = context, context.logic
+        model, cut = context.model, Cut(context.model)
+        self.transitions = dict(model.transitions)
+        self.resets: list[tuple[Reset, Expr]] = []
+        """Each with the steps in which it leaves the next value alone."""
+        self.resets_of: dict[Variable, list[int]] = defaultdict(list)
+        self.resets_reading: dict[Variable, list[int]] = defaultdict(list)
+        self.rules = dict.fromkeys(p for rule in model.rules for p in build.operands(rule.condition, Op.AND))
+        watched = [*terms(cut.apply(model.reward)), *map(cut.apply, model.observations.values())]
+        self.watchers: dict[Variable, list[Expr]] = defaultdict(list)
+        for tree in (*watched, *self.rules, *cut.trees.values()):
+            for read in context.reads([tree]):
+                self.watchers[read].append(tree)
+        self.children: dict[Variable, dict[Variable, Expr]] = defaultdict(dict)
+        for variable, node in model.transitions.items():
+            for read in context.reads([tree := cut.apply(node)]):
+                self.children[read][variable] = tree
+        self.pieces: Callable[[Expr], list[Piece]] = cache(lambda tree: list(pieces(self.logic, tree)))
+        self._compose = cache(self._composition)
+        self._hidden = cache(lambda width: self.logic.others(model.variables))
+
+    def apply(self, reset: Reset) -> None:
+        self.resets_of[reset.variable].append(len(self.resets))
+        for read in reset.live.reads:
+            self.resets_reading[read].append(len(self.resets))
+        self.resets.append((reset, reset.matters(self.transitions)))
+        self.transitions[reset.variable] = reset(self.transitions)
+
+    def into(self, states: Diagram) -> Diagram:
+        """The steps that end in some states."""
+        self.logic.spend(self.logic.width // 4)
+        return self._compose(tuple((v, self.transitions[v]) for v in self.logic.support(states)))(states)
+
+    def sources(self, steps: Diagram) -> Diagram:
+        """The states where some steps start."""
+        self.logic.spend(self.logic.width // 16)
+        return steps.exists(self._hidden(self.logic.width))
+
+    def _composition(self, values: Collection[tuple[Variable, Expr]]) -> Callable[[Diagram], Diagram]:
+        known = {v: cases for v, node in values if (cases := self.logic.cases(node)) is not None}
+        if len(known) < len(values):
+            raise Undecided
+        return self.logic.composition(known)
+
+
+class Question:
+    """Where does it matter which of some values a variable has?"""
+
+    def __init__(self, liveness: Liveness, variable: Variable, values: Sequence[int]) -> None:
+        self._liveness, self._logic, self._variable = liveness, liveness.logic, variable
+        self._among = self._logic.any(self._logic.cases_of(variable)[value] for value in values)
+        self._carried = self._logic.false
+        self._felt = self._felt_at_once()
+
+    def live(self, may_read: Callable[[Variable], bool]) -> Diagram:
+        """A set of states outside which it does not, over the other variables that it ``may_read``."""
+        live, before = self._widened(self._felt, may_read), None
+        while live != before and not live.valid() and self._carried.satisfiable():
+            later = self._liveness.sources(self._carried & self._somehow(self._liveness.into(live)))
+            before, live = live, self._widened(live | later, may_read)
+        return live
+
+    def _felt_at_once(self) -> Diagram:
+        """The states where it can change something but itself. Notes the steps that carry the change on."""
+        liveness, logic, variable = self._liveness, self._logic, self._variable
+        children, felt = liveness.children[variable], logic.false
+        plain = [
+            tree
+            for child, tree in children.items()
+            if child is not variable and not liveness.resets_of[child]
+        ]
+        for tree in (*liveness.watchers[variable], *plain):
+            if (felt := self._widened(felt | liveness.sources(self._varies(tree)))).valid():
+                return felt
+        changes = self._after_resets({child: self._varies(tree) for child, tree in children.items()})
+        self._carried = changes.pop(variable, logic.false)
+        strays = self._carried & self._somehow(liveness.into(~self._among))
+        return felt | liveness.sources(logic.any([strays, *changes.values()]))
+
+    def _after_resets(self, changes: dict[Variable, Diagram]) -> dict[Variable, Diagram]:
+        """Follow the steps in which each next value may change through the resets, in their order."""
+        liveness, logic, done = self._liveness, self._logic, -1
+        ahead = sorted(i for v in changes for i in (*liveness.resets_of[v], *liveness.resets_reading[v]))
+        while ahead:
+            if (index := heapq.heappop(ahead)) > done:
+                done, (reset, matters) = index, liveness.resets[index]
+                own = changes.get(reset.variable, logic.false)
+                if reset.member is None and own.satisfiable():
+                    own &= self._somehow(logic.truth(matters))
+                changes[reset.variable] = logic.any(
+                    [own, *(changes.get(v, logic.false) for v in sorted(reset.live.reads))]
+                )
+                for later in liveness.resets_reading[reset.variable]:
+                    heapq.heappush(ahead, later)
+        return changes
+
+    def _varies(self, tree: Expr) -> Diagram:
+        """The steps in which it can change the distribution of a tree."""
+        liveness, context = self._liveness, self._liveness.context
+        laws = (piece.law for piece in liveness.pieces(tree) if self._variable in piece.node.reads)
+        change = self._logic.any(self._somehow(case) & self._somehow(~case) for law in laws for case in law)
+        allowed = context.allowed.on(() if tree in liveness.rules else context.scope(tree.reads))
+        return change & self._somehow(allowed)
+
+    def _somehow(self, diagram: Diagram) -> Diagram:
+        return self._logic.exists(diagram & self._among, [self._variable])
+
+    def _widened(self, live: Diagram, may_read: Callable[[Variable], bool] = bool) -> Diagram:
+        """A condition short enough to read and to test. Groups and the same object's variables stay."""
+        support = self._logic.support(self._logic.checked(live))
+        near = list(filter(may_read, support))
+        if len(near) > _MOST_VARIABLES_IN_A_CONDITION:
+            groups = [other for other in near if other in self._liveness.context.model.encoding]
+            own = [other for other in near if other.arguments[:1] in ((), self._variable.arguments[:1])]
+            near = list(dict.fromkeys([*groups, *own]))[:_MOST_VARIABLES_IN_A_CONDITION]
+        return self._logic.exists(live, (other for other in support if other not in near))

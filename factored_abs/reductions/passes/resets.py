@@ -1,0 +1,148 @@
+"""Makes the model forget a variable where it is dead, so that states which differ only there become one.
+
+A reset is part of the variable's next value: ``if live(next state) then next value else default``. If that
+condition reads a random next value, the two are no longer independent, and a solver has to branch on it. So
+a condition that reads none is tried first, and a tie has to save many states and hold few draws at once. A
+boolean that alone decides whether another matters is stored together with it instead: three values for four.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from factored_abs.model import build
+from factored_abs.model.closure import closure, outputs
+from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.reductions.passes.liveness import Liveness, Question, Reset
+from factored_abs.reductions.passes.merging import NONE, Group, merged
+from factored_abs.reductions.reduction import Fact, Finding, Reduction
+from factored_abs.symbolic.context import Context
+from factored_abs.symbolic.encoder import Diagram
+
+_MOST_TIED_AT_ONCE = 2
+_LEAST_SAVING_FOR_A_TIE = 0.06
+_MOST_MEMBERS = 32
+_EFFORT_FOR_A_VARIABLE = 300_000
+
+
+def reset_dead_variables(context: Context) -> Reduction | None:
+    model, resetter = context.model, _Resetter(context)
+    for variable in closure(model.transitions, outputs(model)):
+        if variable in model.transitions and variable not in context.protected:
+            for member, values in _alike(context, variable):
+                with context.logic.attempt(_EFFORT_FOR_A_VARIABLE):
+                    resetter.consider(variable, member, values)
+    return resetter.reduction()
+
+
+def _alike(context: Context, variable: Variable) -> Iterator[tuple[int | None, Sequence[int]]]:
+    """Values that may mean the same: all of them, and in a group each member and none."""
+    if values := context.logic.values(variable):
+        yield None, values
+        if (
+            variable in context.model.encoding
+            and NONE in variable.type.labels
+            and len(values) <= _MOST_MEMBERS
+        ):
+            yield from ((member, (0, member)) for member in values[1:])
+
+
+class _Resetter:
+    def __init__(self, context: Context) -> None:
+        self._context, self._logic = context, context.logic
+        self._liveness, self._ties = Liveness(context), _Ties(context)
+        self._encoding = dict(context.model.encoding)
+        self._findings: list[Finding] = []
+        self._pairs: list[Group] = []
+        self._paired: set[Variable] = set()
+        self._involved: set[Variable] = set()
+
+    def consider(self, variable: Variable, member: int | None, values: Sequence[int]) -> None:
+        question = Question(self._liveness, variable, values)
+        for may_read in (lambda other: not self._liveness.transitions[other].random, bool):
+            live = question.live(may_read)
+            if not live.valid() and (saving := self._saving(variable, values, live)):
+                self._decide(variable, member, values[0], live, saving)
+                return
+
+    def _decide(
+        self, variable: Variable, member: int | None, default: int, live: Diagram, saving: float
+    ) -> None:
+        condition = self._logic.expression(live)
+        reachable = self._context.reachable.on(condition.reads)
+        fact = Fact.RESET if (reachable & live).satisfiable() else Fact.DEAD
+        involved = {variable, *condition.reads}
+        random = [read for read in sorted(condition.reads) if self._liveness.transitions[read].random]
+        if not self._paired.isdisjoint(involved):
+            fact = Fact.LIVE
+        elif fact is Fact.RESET and random and self._can_pair(variable, condition):
+            self._pairs.append(Group([build.negate(condition), variable]))
+            self._paired |= involved
+        elif self._ties.admit(random, saving):
+            reset = Reset(variable, member, condition, build.constant(default, variable.type))
+            self._liveness.apply(reset)
+            self._encoding[variable] = reset(self._encoding)
+            self._involved |= involved
+        else:
+            fact = Fact.LIVE
+        self._findings.append(Finding(variable, fact, condition, member))
+
+    def reduction(self) -> Reduction | None:
+        model = self._context.model
+        if self._involved:
+            model = replace(model, transitions=self._liveness.transitions, encoding=self._encoding)
+        result = merged(model, self._pairs) if self._pairs else Reduction(model)
+        return Reduction(result.model, self._findings + result.findings) if self._findings else None
+
+    def _can_pair(self, variable: Variable, condition: Expr) -> bool:
+        gate = min(condition.reads)
+        return (
+            variable.type is BOOL
+            and condition in (gate, build.negate(gate))
+            and gate.arguments == variable.arguments
+            and gate not in self._context.protected
+            and self._involved.isdisjoint((variable, gate))
+        )
+
+    def _saving(self, variable: Variable, values: Sequence[int], live: Diagram) -> float:
+        """About what share of the reachable states a reset would merge into others."""
+        logic, reachable = self._logic, self._context.reachable
+        states = reachable.on({*reachable.beside(variable), *logic.support(live)})
+        seen, merging = logic.false, 0.0
+        for value, rest in logic.branches(logic.checked(states & ~live), variable):
+            if value in values:
+                merging += logic.share(seen & rest & logic.cases_of(variable)[value], states)
+                seen |= rest
+        return merging
+
+
+class _Ties:
+    """The random variables whose next values a reset reads."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._tied: list[Variable] = []
+
+    def admit(self, variables: Sequence[Variable], saving: float) -> bool:
+        """Tie these too, if that saves enough, and no step could leave too many of the tied to
+        probability.
+        """
+        context, logic = self._context, self._context.logic
+        tied = list(dict.fromkeys([*self._tied, *variables]))
+        if tied == self._tied or saving < _LEAST_SAVING_FOR_A_TIE:
+            return tied == self._tied
+        fits = len(tied) <= _MOST_TIED_AT_ONCE
+        if not fits:
+            with logic.attempt():
+                nodes = [context.model.transitions[variable] for variable in tied]
+                scope = context.scope(context.reads(nodes))
+                steps = context.reachable.on(scope) & context.stepping.on(scope)
+                outcomes = [
+                    [logic.project(case, scope) for case in (logic.cases(n) or {}).values()] for n in nodes
+                ]
+                uncertain = [~logic.at_most(1, cases) for cases in outcomes]
+                fits = not (steps & ~logic.at_most(_MOST_TIED_AT_ONCE, uncertain)).satisfiable()
+        if fits:
+            self._tied = tied
+        return fits

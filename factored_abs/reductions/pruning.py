@@ -1,0 +1,149 @@
+"""Runs the passes to a common fixpoint.
+
+Each pass maps a model to a smaller one, and after each the closure drops what nothing reads any more. The
+loop ends because every change removes a variable, an action, an edge or a rule, or merges some booleans.
+Resets add edges, so they are made once, at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from factored_abs.limits import checkpoint
+from factored_abs.model.closure import closure, outputs, restricted
+from factored_abs.model.expr import Expr, Variable, walk
+from factored_abs.model.mdp import Model
+from factored_abs.reductions.passes.constants import fold_constants
+from factored_abs.reductions.passes.dominance import drop_dominated_actions
+from factored_abs.reductions.passes.edges import cut_idle_edges
+from factored_abs.reductions.passes.extents import settle_comparisons
+from factored_abs.reductions.passes.invariants import (
+    confine_values,
+    drop_copies,
+    drop_determined,
+    drop_proved_invariants,
+)
+from factored_abs.reductions.passes.mutex import merge_exclusive, merge_groundings
+from factored_abs.reductions.passes.resets import reset_dead_variables
+from factored_abs.reductions.reduction import Fact, Finding, Reduction
+from factored_abs.symbolic.context import Context
+from factored_abs.symbolic.encoder import Undecided
+
+_EFFORT = 30_000_000
+"""For all passes together, in nodes of decision diagrams: some seconds' work."""
+_EFFORT_FOR_A_PASS, _EFFORT_FOR_A_NODE = 2_000_000, 500
+_COST_OF_REWRITING_A_NODE = 20
+_MOST_NODES_FOR_DIAGRAMS = 150_000
+
+
+class Strength(Enum):
+    """What a pass leaves as it is."""
+
+    EVERY_POLICY = "every policy's value"
+    OPTIMAL = "the optimal value"
+
+
+class Analysis(Enum):
+    CLOSURE = "closure"
+    CONSTANTS = "constants"
+    ACTIONS = "dominated actions"
+    GROUPS = "groups"
+    EDGES = "semantic edges"
+    INVARIANTS = "invariants"
+    LIVENESS = "dead variables"
+
+    @property
+    def strength(self) -> Strength:
+        return Strength.OPTIMAL if self in (Analysis.ACTIONS, Analysis.LIVENESS) else Strength.EVERY_POLICY
+
+
+@dataclass(frozen=True)
+class Step:
+    analysis: Analysis
+    model: Model
+    """As the step left it."""
+    findings: Sequence[Finding] = ()
+
+
+@dataclass(frozen=True)
+class Pruning:
+    written: Model
+    model: Model
+    steps: Sequence[Step]
+    exhausted: bool = False
+    """Whether a budget ran out, so that more might be irrelevant than was proved."""
+
+
+_Pass = Callable[[Context], Reduction | None]
+_PASSES: dict[_Pass, Analysis] = {
+    fold_constants: Analysis.CONSTANTS,
+    drop_dominated_actions: Analysis.ACTIONS,
+    merge_groundings: Analysis.GROUPS,
+    cut_idle_edges: Analysis.EDGES,
+    settle_comparisons: Analysis.EDGES,
+    drop_proved_invariants: Analysis.INVARIANTS,
+    drop_copies: Analysis.INVARIANTS,
+    drop_determined: Analysis.INVARIANTS,
+    merge_exclusive: Analysis.GROUPS,
+    confine_values: Analysis.INVARIANTS,
+    reset_dead_variables: Analysis.LIVENESS,
+}
+"""Cheap ones first. Booleans that happen to exclude each other merge late, once none of them can go."""
+
+
+def prune(model: Model, strength: Strength, roots: Iterable[Expr] = ()) -> Pruning:
+    """A smaller model with the same values. The variables that ``roots`` read stay in it, unchanged."""
+    pruner = _Pruner(model, frozenset().union(*(root.reads for root in roots)))
+    allowed = (strength, Strength.EVERY_POLICY)
+    *repeated, last = _PASSES
+    pruner.repeat([run for run in repeated if _PASSES[run].strength in allowed])
+    was_reset = strength is Strength.OPTIMAL and pruner.apply(last)
+    if was_reset and any(finding.fact is Fact.DEAD for finding in pruner.steps[-1].findings):
+        pruner.repeat([fold_constants, drop_determined])
+    return pruner.result()
+
+
+class _Pruner:
+    def __init__(self, model: Model, protected: frozenset[Variable]) -> None:
+        self.steps: list[Step] = []
+        self._written, self._protected = model, protected
+        self._effort: float = _EFFORT
+        self._exhausted = False
+        self._context = self._closed(model)
+        self.steps.append(Step(Analysis.CLOSURE, self._context.model))
+
+    def repeat(self, passes: Sequence[_Pass]) -> None:
+        """Start again from the first pass whenever one gains something."""
+        while any(map(self.apply, passes)):
+            checkpoint("pruning")
+
+    def apply(self, run: _Pass) -> bool:
+        """Whether the pass changed the model."""
+        before = self._context
+        effort = min(self._effort, _EFFORT_FOR_A_PASS + _EFFORT_FOR_A_NODE * before.size)
+        before.allow(effort if before.size <= _MOST_NODES_FOR_DIAGRAMS else 0)
+        reduction = None
+        try:
+            reduction = run(before) if effort > 0 else None
+        except Undecided:
+            self._exhausted = True
+        self._exhausted |= before.spent >= effort or before.overflowed
+        self._effort -= before.spent
+        if reduction is not None:
+            if reduction.model is not before.model:
+                self._effort -= _COST_OF_REWRITING_A_NODE * before.size
+                self._context = self._closed(reduction.model)
+            self.steps.append(Step(_PASSES[run], self._context.model, reduction.findings))
+        return self._context is not before
+
+    def result(self) -> Pruning:
+        model = self._context.model
+        nodes = set(walk([*model.outputs, *outputs(model)]))
+        names = {name: node for name, node in model.intermediates.items() if node in nodes}
+        return Pruning(self._written, replace(model, intermediates=names), self.steps, self._exhausted)
+
+    def _closed(self, model: Model) -> Context:
+        needed = closure(model.transitions, [*outputs(model), *sorted(self._protected)])
+        return Context(restricted(model, needed), self._protected, effort=0)

@@ -1,0 +1,1 @@
+"""The report of each verb: a document, and a JSON object."""

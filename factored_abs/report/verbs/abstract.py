@@ -1,0 +1,203 @@
+"""The report of ``abstract``."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from factored_abs.files import replacing
+from factored_abs.report.document import (
+    Block,
+    Bullets,
+    Cell,
+    Details,
+    Document,
+    Figure,
+    Heading,
+    Paragraph,
+    Table,
+    code,
+)
+from factored_abs.report.figures.plots import Bound, Bounds, Tradeoff
+from factored_abs.report.numbers import count, number
+from factored_abs.report.output import PICTURES
+from factored_abs.report.verbs import refinement
+
+if TYPE_CHECKING:
+    from factored_abs.abstraction.comparison import Comparison, Row
+
+FORMATS = PICTURES
+
+_COLUMNS = (
+    "family",
+    "blocks",
+    "value",
+    "lower",
+    "upper",
+    "policy earns",
+    "certified loss",
+    "seconds",
+)
+_BLOCKS_SHOWN, _STATES_READ = 200, 2_000_000
+"""Describing a computed block reads every state, so fewer are shown of a large model."""
+_ON_BLOCKS = {"exact", "weighted", "interval", "robust", "history", "pomdp", "influence"}
+"""The families whose policies see only blocks."""
+_MEANINGS = {
+    "exact": "The quotient MDP. Nothing is lost.",
+    "weighted": "A block acts as the weighted mean of its members. The value bounds nothing.",
+    "projected": "The value function is constant on blocks, and the policy reads the whole state.",
+    "interval": "Each reward and probability lies anywhere between the members' extremes.",
+    "robust": "After each action, nature picks the worst or the best member.",
+    "game": "Nature picks a member before the action, and the policy reads the whole state.",
+    "pomdp": "The best that a policy can do that sees only blocks.",
+    "influence": "The best that a policy can do that sees only the kept variables.",
+}
+
+
+def document(result: Comparison) -> Document:
+    model = result.abstraction.ground.written
+    subject = " of ".join(code(name) for name in (result.task, model and model.name) if name) or "a table"
+    blocks: list[Block] = [refinement.figure(result.refinement)] if result.refinement else []
+    if result.families:
+        rows = [_cells(name, row, result) for name, row in result.families.items()]
+        if result.optimal is not None:
+            rows.append(["optimum", result.states, result.optimal, None, None, result.optimal, None, None])
+        blocks += [*_figures(result), Table(_COLUMNS, rows, main=True)]
+    blocks += map(Paragraph, _remarks(result))
+    if result.refinement:
+        blocks += refinement.sections(result.refinement)
+    if result.skipped:
+        blocks += [
+            Heading("Skipped"),
+            Bullets([f"{code(name)}: {why}." for name, why in result.skipped.items()]),
+        ]
+    blocks += [
+        Details("What the families mean", [Bullets([_meaning(*item) for item in result.families.items()])]),
+        Details("The blocks", lambda: [_block_table(result)]),
+    ]
+    highlights: list[tuple[str, Cell]] = [("states", result.states), ("blocks", result.blocks)]
+    if result.optimal is not None:
+        highlights.append(("optimal value", result.optimal))
+    return Document(f"Abstraction of {subject}", _answer(result), blocks, highlights)
+
+
+def as_json(result: Comparison) -> dict[str, Any]:
+    abstraction = result.abstraction
+    return {
+        "blocks": result.blocks,
+        "optimal": result.optimal,
+        "families": {name: _family_json(row) for name, row in result.families.items()},
+        "skipped": dict(result.skipped),
+        "criterion": result.criterion,
+        "states": result.states,
+        "abstract_states": abstraction.size,
+        "variables": [variable.name for variable in abstraction.ground.variables],
+        "task": result.task,
+        "horizon": abstraction.mdp.horizon,
+        "discount": abstraction.mdp.discount,
+        "seconds": dict(result.seconds),
+        **abstraction.partition.facts,
+        **(refinement.as_json(result.refinement) if result.refinement else {}),
+    }
+
+
+def write_map(result: Comparison, path: Path) -> None:
+    """A row for each state: its variables, and last its block."""
+    with replacing(path) as draft:
+        file = codecs.getwriter("utf-8")(draft)
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow([*(variable.name for variable in result.abstraction.ground.variables), "block"])
+        table.writerows([*map(_spelled, state.values()), block] for state, block in result.state_map())
+
+
+def _spelled(value: object) -> object:
+    """An enum value loses its ``@``, with which a spreadsheet would begin a formula."""
+    return str(value).lower() if isinstance(value, bool) else str(value).removeprefix("@")
+
+
+def _answer(result: Comparison) -> str:
+    sentences = [
+        f"{count(result.states, 'state')} in {count(result.blocks, 'block')}, by {code(result.criterion)}."
+    ]
+    if result.optimal is not None:
+        sentences.append(f"The optimal value is {number(result.optimal)}.")
+    earnings = [result.families[name].policy_value for name in result.families if name in _ON_BLOCKS]
+    if known := [value for value in earnings if value is not None]:
+        sentences.append(f"The best policy found that sees only blocks earns {number(max(known))}.")
+    if result.refinement:
+        sentences.append(refinement.verdict(result.refinement))
+    return " ".join(sentences)
+
+
+def _remarks(result: Comparison) -> list[str]:
+    abstraction, remarks = result.abstraction, list(result.abstraction.partition.notes)
+    if abstraction.size > result.blocks:
+        cause = (
+            "A block whose states share no legal action is split"
+            if abstraction.is_split
+            else "Terminal states are set apart from the rest of their block"
+        )
+        remarks.append(f"{cause}, so the families work on {count(abstraction.size, 'block')}.")
+    if any(row.certified_loss == math.inf for row in result.families.values()):
+        remarks.append(
+            "A bound is infinite where the blocks let an episode go on losing, or gaining, for ever."
+        )
+    if abstraction.ground.cut:
+        remarks.append("The blocks hold only the states that can be reached within the horizon.")
+    return remarks
+
+
+def _cells(name: str, row: Row, result: Comparison) -> list[Cell]:
+    values = row.value, row.lower, row.upper, row.policy_value
+    return [name, _size(row, result), *values, row.certified_loss, round(row.seconds, 2)]
+
+
+def _family_json(row: Row) -> dict[str, Any]:
+    numbers = {"value": row.value, "lower": row.lower, "upper": row.upper}
+    known = {key: value for key, value in numbers.items() if value is not None}
+    rest = {"policy_value": row.policy_value, "certified_loss": row.certified_loss, "seconds": row.seconds}
+    return {**known, **rest, **row.facts}
+
+
+def _meaning(name: str, row: Row) -> str:
+    return f"{code(name)}: {_MEANINGS.get(name, '')} {row.note}".replace("  ", " ").strip()
+
+
+def _figures(result: Comparison) -> list[Figure]:
+    figures = [
+        Figure("Each family's value or bounds, and what its policy truly earns", lambda: _bounds(result))
+    ]
+    losses = [
+        (name, _size(row, result), row.certified_loss)
+        for name, row in result.families.items()
+        if row.certified_loss is not None
+    ]
+    if losses:
+        figures.append(Figure("The most that each policy can lose", lambda: Tradeoff(losses, result.states)))
+    return figures
+
+
+def _size(row: Row, result: Comparison) -> int:
+    return int(row.facts.get("blocks", result.abstraction.size))
+
+
+def _bounds(result: Comparison) -> Bounds:
+    def bound(name: str, row: Row) -> Bound:
+        lower, upper = (row.lower, row.upper) if row.value is None else (row.value, row.value)
+        return Bound(name, lower, upper, row.policy_value)
+
+    return Bounds([bound(*item) for item in result.families.items()], result.optimal)
+
+
+def _block_table(result: Comparison) -> Table:
+    partition = result.abstraction.partition
+    affordable = _BLOCKS_SHOWN if partition.describe else max(3, _STATES_READ // result.states)
+    shown = range(min(result.blocks, _BLOCKS_SHOWN, affordable))
+    rows: list[list[Cell]] = [
+        [block, int(partition.sizes[block]), code(result.describe(block))] for block in shown
+    ]
+    caption = "" if len(shown) == result.blocks else f"The first {len(shown)} blocks; `--map` writes them all"
+    return Table(["block", "states", "holds"], rows, caption)

@@ -1,0 +1,217 @@
+"""The report of ``analyze``. Ground variables go by their lifted name, so that hundreds fit on a screen."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from factored_abs.reductions.explain.relevance import Relevance
+from factored_abs.reductions.explain.verdicts import Verdict
+from factored_abs.report.document import (
+    Block,
+    Bullets,
+    Cell,
+    Details,
+    Document,
+    Figure,
+    Heading,
+    Paragraph,
+    Table,
+    code,
+    listed,
+    plain,
+)
+from factored_abs.report.figures.network import Mark, Network
+from factored_abs.report.numbers import count, number
+from factored_abs.report.output import GRAPHS, PICTURES
+from factored_abs.report.verbs import explanation
+
+if TYPE_CHECKING:
+    from factored_abs.reductions.parametric.conditions import Conditional
+
+FORMATS = PICTURES | GRAPHS
+_LONGEST_PATH_DRAWN = 50
+_MOST_REASONS_SHOWN = 3
+
+
+def document(result: Relevance) -> Document:
+    if result.why:
+        return explanation.document(result.why)
+    every = [*result.variables, *result.actions]
+    blocks: list[Block] = [
+        *_section("For which values", _conditions(result.conditions)),
+        Figure("The network as written, with what was dropped", lambda: _network(result)),
+        *_section("Dropped", _examples(v for v in result.variables if not v.relevant)),
+        *_section("Dropped actions", _examples(result.actions)),
+        *_section("Kept", _examples(v for v in result.variables if v.relevant)),
+        *_section("Stored as one variable", _groups(result.variables)),
+        *_section("When they matter", _notes(result.variables, "matters only while", lambda v: v.when)),
+        *_section("Values never taken", _notes(result.variables, "always satisfies", lambda v: v.values)),
+        Heading("The size after each step"),
+        *_sizes(result),
+        Details(
+            "Every variable", lambda: [Table(["variable", "verdict", "reason"], _rows(every), main=True)]
+        ),
+    ]
+    first, last = result.sizes[0], result.sizes[-1]
+    highlights: list[tuple[str, Cell]] = [("state variables", first.variables), ("kept", result.kept)]
+    highlights += [("states as written", first.states), ("after pruning", last.states)] * bool(first.states)
+    return Document(f"Analysis of {code(result.written.name)}", _answer(result), blocks, highlights)
+
+
+def as_json(result: Relevance) -> dict[str, Any]:
+    conditions = {} if result.conditions is None else {"conditions": list(map(asdict, result.conditions))}
+    return {
+        "domain": result.domain,
+        "instance": result.written.name,
+        "lifted": False,
+        "kept": result.kept,
+        "stored": len(result.model.variables),
+        "variables": list(map(_entry, result.variables)),
+        "dropped_actions": list(map(_entry, result.actions)),
+        "steps": [
+            asdict(size) | {"strength": size.strength and size.strength.value} for size in result.sizes
+        ],
+        "reachable": dict(zip(("written", "pruned"), result.reachable, strict=True)),
+        "exhausted": result.exhausted,
+        **conditions,
+        **explanation.as_json(result.why),
+    }
+
+
+def _entry(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "name": verdict.name,
+        "relevant": verdict.relevant,
+        "reason": plain(verdict.reason),
+        "verdict": verdict.kind.value,
+        "strength": None if verdict.relevant else verdict.strength.value,
+        "when": verdict.when,
+        "stored_as": verdict.stored_as and verdict.stored_as.name,
+    }
+
+
+def _answer(result: Relevance) -> str:
+    total, stored = len(result.variables), len(result.model.variables)
+    if len(result.sizes) == 1:
+        return f"Nothing was pruned: the model has {count(total, 'state variable')}."
+    dropped = total - result.kept
+    kept = f"{number(result.kept)} {'is' if result.kept == 1 else 'are'} kept"
+    verdict = f"{number(dropped)} can be dropped and {kept}" if dropped else "all are kept"
+    storage = f" Those kept fit in {count(stored, 'variable')}." if stored < result.kept else ""
+    return f"Of {count(total, 'state variable')}, {verdict}.{storage}"
+
+
+def _section(title: str, items: Iterable[str]) -> list[Block]:
+    bullets = list(items)
+    return [Heading(title), Bullets(bullets)] if bullets else []
+
+
+def _grouped(verdicts: Iterable[Verdict], key: Callable[[Verdict], Hashable]) -> Iterable[list[Verdict]]:
+    groups = defaultdict(list)
+    for verdict in verdicts:
+        groups[key(verdict)].append(verdict)
+    return groups.values()
+
+
+def _examples(verdicts: Iterable[Verdict]) -> Iterator[str]:
+    """A line for each fluent and reason. Of many reasons of one kind, the first stands for all."""
+    for group in _grouped(verdicts, lambda verdict: (verdict.variable.fluent, verdict.kind)):
+        alike = list(_grouped(group, lambda verdict: verdict.summary))
+        for part in alike if len(alike) <= _MOST_REASONS_SHOWN else [group]:
+            reason, first = part[0].summary, code(part[0].name)
+            if len(alike) > _MOST_REASONS_SHOWN:
+                reason = f"for example, {_said_of(reason, first, first)}"
+            elif len(part) > 1:
+                reason = _said_of(reason, "each", "them")
+            yield f"{_names(part)}: {reason}."
+
+
+def _said_of(reason: str, subject: str, object: str) -> str:
+    """
+    >>> _said_of("it starts as false", "each", "them"), _said_of("the reward reads it", "each", "them")
+    ('each starts as false', 'the reward reads them')
+    """
+    words = reason.split(" ")
+    if words[0] == "it":
+        return " ".join([subject, *words[1:]])
+    return " ".join(object if word == "it" else word for word in words)
+
+
+def _names(verdicts: Sequence[Verdict]) -> str:
+    return listed((verdict.name for verdict in verdicts), most=3 if len(verdicts) == 3 else 2)
+
+
+def _groups(verdicts: Iterable[Verdict]) -> Iterator[str]:
+    groups = _grouped(
+        (verdict for verdict in verdicts if verdict.stored_as), lambda verdict: verdict.stored_as
+    )
+    alike = defaultdict(list)
+    for members in groups:
+        alike[tuple(dict.fromkeys(member.variable.fluent for member in members))].append(members)
+    for members, *others in alike.values():
+        stored = members[0].stored_as
+        assert stored is not None
+        more = f" The same goes for {count(len(others), 'more group')}." if others else ""
+        values = count(len(stored.type.labels), "value")
+        yield f"{_names(members)} become {code(stored.name)}, which has {values}.{more}"
+
+
+def _notes(verdicts: Iterable[Verdict], phrase: str, note: Callable[[Verdict], str | None]) -> Iterator[str]:
+    """The shortest condition of each fluent."""
+    for group in _grouped(filter(note, verdicts), lambda verdict: verdict.variable.fluent):
+        shown = min(group, key=lambda verdict: len(note(verdict) or ""))
+        others = count(len(group) - 1, f"other {code(shown.variable.fluent)} variable")
+        more = f" There is such a condition for {others}." if group[1:] else ""
+        yield f"{code(shown.name)} {phrase} {code(note(shown))}.{more}"
+
+
+def _conditions(conditions: Sequence[Conditional] | None) -> Iterator[str]:
+    if conditions is not None and not conditions:
+        yield "No values of these non-fluents were found to make a variable irrelevant."
+    alike = defaultdict(list)
+    for found in conditions or ():
+        alike[found.condition, found.holds_here].append(found.variable)
+    for (condition, holds), names in alike.items():
+        when = "for all values" if condition == "true" else f"if {code(condition)}{', as here' * holds}"
+        yield f"{listed(names, most=4)} {'is' if len(names) == 1 else 'are'} irrelevant {when}."
+
+
+def _sizes(result: Relevance) -> Iterator[Block]:
+    rows: list[list[Cell]] = [
+        [
+            size.step,
+            size.variables,
+            size.actions,
+            size.states or "unbounded",
+            size.strength and size.strength.value,
+        ]
+        for size in result.sizes
+    ]
+    yield Table(["step", "variables", "actions", "states", "keeps"], rows)
+    before, after = result.reachable
+    if after is not None:
+        written = f", against at most {number(before)} as written" if before and before != after else ""
+        yield Paragraph(f"At most {number(after)} of those states can be reached{written}.")
+    if result.exhausted:
+        yield Paragraph("Some proofs ran out of their budget, so more may be irrelevant than is shown.")
+
+
+def _rows(verdicts: Iterable[Verdict]) -> list[list[Cell]]:
+    return [[code(verdict.name), verdict.kind.value, verdict.reason] for verdict in verdicts]
+
+
+def _network(result: Relevance) -> Network:
+    verdicts = {verdict.variable: verdict for verdict in (*result.variables, *result.actions)}
+
+    def mark(verdict: Verdict) -> Mark:
+        if not verdict.relevant:
+            return Mark(verdict.kind.value, verdict.reason)
+        path = [verdict.variable]
+        while (last := verdicts[path[-1]]).relevant and last.causes and len(path) < _LONGEST_PATH_DRAWN:
+            path += last.causes
+        return Mark(None, verdict.reason, path)
+
+    return Network(result.written, {variable: mark(verdict) for variable, verdict in verdicts.items()})

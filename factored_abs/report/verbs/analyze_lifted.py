@@ -1,0 +1,57 @@
+"""The report of ``analyze`` on a lifted domain."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from factored_abs.frontends.rddl.program import ground_name
+from factored_abs.reductions.explain.relevance import LiftedRelevance
+from factored_abs.report.document import Block, Document, Paragraph, Table, code, listed, plain
+from factored_abs.report.numbers import count, number
+from factored_abs.report.verbs import explanation
+
+_MOST_LISTED = 500_000
+
+
+def document(result: LiftedRelevance) -> Document:
+    if result.why:
+        return explanation.document(result.why)
+    rows = [[code(v.name), "kept" if v.relevant else "irrelevant", v.reason] for v in result.variables]
+    blocks: list[Block] = [Table(["state fluent", "verdict", "reason"], rows)]
+    if result.not_grounded:
+        scope = "whatever the objects are"
+        note = f"The lifted domain was analysed, for the instance is too large: {result.not_grounded}."
+    else:
+        scope, note = "in every instance", "The lifted domain was analysed. An instance may lose more."
+    fluents, dropped = count(len(result.variables), "state fluent"), result.irrelevant
+    answer = f"Of {fluents}, none is proved irrelevant {scope}."
+    if dropped:
+        verb = "is" if len(dropped) == 1 else "are"
+        answer = f"Of {fluents}, {number(len(dropped))} {verb} irrelevant {scope}: {listed(dropped)}."
+    return Document(
+        f"Analysis of the domain {code(result.program.domain)}", answer, [Paragraph(note), *blocks]
+    )
+
+
+def as_json(result: LiftedRelevance) -> dict[str, Any]:
+    """With an instance, each ground variable gets the verdict of its fluent, unless there are too many."""
+    program = result.program
+    is_listed = program.instance and sum(v.groundings or 0 for v in result.variables) <= _MOST_LISTED
+    variables = []
+    for verdict in result.variables:
+        objects = (
+            [program.types[type] for type in program.fluents[verdict.name].parameters] if is_listed else []
+        )
+        entry = {"relevant": verdict.relevant, "reason": plain(verdict.reason)}
+        variables += [
+            {"name": ground_name(verdict.name, row), **entry} for row in itertools.product(*objects)
+        ]
+    return {
+        "domain": result.program.domain,
+        "lifted": True,
+        "not_grounded": result.not_grounded,
+        "kept": result.kept,
+        "variables": variables,
+        **explanation.as_json(result.why),
+    }

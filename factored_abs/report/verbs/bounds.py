@@ -1,0 +1,94 @@
+"""The report of ``solve --method bounds``."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from factored_abs.report.document import Block, Details, Document, Paragraph, Table, code
+from factored_abs.report.numbers import count, number
+from factored_abs.report.verbs import solve
+from factored_abs.solvers.decomposition.racing import Evidence
+from factored_abs.solvers.decomposition.solution import Bounds
+
+FORMATS = solve.FORMATS
+
+_MOST_CLUSTERS_SHOWN = 200
+
+
+def document(bounds: Bounds) -> Document:
+    model = bounds.policy.model
+    lower, upper = number(bounds.lower), number(bounds.upper)
+    where = f"is {upper}" if lower == upper else f"lies between {lower} and {upper}"
+    blocks: list[Block] = []
+    if bounds.interrupted:
+        blocks.append(Paragraph(f"Interrupted after {bounds.seconds:.1f} s: this is the best so far."))
+    if bounds.is_exact:
+        blocks.append(Paragraph(f"It was small enough to solve exactly, on {count(bounds.states, 'state')}."))
+    else:
+        blocks += [Paragraph(_upper(bounds)), Paragraph(_lower(bounds))]
+    if bounds.clusters:
+        blocks.append(Details("The clusters", lambda: [_clusters(bounds)]))
+    if bounds.run:
+        blocks.append(Details("A sample run", lambda: [solve.run_table(bounds.run)]))
+    figures = [("lower bound", bounds.lower), ("policy's value", bounds.value), ("upper bound", bounds.upper)]
+    return Document(
+        f"Bounds for {code(model.name)}",
+        f"The optimal value {where}, {solve.objective(model)}.{solve.first_step(bounds.action)}",
+        blocks,
+        highlights=[(name, figure) for name, figure in figures if figure is not None],
+    )
+
+
+def as_json(bounds: Bounds) -> dict[str, Any]:
+    model = bounds.policy.model
+    return {
+        "lower": bounds.lower,
+        "upper": bounds.upper,
+        "lower_by": bounds.evidence.value,
+        "confidence": bounds.confidence,
+        "value": bounds.value,
+        "stderr": bounds.stderr,
+        "episodes": bounds.episodes,
+        "policy": bounds.policy_name,
+        "action": bounds.action,
+        "states": bounds.states,
+        "horizon": model.horizon,
+        "discount": model.discount,
+        "solver": "exact" if bounds.is_exact else "projections",
+        "interrupted": bounds.interrupted,
+        "seconds": bounds.seconds,
+    }
+
+
+def _upper(bounds: Bounds) -> str:
+    if bounds.upper == math.inf:
+        return "No finite upper bound was proved, for no limit was found to what rewards can add up to."
+    if not bounds.clusters:
+        return "The upper bound is proved, from the greatest reward of a step."
+    largest = count(max(map(len, bounds.clusters)), "variable")
+    clusters = count(len(bounds.clusters), "cluster")
+    return f"The upper bound is proved, from projections on {clusters} of up to {largest}."
+
+
+def _lower(bounds: Bounds) -> str:
+    policy = f"The policy is {bounds.policy_name}."
+    if bounds.value is None:
+        return (
+            f"{policy} Its value could not be estimated, so the lower bound is the least that any can earn."
+        )
+    if bounds.evidence is Evidence.PROOF:
+        return f"{policy} It earns {number(bounds.value)}, and the lower bound is proved."
+    episodes = count(bounds.episodes, "new episode")
+    claim = (
+        f"{policy} It earned {number(bounds.value)} ± {bounds.stderr:.2g} in {episodes}. "
+        f"The lower bound is not proved: it comes from that simulation, at {bounds.confidence:.0%} confidence"
+    )
+    if bounds.evidence is Evidence.NORMAL:
+        return f"{claim} by the normal approximation, since returns have no known floor."
+    return f"{claim}."
+
+
+def _clusters(bounds: Bounds) -> Table:
+    shown = bounds.clusters[:_MOST_CLUSTERS_SHOWN]
+    return Table(["cluster", "variables"], [[n, code(", ".join(names))] for n, names in enumerate(shown, 1)])

@@ -1,0 +1,83 @@
+"""The report of ``discover``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from factored_abs.files import write_text
+from factored_abs.hierarchy.discovery.candidates import Candidate
+from factored_abs.hierarchy.discovery.search import Discovery
+from factored_abs.report import document as doc
+from factored_abs.report.document import code
+from factored_abs.report.numbers import count, number
+from factored_abs.report.output import Writer
+from factored_abs.report.verbs import maxq
+
+FORMATS: dict[str, Writer] = {
+    **maxq.FORMATS,
+    ".rddl": lambda discovery, path: write_text(path, discovery.text),
+}
+
+
+def document(discovery: Discovery) -> doc.Document:
+    title, report = f"A hierarchy for {code(discovery.problem.program.domain)}", discovery.report
+    if report is None:
+        return doc.Document(
+            title, f"No useful hierarchy was found: {discovery.reason}.", [*_candidates(discovery)]
+        )
+    answer = (
+        f"Found a hierarchy of {count(len(report.tasks), 'task')} that stores "
+        f"{count(report.abstracted, 'entry', 'entries')}, where flat Q-learning needs {number(report.flat)}. "
+        f"{_loss(discovery)}"
+    )
+    if discovery.one_task is not None and discovery.one_task <= report.abstracted:
+        answer += f" Its subtasks save no entries: the root alone would store {number(discovery.one_task)}."
+    blocks: list[doc.Block] = [
+        doc.Listing(discovery.text),
+        *_candidates(discovery),
+        doc.Details("Its tables, as `maxq` reports them", lambda: maxq.document(report).blocks, open=True),
+    ]
+    highlights = [("flat Q", report.flat), ("discovered", report.abstracted), ("loss", discovery.loss)]
+    return doc.Document(title, answer, blocks, [entry for entry in highlights if entry[1] is not None])
+
+
+def as_json(discovery: Discovery) -> dict[str, Any]:
+    nothing = {"values": dict.fromkeys(["flat", "maxq", "abstracted"]), "tasks": [], "tables": []}
+    return {
+        "found": discovery.found,
+        "reason": discovery.reason,
+        "hierarchy": discovery.text,
+        "value": discovery.value,
+        "optimal": discovery.optimal.value,
+        "loss": discovery.loss,
+        "one_task": discovery.one_task,
+        "candidates": [
+            {name: value for name, value in vars(candidate).items() if name != "text"}
+            for candidate in discovery.candidates
+        ],
+        **(maxq.as_json(discovery.report) if discovery.report else nothing),
+    }
+
+
+def _loss(discovery: Discovery) -> str:
+    if discovery.value is None:
+        return "Its value and loss are not known: it is too large to solve quickly."
+    value = f"Its value with no horizon is {number(discovery.value)}"
+    if discovery.loss is None:
+        return f"{value}. Its loss is not known: {discovery.optimal.obstacle}."
+    return f"{value}: it loses {number(discovery.loss) if discovery.loss else 'nothing'} against the optimum."
+
+
+def _candidates(discovery: Discovery) -> Iterator[doc.Table]:
+    def verdict(candidate: Candidate) -> str:
+        return "chosen" if candidate.text == discovery.text else candidate.flaw
+
+    rows: list[list[doc.Cell]] = [
+        [c.idea, c.entries, c.value, c.loss, verdict(c)] for c in discovery.candidates
+    ]
+    if rows:
+        rows.append(["no subtasks", discovery.one_task, None, None, ""])
+        yield doc.Table(
+            ["candidate", "entries", "value", "loss", "verdict"], rows, "The candidates, smallest first"
+        )

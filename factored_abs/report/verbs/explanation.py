@@ -1,0 +1,30 @@
+"""The answer to ``analyze --why``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from factored_abs.reductions.explain.explanation import Explanation
+from factored_abs.report.document import Block, Document, Excerpt, Heading, Paragraph, code, listed, plain
+
+
+def document(why: Sequence[Explanation]) -> Document:
+    blocks: list[Block] = []
+    for explanation in why:
+        blocks += [Heading(code(explanation.name))] if len(why) > 1 else []
+        for link in explanation.links:
+            blocks += [Paragraph(link.text), *([Excerpt(link.position)] if link.position else [])]
+    answer = " ".join(f"{code(e.name)} is {'kept' if e.relevant else 'dropped'}: {e.reason}." for e in why)
+    return Document(f"The reasons for {listed(explanation.name for explanation in why)}", answer, blocks)
+
+
+def as_json(why: Sequence[Explanation]) -> dict[str, Any]:
+    chains = {
+        explanation.name: [
+            {"text": plain(link.text), "place": link.position and str(link.position)}
+            for link in explanation.links
+        ]
+        for explanation in why
+    }
+    return {"why": chains} if why else {}

@@ -1,0 +1,250 @@
+"""The report of ``maxq``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
+from typing import Any
+
+from factored_abs.errors import Position
+from factored_abs.hierarchy.conditions.findings import MaxqReport, TableSummary, TaskSummary
+from factored_abs.hierarchy.conditions.keys import times, total
+from factored_abs.hierarchy.conditions.tables import Condition
+from factored_abs.hierarchy.explanation.reason import Reason
+from factored_abs.report import document as doc
+from factored_abs.report.document import code, listed
+from factored_abs.report.figures.grid import KEPT, Grid, Verdict
+from factored_abs.report.figures.plots import Fall
+from factored_abs.report.figures.tasks import TaskGraph
+from factored_abs.report.numbers import count, number
+from factored_abs.report.output import GRAPHS, PICTURES
+
+FORMATS = PICTURES | GRAPHS
+
+_NUMBERS = {condition: place for place, condition in enumerate(Condition, start=1)}
+_TITLES = {
+    Condition.SUBTASK: "Subtask irrelevance",
+    Condition.LEAF: "Leaf irrelevance",
+    Condition.RESULT: "Result-distribution irrelevance",
+    Condition.TERMINATION: "Termination",
+    Condition.SHIELDING: "Shielding",
+}
+_MOST_NAMES = 4
+_MOST_REASONS = 8
+
+
+def document(report: MaxqReport) -> doc.Document:
+    families = _families(report)
+    blocks = [
+        *_faults(report),
+        *_figures(report, families),
+        doc.Table(
+            ["task", "keeps", "drops"],
+            [_task_row(report, task) for task in report.tasks],
+            "What each task's policy reads",
+        ),
+        doc.Table(
+            ["table", "keyed by", "before", "after", "by"],
+            [_table_row(report, family) for family in families],
+            "The entries of each table, and by which conditions they fall",
+            main=True,
+        ),
+        *_savings(report),
+        *(block for condition in report.conditions for block in _reasons(report, condition)),
+        doc.Paragraph(_notes(report)),
+    ]
+    highlights = [("flat Q", report.flat), ("plain MAXQ", report.maxq), ("abstracted", report.abstracted)]
+    return doc.Document(f"MAXQ abstraction of {code(report.hierarchy)}", _answer(report), blocks, highlights)
+
+
+def as_json(report: MaxqReport) -> dict[str, Any]:
+    def fields(record: object, *left_out: str) -> dict[str, Any]:
+        found = {name: value for name, value in vars(record).items() if name not in left_out}
+        return found | (_place(found.pop("position")) if "position" in found else {})
+
+    return {
+        "values": {"flat": report.flat, "maxq": report.maxq, "abstracted": report.abstracted},
+        "states": report.states,
+        "conditions": report.conditions,
+        "tasks": [fields(task, "most_kept") for task in report.tasks],
+        "tables": [fields(table, "family", "task_keeps") for table in report.tables],
+        "savings": [fields(saving) for saving in report.savings],
+        "savings_are_exact": report.savings_are_exact,
+        "reasons": [fields(reason, "routine") for reason in report.reasons],
+        "faults": [fields(fault) for fault in report.faults],
+        "undecided": report.undecided,
+        "discount": report.discount,
+        "horizon": None,
+        "goal_penalty": report.goal_penalty,
+    }
+
+
+def _place(position: Position | None) -> dict[str, Any]:
+    return {"file": position and position.source.name, "line": position and position.line}
+
+
+def _answer(report: MaxqReport) -> str:
+    def entries(amount: int) -> str:
+        return "infinitely many entries" if amount == math.inf else count(amount, "entry", "entries")
+
+    used = {0: "no condition", len(Condition): "all five conditions"}.get(len(report.conditions))
+    return (
+        f"With {used or listed(report.conditions)}, the hierarchy {code(report.hierarchy)} stores "
+        f"{entries(report.abstracted)}. Flat Q-learning needs {entries(report.flat)}, and MAXQ without "
+        f"abstraction {entries(report.maxq)}."
+    )
+
+
+def _faults(report: MaxqReport) -> Iterator[doc.Block]:
+    for fault in report.faults:
+        yield doc.Paragraph(f"{'Note' if fault.harmless else 'Warning'}: {fault.message}")
+        if fault.position:
+            yield doc.Excerpt(fault.position)
+    if report.undecided:
+        yield doc.Paragraph(
+            "These proofs ran out of budget, or met a number with too many values. "
+            "All that they ask about is kept, so the counts are upper bounds:"
+        )
+        yield from _some(report.undecided, "More that ran out of budget")
+
+
+def _some(items: Sequence[str], summary: str, more: Sequence[str] = ()) -> Iterator[doc.Block]:
+    """A short list, with the rest a click away."""
+    hidden = len(items) - _MOST_REASONS
+    yield doc.Bullets([*items[:_MOST_REASONS], *[f"... and {number(hidden)} more."] * (hidden > 0)])
+    if rest := [*items[_MOST_REASONS:], *more]:
+        yield doc.Details(summary, [doc.Bullets(rest)])
+
+
+def _short(names: Sequence[str]) -> str:
+    """Names for a cell. Of a long list, the groundings of each fluent are counted."""
+    if len(names) > _MOST_NAMES:
+        fluents: dict[str, list[str]] = {}
+        for name in names:
+            fluents.setdefault(name.partition("(")[0] or name, []).append(name)
+        cells = [
+            code(some[0]) if len(some) == 1 else f"{len(some):,} of {code(f)}" for f, some in fluents.items()
+        ]
+    else:
+        cells = list(map(code, names))
+    if len(cells) > 2 * _MOST_NAMES:
+        cells[2 * _MOST_NAMES - 1 :] = ["..."]
+    return ", ".join(cells) or "-"
+
+
+def _repeated(name: str, copies: int) -> str:
+    return code(name) + f" x{copies:,}" * (copies != 1)
+
+
+def _task_row(report: MaxqReport, task: TaskSummary) -> list[doc.Cell]:
+    kept = task.relevant
+    if task.most_kept < len(kept):  # The bindings differ, so one of them says more than their union.
+        kept = max((table.task_keeps for table in report.tables if table.task == task.name), key=len)
+    dropped = list(filterfalse(set(kept).__contains__, report.variables))
+    keeps = _short(kept) + " (by binding)" * (kept != task.relevant)
+    return [_repeated(task.name, task.bindings + task.copies), keeps, _short(dropped)]
+
+
+def _families(report: MaxqReport) -> list[list[TableSummary]]:
+    families: dict[str, list[TableSummary]] = {}
+    for table in report.tables:
+        families.setdefault(table.family, []).append(table)
+    return list(families.values())
+
+
+def _table_row(report: MaxqReport, family: Sequence[TableSummary]) -> list[doc.Cell]:
+    widest = max((table.key for table in family), key=len)
+    varies = len(widest) <= _MOST_NAMES and any(table.key != widest for table in family)
+    used = sorted({_NUMBERS[condition] for table in family for condition in table.conditions})
+    return [
+        _repeated(family[0].family, len(family)),
+        _short(widest) + " (varies)" * varies,
+        times(report.states, len(family)),
+        total([table.entries for table in family]),
+        " ".join(map(str, used)),
+    ]
+
+
+def _savings(report: MaxqReport) -> Iterator[doc.Table]:
+    rows: list[list[doc.Cell]] = [
+        [f"{_NUMBERS[saving.condition]} {saving.condition}", saving.alone, saving.in_turn]
+        for saving in report.savings
+    ]
+    if rows:
+        caveat = "" if report.savings_are_exact else ", at most: a proof ran out of budget"
+        caption = f"The entries that the conditions leave{caveat}"
+        yield doc.Table(["condition", "alone", "in turn"], rows, caption)
+
+
+def _reasons(report: MaxqReport, condition: Condition) -> Iterator[doc.Block]:
+    def sentence(reason: Reason) -> str:
+        return reason.text + f" Likewise {number(reason.alike)} more." * (reason.alike > 0)
+
+    reasons = [reason for reason in report.reasons if reason.condition is condition]
+    notable = [reason for reason in reasons if not reason.routine] or reasons[:1]
+    notable.sort(key=lambda reason: reason.variable is not None)  # What is dropped, then what is kept.
+    yield doc.Heading(f"{_NUMBERS[condition]}. {_TITLES[condition]}")
+    routine = [sentence(reason) for reason in reasons if reason not in notable]
+    yield from _some(list(map(sentence, notable)), "More reasons and witnesses", routine)
+
+
+def _notes(report: MaxqReport) -> str:
+    notes = [
+        f"The discount is {number(report.discount)}. MAXQ uses no horizon: its values do not depend on time."
+    ]
+    if report.observed:
+        notes.append("The tasks are taken to see the state, so the model's observations are ignored.")
+    if copied := [task.name for task in report.tasks if task.copies]:
+        notes.append(
+            f"Callers interrupt {listed(copied)} in different ways, and each way has its own tables."
+        )
+    if report.goal_penalty is not None:
+        notes.append(
+            f"Ending without its `goal` gives a task the pseudo-reward {number(report.goal_penalty)}."
+        )
+    if not report.faults:
+        notes.append("The checks of the hierarchy found no fault.")
+    if any(reason.routine for reason in report.reasons):
+        notes.append("On a terminal, `--details` adds the other reasons and witnesses.")
+    return " ".join(notes)
+
+
+def _figures(report: MaxqReport, families: Sequence[Sequence[TableSummary]]) -> Iterator[doc.Figure]:
+    yield doc.Figure("The task graph, with what each task keeps.", lambda: _task_graph(report))
+    if report.savings and report.maxq != math.inf:
+        steps = [("plain MAXQ", report.maxq), *((f"+ {s.condition}", s.in_turn) for s in report.savings)]
+        caption = "The entries left as the conditions are added."
+        yield doc.Figure(caption, lambda: Fall(steps, reference=("flat", report.flat)))
+    yield doc.Figure("What each table keeps, and what drops the rest.", lambda: _grid(report, families))
+
+
+def _task_graph(report: MaxqReport) -> TaskGraph:
+    notes = {task.name: f"keeps {doc.plain(str(_task_row(report, task)[1]))}" for task in report.tasks}
+    return TaskGraph(children={task.name: list(task.children) for task in report.tasks}, notes=notes)
+
+
+def _grid(report: MaxqReport, families: Sequence[Sequence[TableSummary]]) -> Grid:
+    """The first table of each family speaks for it, as it does in the reasons."""
+    whys = {
+        (reason.condition, reason.subject, reason.variable and reason.variable.partition("(")[0]): reason.text
+        for reason in reversed(report.reasons)
+    }
+
+    def row(table: TableSummary) -> list[Verdict]:
+        task = table.task + f"({','.join(table.arguments)})" * bool(table.arguments)
+        first = (Condition.SUBTASK, task) if table.child else (Condition.LEAF, table.name)
+        keyed, kept = set(table.variables), set(table.task_keeps)
+
+        def verdict(name: str) -> Verdict:
+            if name in keyed:
+                return Verdict(
+                    KEPT, whys.get((*first, name.partition("(")[0])) or whys.get((*first, None), "")
+                )
+            condition, subject = (Condition.RESULT, table.name) if name in kept else first
+            return Verdict(condition, whys.get((condition, subject, None), "Its reward does not read this."))
+
+        return list(map(verdict, report.variables))
+
+    firsts = [family[0] for family in families]
+    return Grid([table.name for table in firsts], report.variables, list(map(row, firsts)))

@@ -1,0 +1,88 @@
+"""The report of ``solve --method maxq``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from factored_abs.hierarchy.solving.policy import Explanation
+from factored_abs.hierarchy.solving.solution import RecursiveSolution
+from factored_abs.model.naming import spell
+from factored_abs.report.document import Block, Cell, Details, Document, Paragraph, Table, code, listed
+from factored_abs.report.numbers import count, number
+from factored_abs.report.verbs import solve
+
+FORMATS = solve.FORMATS
+
+
+def document(solution: RecursiveSolution) -> Document:
+    model = solution.policy.model
+    discount = "" if model.discount == 1 else f" at discount {model.discount}"
+    starts = "" if model.starts.is_single else ", averaged over the starts"
+    highlights: list[tuple[str, Cell]] = [("value", solution.value), ("states stored", solution.states)]
+    return Document(
+        f"Recursively optimal policy for {code(model.name)}",
+        f"The recursively optimal value is {number(solution.value)}{discount}{starts}."
+        f"{solve.first_step(solution.action)} {_loss(solution)}",
+        [
+            Paragraph(
+                "MAXQ values do not depend on time, so no horizon is used. Each task was solved in the "
+                f"states where it can be called: {count(solution.states, 'state')} in all."
+            ),
+            Table(
+                ["task", "reads", "states"],
+                [[code(task.name), listed(task.variables, most=5), task.states] for task in solution.tasks],
+            ),
+            Details("One decision, explained", lambda: _decision(solution)),
+            Details("A sample run", lambda: [solve.run_table(solution.run)]),
+        ],
+        highlights=highlights + ([] if solution.loss is None else [("loss", solution.loss)]),
+    )
+
+
+def as_json(solution: RecursiveSolution) -> dict[str, Any]:
+    return {
+        "value": solution.value,
+        "action": solution.action,
+        "states": solution.states,
+        "optimal": solution.optimal.value,
+        "loss": solution.loss,
+        "horizon": None,
+        "discount": solution.policy.model.discount,
+        "conditions": sorted(solution.conditions),
+        "tasks": [
+            {"name": task.name, "relevant": task.variables, "states": task.states} for task in solution.tasks
+        ],
+        "seconds": solution.seconds,
+    }
+
+
+def _loss(solution: RecursiveSolution) -> str:
+    optimal, loss = solution.optimal, solution.loss
+    if optimal.value is None or loss is None:
+        return f"What the hierarchy loses is not known: {optimal.obstacle}."
+    if loss == 0:
+        return "The hierarchy loses nothing against the flat optimum."
+    if loss < 0:
+        return (
+            f"That is above the flat optimum of {number(optimal.value)}, "
+            "because the root task ends before the episode does, and nothing counts after that."
+        )
+    return f"The hierarchy loses {number(loss)} against the flat optimum of {number(optimal.value)}."
+
+
+def _decision(solution: RecursiveSolution) -> list[Block]:
+    if not solution.run:
+        return [Paragraph("The root task has ended before the first step of the sample run.")]
+    state = {name: value for name, value in solution.run[0].state.items() if value is not False}
+    return [
+        Paragraph(
+            f"In the state {code('{' + spell(state) + '}')}, the value is what the action earns (V), "
+            "plus what each task on the call stack earns after its child has returned (C)."
+        ),
+        _terms(solution.explanation),
+    ]
+
+
+def _terms(explanation: Explanation) -> Table:
+    rows: list[list[Cell]] = [[code(term.name), round(term.value, 9) + 0] for term in explanation.terms]
+    return Table(["term", "value"], [*rows, ["total", explanation.value]])

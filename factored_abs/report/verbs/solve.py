@@ -1,0 +1,108 @@
+"""The report of ``solve``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from factored_abs.frontends.rddl.program import Value
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import spell
+from factored_abs.policies.rules import PolicyRules
+from factored_abs.policies.saving import save_policy
+from factored_abs.policies.simulation import Moment
+from factored_abs.report.document import Block, Cell, Details, Document, Paragraph, Table, code, listed
+from factored_abs.report.numbers import count, number
+from factored_abs.report.output import Writer
+from factored_abs.solvers.solution import Solution
+
+FORMATS: dict[str, Writer] = {".npz": lambda result, path: save_policy(result.policy, path)}
+
+
+def document(solution: Solution) -> Document:
+    model, kept = solution.policy.model, len(solution.policy.index.states.variables)
+    accuracy = f"to within {solution.error:.1g}" if solution.error else "exactly"
+    how = (
+        f"Solved {accuracy} by {solution.method}, on {count(solution.states, 'state')} of "
+        f"{count(kept, 'variable')} ({number(len(model.variables))} as written)."
+    )
+    if solution.counted:
+        sets = listed(", ".join(objects) for objects in solution.counted)
+        how += f" Objects that are interchangeable were counted, not told apart: {sets}."
+    return Document(
+        f"Optimal policy for {code(model.name)}",
+        f"The optimal value is {number(solution.value)}, {objective(model)}.{first_step(solution.action)}",
+        [
+            Paragraph(how),
+            Details(
+                "The policy as rules",
+                lambda: _rules(solution.rules, ranked=bool(solution.counted and solution.policy.decoding)),
+                open=True,
+            ),
+            Details("A sample run", lambda: [run_table(solution.run)], open=True),
+        ],
+        highlights=[
+            ("optimal value", solution.value),
+            ("states stored", solution.states),
+            ("variables", kept),
+        ],
+    )
+
+
+def as_json(solution: Solution) -> dict[str, Any]:
+    model = solution.policy.model
+    return {
+        "value": solution.value,
+        "error": solution.error,
+        "action": solution.action,
+        "states": solution.states,
+        "choices": solution.choices,
+        "horizon": model.horizon,
+        "discount": model.discount,
+        "solver": solution.method,
+        "seconds": solution.seconds,
+    }
+
+
+def objective(model: Model) -> str:
+    """What a value is summed and averaged over."""
+    steps = "with no horizon" if model.horizon is None else f"with horizon {number(model.horizon)}"
+    discount = "" if model.discount == 1 else f" at discount {model.discount}"
+    return steps + discount + ("" if model.starts.is_single else ", averaged over the starts")
+
+
+def first_step(action: Mapping[str, Value] | None) -> str:
+    """A sentence to append, if there is one first action."""
+    return "" if action is None else f" The first action is {action_text(action)}."
+
+
+def action_text(action: Mapping[str, Value]) -> str:
+    return code(spell(action) or "noop")
+
+
+def run_table(run: Sequence[Moment]) -> Table:
+    """The first row shows what is not false at the start, and each later one what has changed."""
+    rows: list[list[Cell]] = []
+    before: Mapping[str, Value] = {}
+    for time, (state, action, reward) in enumerate(run):
+        news = {
+            name: value
+            for name, value in state.items()
+            if (value != before[name] if before else value is not False)
+        }
+        rows.append([time, code(spell(news)) if news else "", action_text(action), reward])
+        before = state
+    return Table(["step", "state, where it changed", "action", "reward"], rows)
+
+
+def _rules(summary: PolicyRules, ranked: bool) -> list[Block]:
+    when = "" if summary.steps_left is None else f"With {count(summary.steps_left, 'step')} left, "
+    states = "a sample of the stored states" if summary.sampled else "the stored states"
+    fit = "all" if summary.agreement == 1 else f"{min(summary.agreement, 0.99):.0%}"
+    sentence = f"{when}these rules give the policy's action in {fit} of {states}."
+    if ranked:
+        sentence += " In an action, a counted object stands for its rank when they are sorted by state."
+    rows: list[list[Cell]] = [
+        [code(r.condition), action_text(r.action), r.states, r.agreeing] for r in summary.rules
+    ]
+    return [Paragraph(sentence[0].upper() + sentence[1:]), Table(["if", "then", "states", "agree"], rows)]

@@ -1,0 +1,180 @@
+"""Policies that look one step ahead to a value that is a sum of tables, one for each cluster.
+
+The tables come from the upper bound, or from fitted value iteration on states that episodes visit. The
+expectation over next states is exact in both, so the fit has no sampling noise in its targets.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from scipy.sparse import block_diag
+
+from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.segments import offsets_of
+from factored_abs.jit import kernel
+from factored_abs.limits import checkpoint, reserve
+from factored_abs.model import build
+from factored_abs.model.expr import Expr, Role, Variable
+from factored_abs.model.mdp import Model
+from factored_abs.policies.greedy import Chooser, GreedyPolicy, Scores, sparse
+from factored_abs.solvers.decomposition.projection import Projection, state_numbers
+from factored_abs.solvers.decomposition.relaxation import Relaxation
+
+_SWEEPS = 4
+_INERTIA = 2.0
+"""In a fit, an entry's present value counts as this many samples."""
+
+
+class Lookahead:
+    def __init__(
+        self, written: Model, relaxation: Relaxation, projections: Sequence[Projection], steps: int
+    ) -> None:
+        self._relaxation, self._steps, self._is_timeless = relaxation, steps, written.horizon is None
+        model = relaxation.model
+        read = {variable for projection in projections for variable in projection.columns}
+        self._features = {
+            v: place for place, v in enumerate(v for v in (*model.variables, *relaxation.slots) if v in read)
+        }
+        self._actions = {action: place for place, action in enumerate(model.actions)}
+        self._rng = np.random.default_rng(0)
+        strides, salts, hashes, shifts, cells, sizes = zip(
+            *map(self._layout, projections, range(len(projections))), strict=True
+        )
+        firsts, order = offsets_of(np.array(sizes)), np.concatenate(hashes).argsort()
+        reserve(12 * steps * int(firsts[-1]), "the policy's tables")
+        self.chooser = Chooser(
+            written,
+            tuple(map(self._feature, self._features)),
+            np.concatenate(strides),
+            firsts[:-1].astype(np.int64),
+            np.array([written.actions.index(action) for action in model.actions], np.int64),
+            np.concatenate(salts),
+            np.concatenate(hashes)[order],
+            np.concatenate(shifts)[order],
+        )
+        self.size = int(firsts[-1])
+        """Of the scores of one step."""
+
+        successors = [projection.successors for projection in projections]
+        first_laws = offsets_of(np.array([matrix.shape[0] for matrix in successors]))
+        running = np.concatenate([self._running(projection) for projection in projections])
+        self._successors = block_diag(successors, format="csr")
+        self._cells = np.concatenate([own + first for own, first in zip(cells, firsts, strict=False)])[
+            running
+        ]
+        self._laws = np.concatenate(
+            [p.laws + first for p, first in zip(projections, first_laws, strict=False)]
+        )[running]
+        self._rewards = np.concatenate([projection.rewards for projection in projections])[running]
+        self._first_states = offsets_of(np.array([matrix.shape[1] for matrix in successors]))[:-1]
+        members = [
+            self._strides(projection.members, table, 1) for table, projection in enumerate(projections)
+        ]
+        self._member_strides = sparse(np.concatenate(members), len(self._features), len(projections))
+        self._evaluate = Evaluator(written.variables, self.chooser.features)
+
+    def greedy(self, values: Sequence[Floats]) -> GreedyPolicy:
+        """For each projection's values by step and state."""
+        return self._policy([self._scores(later) for later in np.hstack(values)[:0:-1]])
+
+    def fitted(self, visited: Iterable[Ints]) -> GreedyPolicy:
+        """Backward induction on some states for each step, the last first, with values by least squares."""
+        values, scores = np.zeros(self._successors.shape[1]), []
+        for states in visited:
+            checkpoint("fitting values")
+            scores.append(self._scores(values))
+            entries = self._evaluate(states).astype(np.int64) @ self._member_strides + self._first_states
+            _backfit(values, np.ascontiguousarray(entries.T), self.chooser(states, scores[-1]).totals)
+        return self._policy(scores)
+
+    def _policy(self, scores: Sequence[Scores]) -> GreedyPolicy:
+        return GreedyPolicy(
+            self.chooser.model, self.chooser, np.stack(scores[-1:] if self._is_timeless else scores)
+        )
+
+    def _scores(self, later: Floats) -> Scores:
+        scores = np.zeros(self.size, np.float32)
+        _score(scores, self._cells, self._rewards, self._laws, self._successors @ later)
+        return scores
+
+    def _feature(self, variable: Variable) -> Expr:
+        value = build.substitute(
+            self._relaxation.slots.get(variable, variable), self._relaxation.model.encoding
+        )
+        values = self._relaxation.domains[variable]
+        if variable not in self._relaxation.model.ranges:
+            return value
+        # A policy may be asked about a state that no run reaches.
+        above = build.call("max", [build.subtract(value, build.constant(values.start)), build.ZERO])
+        return build.call("min", [above, build.constant(len(values) - 1)])
+
+    def _strides(self, variables: Sequence[Variable], table: int, unit: int) -> Ints:
+        entries = []
+        for variable in reversed(variables):
+            entries.append((self._features[variable], table, unit))
+            unit *= len(self._relaxation.domains[variable])
+        return np.array(entries, np.int64).reshape(-1, 3)
+
+    def _layout(self, projection: Projection, table: int) -> tuple[Ints, Ints, Ints, Ints, Ints, int]:
+        """A table has a cell for each state and each action that it tells apart."""
+        checkpoint("laying out the policy")
+        states = [variable for variable in projection.columns if variable in self._features]
+        actions = [variable for variable in projection.columns if variable.role is Role.ACTION]
+        weights = self._rng.integers(1, 1 << 44, len(actions))
+        defaults = np.array([action.default for action in actions], np.int64)
+        hashed = (projection.values_of(actions) - defaults) @ weights
+        hashes = np.unique(hashed[hashed != 0])
+        shifts = np.where(hashed == 0, 0, hashes.searchsorted(hashed) + 1)
+        domains, unit = [self._relaxation.domains[variable] for variable in states], len(hashes) + 1
+        salts = [
+            (self._actions[action], table, weight) for action, weight in zip(actions, weights, strict=True)
+        ]
+        return (
+            self._strides(states, table, unit),
+            np.array(salts, np.int64).reshape(-1, 3),
+            hashes,
+            np.arange(1, unit),
+            state_numbers(domains, projection.values_of(states)) * unit + shifts,
+            math.prod(map(len, domains)) * unit,
+        )
+
+    def _running(self, projection: Projection) -> Bools:
+        running: Bools = projection.values_of(sorted(self._relaxation.ended.reads)).sum(axis=1) == 0
+        return running
+
+
+@kernel
+def _score(scores: Scores, cells: Ints, rewards: Floats, laws: Ints, expected: Floats) -> None:
+    """Rows that differ only in auxiliary variables share a cell, which takes the best."""
+    for row in range(len(cells)):
+        scores[cells[row]] = -np.inf
+    for row in range(len(cells)):
+        scores[cells[row]] = max(scores[cells[row]], rewards[row] + expected[laws[row]])
+
+
+@kernel
+def _backfit(values: Floats, entries: Ints, targets: Floats) -> None:
+    """Move the tables, one at a time, so that the sum of each sample's entries comes closer to its target."""
+    tables, samples = entries.shape
+    errors, counts, moves = targets.copy(), np.full(len(values), _INERTIA), np.zeros(len(values))
+    for table in range(tables):
+        for sample in range(samples):
+            errors[sample] -= values[entries[table, sample]]
+            counts[entries[table, sample]] += 1
+    level = errors.mean()
+    errors -= level
+    values += level / tables  # Also where no sample lies.
+    for _ in range(_SWEEPS):
+        for table in range(tables):
+            own = entries[table]
+            for sample in range(samples):
+                moves[own[sample]] += errors[sample]
+            for sample in range(samples):
+                errors[sample] -= moves[own[sample]] / counts[own[sample]]
+            for sample in range(samples):
+                values[own[sample]] += moves[own[sample]] / counts[own[sample]]
+                moves[own[sample]] = 0

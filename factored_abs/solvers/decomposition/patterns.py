@@ -1,0 +1,136 @@
+"""Covers a relaxation with clusters of state variables, each as large as a budget allows.
+
+A cluster follows the joint distribution of its members, so it should hold variables that act on each other
+or are paid together. Clusters overlap, so that each such tie lies within one if it can.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import permutations
+
+from factored_abs.limits import checkpoint
+from factored_abs.model.build import TRUE
+from factored_abs.model.expr import Expr, Variable
+from factored_abs.solvers.decomposition.relaxation import Relaxation, Scope
+
+_OUTCOMES_FOR_A_ROW = 16
+"""So many outcomes take as long as the rest of a row's work."""
+_MOST_CANDIDATES = 24
+
+
+@dataclass(eq=False)
+class Cluster:
+    members: Scope
+    """With none, it only scores or constrains what others follow."""
+    scope: Scope
+    """The members and all else that its table reads."""
+    terms: list[tuple[float, Expr]] = field(default_factory=list)
+    """Its share of each reward term."""
+    constraints: list[Expr] = field(default_factory=list)
+
+
+class Covering:
+    def __init__(self, relaxation: Relaxation) -> None:
+        self.relaxation = relaxation
+        self._families = {variable: relaxation.family(variable) for variable in relaxation.laws}
+        social = frozenset(relaxation.laws) - relaxation.solitary
+        paid = [relaxation.scope([term]) & social for term in relaxation.terms]
+        edges = [
+            frozenset([variable, parent])
+            for variable, family in self._families.items()
+            if variable in social
+            for parent in sorted(
+                relaxation.scope(relaxation.slots.get(read, read) for read in family) & social
+            )
+        ]
+        singles = [frozenset([variable]) for variable in relaxation.laws]
+        self._seeds = [*dict.fromkeys([*(seed for seed in (*paid, *edges) if len(seed) > 1), *singles])]
+        self._ties: dict[Variable, Counter[Variable]] = defaultdict(Counter)
+        for group in (*edges, *paid):
+            for one, other in permutations(sorted(group), 2):
+                self._ties[one][other] += 1
+
+    def clusters(self, budget: float) -> list[Cluster]:
+        """Each costs at most the budget, unless it has one member or none."""
+        holders: dict[Variable, list[Scope]] = defaultdict(list)
+        grown = []
+        for seed in self._seeds:
+            checkpoint("choosing clusters")
+            is_covered = any(seed <= members for members in holders[min(seed)])
+            if not is_covered and (len(seed) == 1 or self._cost(seed, self._scope(seed)) <= budget):
+                grown.append(self._grow(seed, budget))
+                for variable in grown[-1]:
+                    holders[variable].append(grown[-1])
+        largest = [
+            members for members in grown if not any(members < other for other in holders[min(members)])
+        ]
+        return self._furnish([Cluster(members, self._scope(members)) for members in largest])
+
+    def cost(self, clusters: Iterable[Cluster]) -> float:
+        """The work of one step, in rows."""
+        return sum(self._cost(cluster.members, cluster.scope) for cluster in clusters)
+
+    def _scope(self, members: Scope) -> Scope:
+        return frozenset().union(*(self._families[variable] for variable in members))
+
+    def _cost(self, members: Scope, scope: Scope) -> float:
+        outcomes = math.prod(len(self.relaxation.laws[variable]) for variable in members)
+        return self.relaxation.rows(scope) * (1 + outcomes / _OUTCOMES_FOR_A_ROW)
+
+    def _grow(self, members: Scope, budget: float) -> Scope:
+        """Add the neighbour with the most ties for what it costs, while one is affordable."""
+        while True:
+            scope = self._scope(members)
+            cost = self._cost(members, scope)
+            ties = sum((self._ties[variable] for variable in sorted(members)), Counter[Variable]())
+            offers = [
+                (count / (math.log(larger / cost) + 0.1), -other.index, other)
+                for other, count in ties.most_common(len(members) + _MOST_CANDIDATES)
+                if other not in members
+                and (larger := self._cost(members | {other}, scope | self._families[other])) <= budget
+            ]
+            if not offers:
+                return members
+            members |= {max(offers)[-1]}
+
+    def _furnish(self, clusters: list[Cluster]) -> list[Cluster]:
+        """Hand out the terms and constraints. One that no cluster can read gets a cluster of its own."""
+        relaxation = self.relaxation
+        readers: dict[Variable, list[Cluster]] = defaultdict(list)
+
+        def enlist(cluster: Cluster) -> None:
+            cluster.scope |= relaxation.ended.reads
+            for variable in cluster.scope:
+                readers[variable].append(cluster)
+
+        def hosts(scope: Scope) -> list[Cluster]:
+            nearby = min((readers[variable] for variable in sorted(scope)), key=len, default=clusters[:1])
+            return [cluster for cluster in nearby if scope <= cluster.scope]
+
+        clusters = clusters or [Cluster(frozenset(), frozenset())]
+        for cluster in clusters:
+            enlist(cluster)
+        constraints = [constraint for constraint in relaxation.constraints if constraint is not TRUE]
+        scopes = {node: relaxation.scope([node]) for node in (*relaxation.terms, *constraints)}
+        for scope in sorted(scopes.values(), key=len, reverse=True):
+            if not hosts(scope):
+                clusters.append(Cluster(frozenset(), scope))
+                enlist(clusters[-1])
+        for constraint in constraints:
+            for cluster in hosts(scopes[constraint]):
+                cluster.constraints.append(constraint)
+        for term in relaxation.terms:
+            insight = {cluster: self._insight(cluster, scopes[term]) for cluster in hosts(scopes[term])}
+            most = max(insight.values())
+            best = [cluster for cluster, amount in insight.items() if amount == most]
+            for cluster in best:
+                cluster.terms.append((1 / len(best), term))
+        return clusters
+
+    @staticmethod
+    def _insight(cluster: Cluster, scope: Scope) -> tuple[int, bool]:
+        return len(cluster.members & scope), bool(cluster.members)

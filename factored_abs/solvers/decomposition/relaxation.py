@@ -1,0 +1,225 @@
+"""The model in narrow pieces, each of which fits a table: local distributions, reward terms, constraints.
+
+Whatever reads too many variables forgets some of them, and takes the best case over those. The freedom
+that this leaves becomes an auxiliary variable, which the planner may set as if it were an action. So every
+run of the model is a run of the relaxation, and earns no less there.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from factored_abs.limits import checkpoint
+from factored_abs.model import build
+from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
+from factored_abs.model.concurrency import joint_action_count
+from factored_abs.model.distributions import Distribution, Outcome, step_distribution
+from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Type, Variable
+from factored_abs.model.intervals import Interval, Intervals, declared_interval
+from factored_abs.model.mdp import Model
+from factored_abs.solvers.decomposition.extremes import extremes
+from factored_abs.solvers.decomposition.multiplexing import multiplexed
+
+Scope = frozenset[Variable]
+
+_MOST_ACTIONS_IN_A_COUNT = 100
+_MOST_TERMS = 20_000
+
+
+class Relaxation:
+    """No piece has a table of more than ``most_rows``, apart from the flag that ends an episode."""
+
+    def __init__(self, model: Model, most_rows: int) -> None:
+        self.model, self._most_rows = model, most_rows
+        step = step_distribution(model.transitions, model.reward, checked=False)
+        self.latents = {latent: outcomes for layer in step.latents for latent, outcomes in layer.items()}
+        self.domains = {latent: range(len(outcomes)) for latent, outcomes in self.latents.items()}
+        for variable in (*model.variables, *model.actions):
+            if (values := model.values_of(variable)) is not None:
+                self.domains[variable] = values
+        self.ended = self._auxiliary("ended", BOOL, range(2)) if model.terminations else FALSE
+        """Whether the state is terminal. Every table reads it."""
+        self.constraints = [*self._rules(), *self._action_budget()]
+        self.laws: dict[Variable, Distribution] = {}
+        """A state variable that has none may take any value at any time."""
+        self.slots: dict[Variable, Expr] = {}
+        """The auxiliary variables that are functions of the state."""
+        self.solitary: set[Variable] = set()
+        """Their freedom covers a draw that others share, so no cluster may treat them as independent."""
+        for variable, outcomes in step.marginals.items():
+            checkpoint("relaxing the model")
+            self._add_law(variable, outcomes)
+        self.is_bounded = True
+        self.terms = [term for term in map(self._optimistic, self._terms(step.reward)) if term is not None]
+        """They sum to at least the expected reward, if ``is_bounded``."""
+
+    def scope(self, nodes: Iterable[Expr]) -> Scope:
+        """What the nodes read, directly or through the probabilities of latents."""
+        found = set[Variable]().union(*(node.reads for node in nodes))
+        pending = [variable for variable in found if variable in self.latents]
+        while pending:
+            for _, probability in self.latents[pending.pop()]:
+                pending += [variable for variable in probability.reads - found if variable in self.latents]
+                found |= probability.reads
+        return frozenset(found)
+
+    def family(self, variable: Variable) -> Scope:
+        """A variable and all that its next value depends on."""
+        return self.scope([variable, *(part for outcome in self.laws[variable] for part in outcome)])
+
+    def rows(self, scope: Collection[Variable]) -> float:
+        """How many assignments it has, within the limit on concurrent actions."""
+        if not all(variable in self.domains for variable in scope):
+            return math.inf
+        actions = sorted(len(self.domains[variable]) for variable in scope if variable.role is Role.ACTION)
+        others = (len(self.domains[variable]) for variable in scope if variable.role is not Role.ACTION)
+        return math.prod(others) * joint_action_count(tuple(actions), self.model.max_actions)
+
+    def _fits(self, scope: Collection[Variable]) -> bool:
+        return self.rows(scope) <= self._most_rows
+
+    def _auxiliary(self, name: str, type: Type, values: range) -> Variable:
+        variable = Variable(name, type=type, role=Role.AUXILIARY)
+        self.domains[variable] = values
+        return variable
+
+    def _interval(self, node: Expr, kept: Sequence[Variable] = ()) -> Interval:
+        """Its ends, as functions of ``kept`` and of as many more variables as fit, actions first."""
+        checkpoint("relaxing the model")
+        known = set(kept)
+        for variable in sorted(node.reads, key=lambda read: (read.role is Role.STATE, read.index)):
+            if variable not in self.latents and self._fits(known | {variable}):
+                known.add(variable)
+        return Intervals({free: declared_interval(self.model, free) for free in node.reads - known})(node)
+
+    def _possible(self, condition: Expr, kept: Sequence[Variable] = ()) -> Expr:
+        return self._interval(condition, kept)[1]
+
+    def _rules(self) -> Iterator[Expr]:
+        model = self.model
+        for condition in build.operands(model.applicable, Op.AND):
+            yield build.any_of([self.ended, self._possible(condition)])
+        yield from (part for part in build.operands(model.legal, Op.AND) if self._fits(part.reads))
+        if model.terminations:
+            yield build.implies(self.ended, self._possible(model.terminal))
+            for reason in build.operands(model.terminal, Op.OR):
+                yield build.any_of([self.ended, self._possible(build.negate(reason))])
+
+    def _action_budget(self) -> Iterator[Expr]:
+        """The limit on concurrent actions, as a running count over groups of them."""
+        most, actions = self.model.max_actions, [a for a in self.model.actions if self._fits([a])]
+        if most is None or most >= len(actions):
+            return
+        so_far: Expr = ZERO
+        while actions:
+            checkpoint("relaxing the model")
+            sizes = range(1, min(len(actions), _MOST_ACTIONS_IN_A_COUNT) + 1)
+            size = bisect(sizes, self._most_rows / (most + 1), key=lambda n: self.rows(actions[:n])) or 1
+            group, actions = actions[:size], actions[size:]
+            changes = (build.negate(build.equal(a, build.constant(a.default, a.type))) for a in group)
+            total = build.add([so_far, *changes])
+            so_far = self._auxiliary("count", INT, range(most + 1)) if actions else build.constant(most)
+            yield build.less_equal(total, so_far)
+
+    def _add_law(self, variable: Variable, outcomes: Distribution) -> None:
+        self.laws[variable] = outcomes
+        family = self.family(variable)
+        if self._fits(family) or self._multiplex(variable):
+            return
+        if self.rows([variable]) ** 2 > self._most_rows:
+            del self.laws[variable]
+            return
+        if not family.isdisjoint(self.latents):
+            self.solitary.add(variable)
+        choice = self._auxiliary("choice", variable.type, self.domains[variable])
+        if variable.type is BOOL and len(outcomes) == 2:
+            # Any probability in an interval is a mixture of its two ends.
+            low, high = self._interval(outcomes[1].probability, [variable, choice])
+            probability = build.if_else(
+                choice, _at_most(high, ONE), build.if_else(build.less(ZERO, low), low, ZERO)
+            )
+            self.laws[variable] = [
+                Outcome(FALSE, build.subtract(ONE, probability)),
+                Outcome(TRUE, probability),
+            ]
+        else:
+            possible = self._possible(
+                build.equal(self.model.transitions[variable], choice), [variable, choice]
+            )
+            self.constraints.append(build.any_of([self.ended, possible]))
+            self.laws[variable] = [Outcome(choice, ONE)]
+
+    def _multiplex(self, variable: Variable) -> bool:
+        """Narrow a law without loss, if that makes it fit."""
+        narrow = multiplexed([part for outcome in self.laws[variable] for part in outcome])
+        self.domains |= dict.fromkeys(narrow.slots, range(2))
+        if not self._fits(self.scope([variable, *narrow.roots])):
+            return False
+        self.laws[variable] = [*map(Outcome, narrow.roots[::2], narrow.roots[1::2])]
+        self.slots |= narrow.slots
+        self.constraints += narrow.constraints
+        return True
+
+    def _terms(self, reward: Expr) -> Iterator[Expr]:
+        """Summands of the reward. A factor or a condition goes inside a sum that is too wide for it."""
+        pending, budget = [(ONE, reward)], _MOST_TERMS
+        while pending:
+            checkpoint("relaxing the model")
+            factor, node = pending.pop()
+            term = build.multiply([factor, node])
+            is_free = factor.op is Op.CONSTANT and all(arg.op is Op.CONSTANT for arg in _cofactors(node))
+            parts = _summands(node) if is_free or not self._fits(self.scope([term])) else []
+            if parts and budget > 0:
+                budget -= len(parts)
+                pending += [(build.multiply([factor, weight]), part) for weight, part in reversed(parts)]
+            else:
+                yield term
+
+    def _optimistic(self, term: Expr) -> Expr | None:
+        if self._fits(self.scope([term])):
+            return term
+        ceiling = extremes(self.model, term)[1]
+        if ceiling == math.inf:
+            self.is_bounded = False
+            return None
+        return _at_most(self._interval(term)[1], build.constant(ceiling))
+
+
+def _at_most(value: Expr, ceiling: Expr) -> Expr:
+    """Unlike ``min``, it gives the ceiling where the value is not a number."""
+    return build.if_else(build.less(value, ceiling), value, ceiling)
+
+
+def _widest(node: Expr) -> int:
+    return max(range(len(node.args)), key=lambda place: len(node.args[place].reads))
+
+
+def _cofactors(node: Expr) -> Sequence[Expr]:
+    """What the parts of a node would have to read besides, if it were split."""
+    match node.op:
+        case Op.MULTIPLY:
+            place = _widest(node)
+            return [*node.args[:place], *node.args[place + 1 :]]
+        case Op.DIVIDE:
+            return node.args[1:]
+        case Op.IF:
+            return node.args[:1]
+        case _:
+            return []
+
+
+def _summands(node: Expr) -> list[tuple[Expr, Expr]]:
+    """Weights and parts whose products sum to the node, if it has such a form."""
+    match node.op:
+        case Op.ADD:
+            return [(ONE, arg) for arg in node.args]
+        case Op.MULTIPLY:
+            return [(build.multiply(_cofactors(node)), node.args[_widest(node)])]
+        case Op.DIVIDE:
+            return [(build.divide(ONE, node.args[1]), node.args[0])]
+        case Op.IF if node.type is not BOOL:
+            return [(node.args[0], node.args[1]), (build.negate(node.args[0]), node.args[2])]
+        case _:
+            return []

@@ -1,0 +1,1 @@
+"""Dynamic programming on an explicit MDP, written once against its expectation operator."""

@@ -1,0 +1,45 @@
+"""The Bellman backup: the best choice of each state, given the values of next states."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from factored_abs.arrays import Floats, Ints
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.jit import in_parts, kernel
+
+
+def backup(mdp: ExplicitMDP, values: Floats, states: int | None = None) -> tuple[Floats, Ints]:
+    """Each state's highest Q-value, and the first of its choices to attain it, counted from its first.
+
+    A state without choices gets zero for both, and so do all past the first ``states``.
+    """
+    means = mdp.operator.expect(values)
+    best, picks = np.zeros(mdp.size), np.zeros(mdp.size, np.int32)
+    states = mdp.size if states is None else states
+    arrays = mdp.offsets.view(np.uint64), mdp.rewards, mdp.rows.view(np.uint32)
+    in_parts(_maximise, states, mdp.offsets[states], *arrays, float(mdp.discount), means, best, picks)
+    return best, picks
+
+
+@kernel
+def _maximise(
+    first: int,
+    last: int,
+    offsets: Ints,
+    rewards: Floats,
+    rows: Ints,
+    discount: float,
+    means: Floats,
+    best: Floats,
+    picks: Ints,
+) -> None:
+    for state in range(first, last):
+        start, stop = offsets[state], offsets[state + 1]
+        if start < stop:
+            highest, pick = -np.inf, start
+            for choice in range(start, stop):
+                q = rewards[choice] + discount * means[rows[choice]]
+                pick = choice if q > highest else pick
+                highest = max(highest, q)
+            best[state], picks[state] = highest, pick - start

@@ -1,0 +1,22 @@
+"""Picks the exact solver that suits a flat MDP's horizon and discount."""
+
+from __future__ import annotations
+
+import math
+
+from factored_abs.errors import LimitError
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.solvers.dp.optimum import Optimum
+
+
+def optimise(mdp: ExplicitMDP) -> Optimum:
+    if mdp.horizon is not None:
+        from factored_abs.solvers.dp.finite import solve
+    elif mdp.discount < 1:
+        from factored_abs.solvers.dp.discounted import solve
+    else:
+        from factored_abs.solvers.dp.undiscounted import solve
+    optimum = solve(mdp)
+    if not math.isfinite(optimum.value):
+        raise LimitError("the total reward is too large for floating point; scale the rewards down")
+    return optimum

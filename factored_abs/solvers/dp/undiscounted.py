@@ -1,0 +1,135 @@
+"""The optimal total reward, with no horizon and no discount.
+
+An episode has a total if it ends, or if it *idles*: goes on for ever at no reward. A state that cannot
+make sure of either is a dead end, worth minus infinity. With a stop allowed wherever idling is possible,
+the optimum is that of the best proper policy, which policy iteration finds.
+
+That holds unless staying in a cycle of other rewards might be better. If they add up to a gain, the total
+is unbounded. If they cancel, the total has no limit, which matters only where stopping short would beat the
+optimum: in a state of negative value. Both are refused, in any state of the MDP.
+
+The guarantee: let d be the most by which Bellman's equation fails, which is about 1e-14 of the values, and
+N a bound on the steps that the returned policy is expected to take. The error is d N. The policy earns the
+values to within it, and one that takes n steps beats them by at most d n.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.errors import InputError, LimitError
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.limits import checkpoint
+from factored_abs.model.mdp import describe
+from factored_abs.solvers.dp.backup import backup
+from factored_abs.solvers.dp.chain import NEGLIGIBLE
+from factored_abs.solvers.dp.graph import STOP, ChoiceGraph
+from factored_abs.solvers.dp.implicit import graph_of, iteration_on
+from factored_abs.solvers.dp.improvement import BALANCED, PolicyIteration, UnboundedError
+from factored_abs.solvers.dp.optimum import Optimum
+
+_GAINS = "is unbounded: a policy can go on gaining for ever from {}"
+_SWINGS = "is undefined: gains and losses can follow each other for ever from {}"
+_NEVER_ENDS = "is not finite: from {}, no policy is sure to end or to stop losing"
+_MOST_STEPS = 1e13
+_TRIAL_BACKUPS = 5
+
+
+class EndlessError(InputError):
+    """The total reward is infinite or undefined, as ``state`` shows."""
+
+    def __init__(self, mdp: ExplicitMDP, state: int, fault: str) -> None:
+        self.state = int(state)
+        values = mdp.states.values(np.array([state]))[0]
+        named = dict(zip(mdp.states.variables, values, strict=True))
+        shown = f"the state {describe(named)}" if named else "the start"
+        super().__init__(f"the total reward {fault.format(shown)}; set a --discount below 1, or a --horizon")
+
+
+def solve(mdp: ExplicitMDP) -> Optimum:
+    """Probability that is missing from a row ends the episode. Every start must have a finite value."""
+    _refuse_drift(mdp)
+    graph = graph_of(mdp)
+    try:
+        balanced = _balanced_states(graph, mdp.rewards)
+        policy, values, error = _optimise(graph, mdp.rewards)
+    except UnboundedError as cycle:
+        raise EndlessError(mdp, cycle.state, _GAINS) from None
+    if (swinging := balanced & (values < -error - BALANCED * np.abs(mdp.rewards).max(initial=0))).any():
+        raise EndlessError(mdp, int(swinging.argmax()), _SWINGS)
+    if (doomed := np.isinf(values[mdp.starts])).any():
+        raise EndlessError(mdp, mdp.starts[doomed.argmax()], _NEVER_ENDS)
+    picks = np.where(policy == STOP, 0, policy - mdp.offsets[:-1]).astype(np.int32)
+    return Optimum(mdp, values, [picks], error, "policy iteration")
+
+
+def _refuse_drift(mdp: ExplicitMDP) -> None:
+    """Refuse at once a model that never ends, if a backup moves all its values the same way."""
+    if not np.diff(mdp.offsets).all() or mdp.operator.expect(np.ones(mdp.size)).min() < 1 - 1e-12:
+        return
+    values, noise = np.zeros(mdp.size), BALANCED * np.abs(mdp.rewards).max()
+    for _ in range(_TRIAL_BACKUPS):
+        checkpoint("solving")
+        change = backup(mdp, values)[0] - values
+        if change.min() > noise or change.max() < -noise:
+            raise EndlessError(mdp, mdp.starts[0], _GAINS if change[0] > 0 else _NEVER_ENDS)
+        values += change
+
+
+def _balanced_states(graph: ChoiceGraph, rewards: Floats) -> Bools:
+    """The states of cycles whose rewards may cancel; ``UnboundedError`` if some cycle gains."""
+    repeatable = graph.around(rewards > 0, np.isfinite(rewards))
+    if not repeatable.any():
+        return np.zeros(graph.size, np.bool_)
+    # Free to stop anywhere, the optimum is a potential: a cycle loses just what its choices fall short by.
+    iteration = iteration_on(graph, np.where(repeatable, rewards, -np.inf), np.ones(graph.size, np.bool_))
+    _, potential = iteration.optimise(np.full(graph.size, STOP))
+    sizes = np.abs(rewards) + potential[graph.owners] + NEGLIGIBLE * potential.max()
+    tight = repeatable & (iteration.advantages(potential) >= -BALANCED * sizes)
+    swinging = graph.around(rewards > 0, tight)
+    return graph.states_with(graph.end_components(swinging)[0] if swinging.any() else swinging)
+
+
+def _optimise(graph: ChoiceGraph, rewards: Floats) -> tuple[Ints, Floats, float]:
+    """The policy, the values and their error."""
+    terminal = np.diff(graph.offsets) == 0
+    idling = graph.lasting(rewards == 0, terminal)
+    havens = terminal | graph.states_with(idling)
+    safe = _safe_choices(graph, np.isfinite(rewards), havens)
+    dead = ~havens & ~graph.states_with(safe)
+
+    leaving = np.where(havens, STOP, graph.first(safe & graph.leaks))
+    proper = np.where(leaving == STOP, graph.toward(safe, havens | (leaving != STOP)), leaving)
+    iteration = iteration_on(graph, np.where(safe, rewards, -np.inf), havens | dead)
+    policy, values = iteration.optimise(proper)
+    error = _error(iteration, policy, values)
+    return np.where(policy == STOP, graph.first(idling), policy), np.where(dead, -np.inf, values), error
+
+
+def _safe_choices(graph: ChoiceGraph, choices: Bools, havens: Bools) -> Bools:
+    """The choices after which the end, or a haven, can still be reached with probability 1."""
+    safe = choices & ~graph.loops  # A loop never helps, and would hold up the cascade.
+    while True:
+        checkpoint("finding dead ends")
+        safe = graph.lasting(safe, havens)
+        exits = havens | graph.states_with(safe & graph.leaks)
+        hopeless = safe & np.isinf(graph.distances(safe, exits))[graph.owners]
+        if not hopeless.any():
+            return safe
+        safe &= ~hopeless
+
+
+def _error(iteration: PolicyIteration, policy: Ints, values: Floats) -> float:
+    advantages = iteration.advantages(values)
+    failure = max(advantages.max(initial=0), -advantages[policy[policy != STOP]].min(initial=0))
+    steps = iteration.chain(policy).longest()
+    size = np.abs(values).max() + np.abs(iteration.rewards[policy[policy != STOP]]).max(initial=0)
+    if steps > _MOST_STEPS or failure > BALANCED * size:
+        raise LimitError(
+            "episodes last too many steps for their total reward to be found in floating point; "
+            "set a --discount below 1, or a --horizon"
+        )
+    # The probabilities themselves are rounded, which a long episode magnifies even if no equation seems to
+    # fail.
+    return float(max(failure, np.spacing(size)) * steps)

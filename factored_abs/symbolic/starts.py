@@ -1,0 +1,207 @@
+"""The start states of a model, pruned or not, each weighing as many written starts as it stands for."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from factored_abs.errors import InputError, LimitError
+from factored_abs.limits import checkpoint, reserve
+from factored_abs.model import build
+from factored_abs.model.closure import components
+from factored_abs.model.expr import INT, Expr, Op, Variable
+from factored_abs.model.mdp import Model, describe
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from factored_abs.arrays import Floats, Ints
+    from factored_abs.symbolic.encoder import Encoder
+
+_MOST_TRIED = 1_000_000
+_BYTES_FOR_A_VALUE = 24
+_NO_START = "no legal state satisfies this condition on the starts"
+_Counts = Mapping[tuple[float, ...], int]
+
+
+def start_distribution(model: Model) -> tuple[Ints, Floats]:
+    """The distinct starts, one to a row with a column for each variable, and weights that sum to 1."""
+    import numpy as np
+
+    encoding = start_values(model)
+    if model.starts.is_single:
+        require_starts(model)
+        return np.array([[node.tag for node in encoding.values()]], dtype=np.int64), np.ones(1)
+
+    column = {variable: index for index, variable in enumerate(model.variables)}
+    parts = [
+        (kept, _count(model, part, kept, encoding)) for part, kept in _independent_parts(model, encoding)
+    ]
+    size = math.prod(len(counts) for _, counts in parts)
+    _reserve(size, len(column))
+    states, weights = np.empty((size, len(column)), dtype=np.int64), np.ones(size)
+    states[:] = [node.tag if node.op is Op.CONSTANT else 0 for node in encoding.values()]
+    period = size
+    for kept, counts in parts:
+        period //= len(counts)
+        rows, total = sorted(counts), sum(counts.values())
+        picks = np.arange(size) // period % len(rows)
+        states[:, [column[variable] for variable in kept]] = np.array(rows, dtype=np.int64)[picks]
+        weights *= np.array([counts[row] / total for row in rows])[picks]
+    return states, weights
+
+
+def sample_starts(model: Model, count: int, rng: Generator) -> Ints:
+    """Random starts of a model as written, one to a row. They are not listed, for there may be too many."""
+    import numpy as np
+
+    if model.starts.is_single:
+        return np.repeat(start_distribution(model)[0], count, axis=0)
+    column = {variable: index for index, variable in enumerate(model.variables)}
+    states = np.empty((count, len(column)), dtype=np.int64)
+    states[:] = [model.starts.fixed.get(variable, 0) for variable in column]
+    for part, variables in _independent_parts(model, start_values(model)):
+        states[:, [column[variable] for variable in variables]] = _sample(part, variables, count, rng)
+    return states
+
+
+def start_values(model: Model) -> dict[Variable, Expr]:
+    """Each variable at the start: a constant, or an expression of written variables that are not fixed."""
+    fix = build.Substitution.of_values(model.starts.fixed)
+    return {variable: fix(model.encoding.get(variable, variable)) for variable in model.variables}
+
+
+def require_legal_start(model: Model, state: Mapping[Variable, float]) -> None:
+    check = build.Substitution.of_values(state)
+    for rule in model.invariants:
+        if check(rule.condition) is build.FALSE:
+            shown = describe(model.starts.fixed)
+            raise InputError(f"the start state {shown} breaks this state invariant", rule.position)
+
+
+def require_starts(model: Model) -> None:
+    """Refuse a single start that is illegal, and a condition on the starts that is proved to have none."""
+    starts = model.starts
+    if starts.is_single:
+        require_legal_start(model, {variable: node.tag for variable, node in start_values(model).items()})
+        return
+
+    from factored_abs.symbolic.encoder import Encoder, Undecided
+
+    logic = Encoder(replace(model, ranges=starts.ranges), [starts.condition], twins=0)
+    with suppress(Undecided):
+        if not logic.truth(starts.condition).satisfiable():
+            raise InputError(_NO_START, starts.position)
+
+
+def _independent_parts(
+    model: Model, encoding: Mapping[Variable, Expr]
+) -> Iterator[tuple[Model, list[Variable]]]:
+    """The model, with the starts cut down to each independent part, and the variables that the part sets."""
+    starts = model.starts
+    conditions = [node for node in build.operands(starts.condition, Op.AND) if node.reads]
+    unfixed = [variable for variable, node in encoding.items() if node.reads]
+    for indices in components([node.reads for node in (*conditions, *map(encoding.__getitem__, unfixed))]):
+        own = [conditions[index] for index in indices if index < len(conditions)]
+        kept = [unfixed[index - len(conditions)] for index in indices[len(own) :]]
+        condition = build.all_of(own)
+        free = sorted(condition.reads.union(*(encoding[variable].reads for variable in kept)))
+        part = replace(starts, variables=tuple(free), fixed={}, condition=condition)
+        yield Model(model.name, {}, (), build.ZERO, part, ranges=starts.ranges), kept
+
+
+def _count(model: Model, part: Model, kept: Sequence[Variable], encoding: Mapping[Variable, Expr]) -> _Counts:
+    """For each start value of the kept variables, how many written starts have it."""
+    values = [encoding[variable] for variable in kept]
+    if part.starts.condition is build.TRUE and tuple(values) == part.starts.variables:
+        _reserve(math.prod(map(len, _domains(part))), len(kept))
+        return dict.fromkeys(itertools.product(*_domains(part)), 1)
+
+    from factored_abs.symbolic.encoder import Undecided
+
+    # A variable that is reset differs from the written one of the same name, so it needs a column of its own.
+    columns = [v if encoding[v] is v else Variable(v.fluent, v.arguments, type=v.type) for v in kept]
+    ranges = {
+        new: model.ranges[v] for new, v in zip(columns, kept, strict=True) if v.type is INT and new is not v
+    }
+    with suppress(Undecided):
+        logic = _exact_logic(replace(part, ranges={**part.ranges, **ranges}), columns, values)
+        starts = logic.all([logic.truth(part.starts.condition), *map(logic.takes, columns, values)])
+        _reserve(logic.count(starts, columns), len(kept))
+        hidden = {*part.starts.variables} - {*columns}
+        groups = logic.split(starts, columns)
+        counts = {rest: logic.count(rest, hidden) for rest in groups}
+        return {row: counts[rest] for rest, rows in groups.items() for row in rows}
+    return _count_one_by_one(part, values)
+
+
+def _count_one_by_one(part: Model, values: Sequence[Expr]) -> _Counts:
+    starts, size = part.starts, math.prod(map(len, _domains(part)))
+    if size > _MOST_TRIED:
+        raise LimitError(
+            f"the condition on the starts is too hard to count over its {size:,} assignments; "
+            "narrow it, or give more variables one value"
+        )
+    counts: Counter[tuple[float, ...]] = Counter()
+    for row in itertools.product(*_domains(part)):
+        checkpoint("listing the starts")
+        at = build.Substitution.of_values(dict(zip(starts.variables, row, strict=True)))
+        if at(starts.condition) is build.TRUE:
+            counts[tuple(at(node).tag for node in values)] += 1
+    if not counts:
+        raise InputError(_NO_START, starts.position)
+    return counts
+
+
+def _sample(part: Model, variables: Sequence[Variable], count: int, rng: Generator) -> Ints:
+    """Draws one variable after another, weighing each value by the starts that it leaves."""
+    import numpy as np
+
+    if part.starts.condition is build.TRUE:
+        return np.column_stack([rng.integers(values.start, values.stop, count) for values in _domains(part)])
+
+    from factored_abs.symbolic.encoder import Undecided
+
+    with suppress(Undecided):
+        logic = _exact_logic(part, variables, variables)
+        states = np.empty((count, len(variables)), dtype=np.int64)
+        groups = {logic.truth(part.starts.condition): [np.arange(count)]}
+        for variable in sorted(variables, key=lambda variable: logic.bits(variable).start):
+            groups, earlier = {}, groups
+            for starts, pieces in earlier.items():
+                rows, branches = np.concatenate(pieces), list(logic.branches(starts, variable))
+                sizes = [logic.count(rest, variables) for _, rest in branches]
+                total = sum(sizes)
+                picks = rng.choice(len(sizes), len(rows), p=[size / total for size in sizes])
+                for pick in np.unique(picks):
+                    value, rest = branches[pick]
+                    states[rows[picks == pick], variables.index(variable)] = value
+                    groups.setdefault(rest, []).append(rows[picks == pick])
+        return states
+    return rng.choice(np.array(list(_count_one_by_one(part, variables)), dtype=np.int64), count)
+
+
+def _exact_logic(part: Model, kept: Sequence[Variable], values: Sequence[Expr]) -> Encoder:
+    from factored_abs.symbolic.encoder import Encoder, Undecided
+
+    starts = part.starts
+    logic = Encoder(part, [starts.condition, *starts.variables, *kept])
+    if not logic.truth(starts.condition).satisfiable():
+        raise InputError(_NO_START, starts.position)
+    if not all(map(logic.is_exact, (starts.condition, *values))):
+        raise Undecided
+    return logic
+
+
+def _domains(part: Model) -> list[range]:
+    return [part.values_of(variable) or range(0) for variable in part.starts.variables]
+
+
+def _reserve(starts: int, width: int) -> None:
+    shown = f"{starts:,}" if starts < 10**15 else f"about 1e{math.log10(starts):.0f}"
+    reserve(min(starts, 10**30) * (width + 4) * _BYTES_FOR_A_VALUE, f"listing {shown} start states")
