@@ -92,9 +92,9 @@ class Comparison(Result):
     def block_of(self, state: Mapping[str, Value]) -> int:
         """A variable that is not named is as in the start state or, with several starts, at its default."""
         ground = self.abstraction.ground
-        if ground.written is None or ground.model is None:
+        if ground.written is None or ground.reduction is None:
             raise InputError("the states of a plain table are numbers; index state_blocks")
-        index = StateIndex.of(ground.written, ground.model, ground.mdp.states)
+        index = StateIndex.of(ground.reduction, ground.mdp.states)
         return int(self.state_blocks[index(np.array([numbered_state(ground.written, state)], np.int64))[0]])
 
     def describe(self, block: int) -> str:

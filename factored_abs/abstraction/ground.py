@@ -18,6 +18,7 @@ from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.solvers.dp.optimum import Optimum
 
@@ -29,24 +30,22 @@ class Ground:
     """A flat MDP, with the models that it came from unless it is a plain table."""
 
     mdp: ExplicitMDP
-    model: Model | None = None
-    """As pruned. Its variables are those of ``mdp.states``."""
-    written: Model | None = None
-    """As written, which is where policies act."""
+    reduction: Reduction | None = None
+    """From the model in which policies act to the pruned one, whose variables are those of ``mdp.states``."""
     cut: bool = False
     """Whether only the states within the horizon are listed. Those first met at its end count as ended."""
 
     @classmethod
     def of(cls, written: Model, roots: Iterable[Expr] = (), *, prune: bool = True) -> Ground:
         """Pruning spares the variables that ``roots`` read."""
-        model = written
+        reduction = Reduction(written, written)
         if prune:
             from factored_abs.reductions import pruning
 
-            model = pruning.prune(written, pruning.Strength.EVERY_POLICY, roots).model
+            reduction = pruning.prune(written, Guarantee.EVERY_POLICY, roots)
         with faults_as_written(written, written.horizon):
-            mdp = _explore(model)
-        return cls(replace(mdp, layers=None), model, written, cut=mdp.layers is not None)
+            mdp = _explore(reduction.model)
+        return cls(replace(mdp, layers=None), reduction, cut=mdp.layers is not None)
 
     @classmethod
     def of_table(cls, mdp: ExplicitMDP) -> Ground:
@@ -57,6 +56,14 @@ class Ground:
                 f"the probabilities of choice {faulty.argmax()} sum to {totals[faulty][0]:.10g}, not 1"
             )
         return cls(replace(mdp, layers=None))
+
+    @property
+    def model(self) -> Model | None:
+        return self.reduction.model if self.reduction else None
+
+    @property
+    def written(self) -> Model | None:
+        return self.reduction.original if self.reduction else None
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -20,6 +20,7 @@ from factored_abs.limits import progress
 from factored_abs.model.mdp import Model
 from factored_abs.policies.policy import Controller, Policy, actions_as_written
 from factored_abs.policies.table import StateIndex, TablePolicy
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.solvers.dp.optimum import for_steps_left
 from factored_abs.solvers.tabular import table_model
@@ -115,11 +116,11 @@ def choices_of(mdp: ExplicitMDP, states: Ints, actions: Ints) -> Ints:
 
 def as_policy(plan: Plan, abstraction: Abstraction) -> Policy:
     """The plan in the model as written. Without memory it is a table, which can be saved."""
-    written, model, mdp = abstraction.ground.written, abstraction.ground.model, abstraction.ground.mdp
-    if written is None or model is None:
-        written = model = table_model(mdp)
+    reduction, mdp = abstraction.ground.reduction, abstraction.ground.mdp
+    if reduction is None:
+        reduction = Reduction(model := table_model(mdp), model)
     if not isinstance(plan, Memoryless):
-        return _RememberingPolicy(written, StateIndex.of(written, model, mdp.states), abstraction, plan)
+        return _RememberingPolicy(reduction.original, StateIndex.of(reduction, mdp.states), abstraction, plan)
     running = np.flatnonzero(np.diff(mdp.offsets))
 
     def lift(picks: Ints) -> Ints:
@@ -128,7 +129,7 @@ def as_policy(plan: Plan, abstraction: Abstraction) -> Policy:
         lifted[running] = choices - mdp.offsets[running]
         return lifted
 
-    return TablePolicy.of(written, model, mdp, Memoryless(mdp, plan.picks, lift).picks)
+    return TablePolicy.of(reduction, mdp, Memoryless(mdp, plan.picks, lift).picks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -49,11 +49,11 @@ def sampled_occupancy(policy: Policy) -> Weighting:
     """Of any policy, over seeded episodes. It may read what pruning dropped, so it has to be run."""
 
     def weighting(ground: Ground) -> Floats:
-        if ground.written is None or ground.model is None:
+        if ground.written is None or ground.reduction is None:
             raise InputError(
                 "a plain table has no model for a policy to act in; give the weights as an array"
             )
-        counter = _Counter(policy, StateIndex.of(ground.written, ground.model, ground.mdp.states))
+        counter = _Counter(policy, StateIndex.of(ground.reduction, ground.mdp.states))
         Simulator(ground.written, counter).simulate(EPISODES, seed=0)
         return counter.visits
 

@@ -13,6 +13,7 @@ from factored_abs.interop.export import Export, Written
 from factored_abs.interop.rddl.export import write_rddl
 from factored_abs.model.finite import require_finite, require_problem
 from factored_abs.reductions import pruning
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.report.output import extension
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ def _write_network(problem: Problem, path: Path, suffix: str, prune: bool) -> Wr
     from factored_abs.report.figures.network import Network
 
     written = problem.model
-    model = pruning.prune(written, pruning.Strength.OPTIMAL).model if prune else written
+    model = pruning.prune(written, Guarantee.OPTIMAL).model if prune else written
     if suffix == ".dot":
         write_text(path, Network(model).dot())
     else:

@@ -67,9 +67,9 @@ def observe(env: Env[Any, Any], shown: str | Sequence[str] | Relevance | Compari
     model = whole.model
     if isinstance(shown, Comparison):
         ground = shown.abstraction.ground
-        if not (ground.written and ground.model and fingerprint(ground.written) == fingerprint(model)):
+        if not (ground.written and ground.reduction and fingerprint(ground.written) == fingerprint(model)):
             raise InputError(f"the blocks were found for another model than '{model.name}'")
-        return Blocks(env, StateIndex.of(ground.written, ground.model, ground.mdp.states), shown.state_blocks)
+        return Blocks(env, StateIndex.of(ground.reduction, ground.mdp.states), shown.state_blocks)
     if isinstance(shown, Relevance):
         shown = [verdict.name for verdict in shown.variables if verdict.relevant]
     return KeptVariables(

@@ -19,6 +19,7 @@ from factored_abs.interop.export import Written
 from factored_abs.interop.listing import Listing
 from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
+from factored_abs.reductions.reduction import Guarantee
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Explicit:
 
     @classmethod
     def of(cls, written: Model, prune: bool) -> Explicit:
-        model = pruning.prune(written, pruning.Strength.OPTIMAL).model if prune else written
+        model = pruning.prune(written, Guarantee.OPTIMAL).model if prune else written
         with faults_as_written(written, written.horizon):
             return cls(Ground.of(model, prune=False))
 

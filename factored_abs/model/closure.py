@@ -41,11 +41,7 @@ def outputs(model: Model) -> list[Expr]:
 def restricted(model: Model, keep: Iterable[Variable]) -> Model:
     """The model with only these state variables, which must be closed under parents."""
     kept = set(keep)
-    return replace(
-        model,
-        transitions={variable: node for variable, node in model.transitions.items() if variable in kept},
-        encoding={variable: node for variable, node in model.encoding.items() if variable in kept},
-    )
+    return replace(model, transitions={v: node for v, node in model.transitions.items() if v in kept})
 
 
 def components(sets: Sequence[Collection[Variable]]) -> list[list[int]]:

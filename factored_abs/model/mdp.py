@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from factored_abs.errors import Position
 from factored_abs.frontends.rddl.program import Program
-from factored_abs.model.build import TRUE, all_of, any_of
+from factored_abs.model.build import TRUE, Substitution, all_of, any_of
 from factored_abs.model.expr import BOOL, Expr, Variable
+
+if TYPE_CHECKING:
+    from factored_abs.reductions.reduction import Reduction
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,10 @@ class Rule:
 
 @dataclass(frozen=True, eq=False)
 class Starts:
-    """The start states, all equally likely, over the variables of the model as written.
+    """The assignments to ``variables`` that extend ``fixed`` and satisfy ``condition``, all equally likely.
 
-    They are the assignments that extend ``fixed`` and satisfy ``condition``, which includes the state
-    invariants. An ``init-state`` fixes every variable. Pruning leaves this as it is, so that a start of
-    the smaller model still weighs as many as it stands for.
+    The condition includes the state invariants. Where there are several starts, a reduced model keeps those
+    of the model as written, so that each of its own weighs as many as it stands for.
     """
 
     variables: tuple[Variable, ...]
@@ -35,15 +38,22 @@ class Starts:
     position: Position | None = None
     ranges: Mapping[Variable, range] = field(default_factory=dict)
     """For each integer that is not fixed, a range that holds its start values."""
+    values: Mapping[Variable, Expr] = field(default_factory=dict)
+    """The state variables that a reduction made or recoded, in terms of ``variables``."""
 
     @property
     def is_single(self) -> bool:
         return len(self.fixed) == len(self.variables)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A factored MDP. Its expressions read current state variables and action variables only."""
+    """A ground factored MDP, which every verb takes. Its expressions read the current state and action.
+
+    >>> import factored_abs as fa
+    >>> fa.load("taxi").model
+    <Model red_to_blue: 4 state variables, 6 action variables>
+    """
 
     name: str
     transitions: Mapping[Variable, Expr]
@@ -64,10 +74,8 @@ class Model:
     """Intermediate and derived fluents. They are inlined, so these only give names to nodes."""
     ranges: Mapping[Variable, range] = field(default_factory=dict)
     """For each integer state or action variable that is known to be bounded, a range that holds it."""
-    encoding: Mapping[Variable, Expr] = field(default_factory=dict)
-    """How to compute a state variable from a state of the model as written, unless it is just copied."""
-    assumption: Expr = TRUE
-    """What pruning proved of every reachable state as written, and relied on. Elsewhere it may be wrong."""
+    reduction: Reduction | None = None
+    """What made it from another model, unless it is as written."""
     program: Program | None = field(default=None, repr=False)
     """What it was grounded from."""
 
@@ -75,6 +83,20 @@ class Model:
     def variables(self) -> tuple[Variable, ...]:
         """The state variables. An array of states has one column for each, in this order."""
         return tuple(self.transitions)
+
+    @property
+    def written(self) -> Model:
+        """The model before any reduction."""
+        model = self
+        while model.reduction:
+            model = model.reduction.original
+        return model
+
+    @cached_property
+    def start_values(self) -> Mapping[Variable, Expr]:
+        """Each variable at the start: a constant, or an expression of the starts' free variables."""
+        fix = Substitution.of_values(self.starts.fixed)
+        return {variable: fix(self.starts.values.get(variable, variable)) for variable in self.variables}
 
     @cached_property
     def applicable(self) -> Expr:
@@ -128,6 +150,10 @@ class Model:
             observations=each(self.observations),
             intermediates=each(self.intermediates),
         )
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.variables)} state variables, {len(self.actions)} action variables"
+        return f"<Model {self.name}: {sizes}>"
 
 
 def describe(values: Mapping[Variable, float]) -> str:

@@ -30,9 +30,7 @@ def named_action(model: Model, action: Iterable[float]) -> dict[str, Value]:
 def numbered_state(model: Model, state: Mapping[str, Value]) -> list[int]:
     """A variable that is not named takes the value that the starts fix for it, or else its default."""
     by_name = {variable.name: variable for variable in model.variables}
-    numbers = {
-        variable: int(model.starts.fixed.get(variable, variable.default)) for variable in model.variables
-    }
+    numbers = {v: int(v.default if start.reads else start.tag) for v, start in model.start_values.items()}
     for name, value in state.items():
         variable = by_name.get("".join(str(name).split()))
         if variable is None:

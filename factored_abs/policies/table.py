@@ -19,6 +19,7 @@ from factored_abs.explicit.states import StateSet
 from factored_abs.model.expr import INT, Expr, Variable
 from factored_abs.model.mdp import Model, describe
 from factored_abs.policies.policy import Controller, Policy, actions_as_written
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.dp.optimum import for_steps_left
 
 
@@ -33,9 +34,8 @@ class StateIndex:
     assumption: Expr
 
     @classmethod
-    def of(cls, written: Model, pruned: Model, states: StateSet) -> Self:
-        features = tuple(pruned.encoding.get(variable, variable) for variable in states.variables)
-        return cls(written, states, features, pruned.assumption)
+    def of(cls, reduction: Reduction, states: StateSet) -> Self:
+        return cls(reduction.original, states, reduction.state, reduction.assumption)
 
     def __call__(self, states: Ints) -> Ints:
         """The index of each state. One that is not stored cannot be reached, and is an error."""
@@ -74,11 +74,14 @@ class TablePolicy(Policy):
     kind = "table"
 
     @classmethod
-    def of(cls, written: Model, pruned: Model, mdp: ExplicitMDP, picks: Sequence[Ints]) -> Self:
-        """The policy that makes these picks in ``mdp``, which was explored from ``pruned``."""
-        index = StateIndex.of(written, pruned, mdp.states)
+    def of(cls, reduction: Reduction, mdp: ExplicitMDP, picks: Sequence[Ints]) -> Self:
+        """The policy that makes these picks in ``mdp``, which was explored from the reduced model."""
+        written, index = reduction.original, StateIndex.of(reduction, mdp.states)
         joint_actions = actions_as_written(written, mdp.action_variables, mdp.joint_actions)
-        return cls(written, index, mdp.offsets, mdp.actions, joint_actions, picks, mdp.horizon, mdp.layers)
+        decoding = reduction.action if reduction.decoding else ()
+        return cls(
+            written, index, mdp.offsets, mdp.actions, joint_actions, picks, mdp.horizon, mdp.layers, decoding
+        )
 
     def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
         return self._act

@@ -8,13 +8,14 @@ Resets add edges, so they are made once, at the end.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import Enum
 
 from factored_abs.limits import checkpoint
 from factored_abs.model.closure import closure, outputs, restricted
 from factored_abs.model.expr import Expr, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.constants import fold_constants
 from factored_abs.reductions.passes.dominance import drop_dominated_actions
 from factored_abs.reductions.passes.edges import cut_idle_edges
@@ -27,7 +28,7 @@ from factored_abs.reductions.passes.invariants import (
 )
 from factored_abs.reductions.passes.mutex import merge_exclusive, merge_groundings
 from factored_abs.reductions.passes.resets import reset_dead_variables
-from factored_abs.reductions.reduction import Fact, Finding, Reduction
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided
 
@@ -36,13 +37,6 @@ _EFFORT = 30_000_000
 _EFFORT_FOR_A_PASS, _EFFORT_FOR_A_NODE = 2_000_000, 500
 _COST_OF_REWRITING_A_NODE = 20
 _MOST_NODES_FOR_DIAGRAMS = 150_000
-
-
-class Strength(Enum):
-    """What a pass leaves as it is."""
-
-    EVERY_POLICY = "every policy's value"
-    OPTIMAL = "the optimal value"
 
 
 class Analysis(Enum):
@@ -55,23 +49,31 @@ class Analysis(Enum):
     LIVENESS = "dead variables"
 
     @property
-    def strength(self) -> Strength:
-        return Strength.OPTIMAL if self in (Analysis.ACTIONS, Analysis.LIVENESS) else Strength.EVERY_POLICY
+    def guarantee(self) -> Guarantee:
+        return Guarantee.OPTIMAL if self in (Analysis.ACTIONS, Analysis.LIVENESS) else Guarantee.EVERY_POLICY
 
 
 @dataclass(frozen=True)
 class Step:
+    """One pass that found something, with the closure after it."""
+
     analysis: Analysis
-    model: Model
-    """As the step left it."""
-    findings: Sequence[Finding] = ()
+    reduction: Reduction
+
+    @property
+    def model(self) -> Model:
+        return self.reduction.model
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        return self.reduction.findings
 
 
-@dataclass(frozen=True)
-class Pruning:
-    written: Model
-    model: Model
-    steps: Sequence[Step]
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Pruning(Reduction):
+    """The composition of its ``steps``."""
+
+    steps: Sequence[Step] = ()
     exhausted: bool = False
     """Whether a budget ran out, so that more might be irrelevant than was proved."""
 
@@ -93,13 +95,12 @@ _PASSES: dict[_Pass, Analysis] = {
 """Cheap ones first. Booleans that happen to exclude each other merge late, once none of them can go."""
 
 
-def prune(model: Model, strength: Strength, roots: Iterable[Expr] = ()) -> Pruning:
+def prune(model: Model, guarantee: Guarantee, roots: Iterable[Expr] = ()) -> Pruning:
     """A smaller model with the same values. The variables that ``roots`` read stay in it, unchanged."""
     pruner = _Pruner(model, frozenset().union(*(root.reads for root in roots)))
-    allowed = (strength, Strength.EVERY_POLICY)
     *repeated, last = _PASSES
-    pruner.repeat([run for run in repeated if _PASSES[run].strength in allowed])
-    was_reset = strength is Strength.OPTIMAL and pruner.apply(last)
+    pruner.repeat([run for run in repeated if _PASSES[run].guarantee.implies(guarantee)])
+    was_reset = Guarantee.OPTIMAL.implies(guarantee) and pruner.apply(last)
     if was_reset and any(finding.fact is Fact.DEAD for finding in pruner.steps[-1].findings):
         pruner.repeat([fold_constants, drop_determined])
     return pruner.result()
@@ -108,11 +109,10 @@ def prune(model: Model, strength: Strength, roots: Iterable[Expr] = ()) -> Pruni
 class _Pruner:
     def __init__(self, model: Model, protected: frozenset[Variable]) -> None:
         self.steps: list[Step] = []
-        self._written, self._protected = model, protected
+        self._whole, self._protected = Reduction(model, model), protected
         self._effort: float = _EFFORT
         self._exhausted = False
-        self._context = self._closed(model)
-        self.steps.append(Step(Analysis.CLOSURE, self._context.model))
+        self._context = self._take(Analysis.CLOSURE, self._whole)
 
     def repeat(self, passes: Sequence[_Pass]) -> None:
         """Start again from the first pass whenever one gains something."""
@@ -131,19 +131,26 @@ class _Pruner:
             self._exhausted = True
         self._exhausted |= before.spent >= effort or before.overflowed
         self._effort -= before.spent
-        if reduction is not None:
-            if reduction.model is not before.model:
-                self._effort -= _COST_OF_REWRITING_A_NODE * before.size
-                self._context = self._closed(reduction.model)
-            self.steps.append(Step(_PASSES[run], self._context.model, reduction.findings))
+        if reduction is not None and reduction.model is before.model:
+            self.steps.append(Step(_PASSES[run], reduction))
+        elif reduction is not None:
+            self._effort -= _COST_OF_REWRITING_A_NODE * before.size
+            self._context = self._take(_PASSES[run], reduction)
         return self._context is not before
 
     def result(self) -> Pruning:
         model = self._context.model
         nodes = set(walk([*model.outputs, *outputs(model)]))
         names = {name: node for name, node in model.intermediates.items() if node in nodes}
-        return Pruning(self._written, replace(model, intermediates=names), self.steps, self._exhausted)
+        whole = {field.name: getattr(self._whole, field.name) for field in fields(Reduction)}
+        whole["model"] = replace(model, intermediates=names)
+        return Pruning(**whole, steps=self.steps, exhausted=self._exhausted)
 
-    def _closed(self, model: Model) -> Context:
+    def _take(self, analysis: Analysis, reduction: Reduction) -> Context:
+        """Record a step, after dropping what nothing reads any more."""
+        model = reduction.model
         needed = closure(model.transitions, [*outputs(model), *sorted(self._protected)])
-        return Context(restricted(model, needed), self._protected, effort=0)
+        closed = reduction.then(Reduction(model, restricted(model, needed)))
+        self.steps.append(Step(analysis, closed))
+        self._whole = self._whole.then(closed)
+        return Context(closed.model, self._protected, effort=0, recoded=self._whole.encoding)

@@ -1,80 +1,131 @@
-"""What a pass hands back: a smaller model, and what it found out about variables on the way."""
+"""A smaller model, with the way back to the one that it came from and what that way guarantees."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from enum import Enum
+from functools import cached_property
 
 from factored_abs.model import build
-from factored_abs.model.closure import restricted
-from factored_abs.model.expr import Expr, Op, Variable
-from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.mdp import Model, Starts
+from factored_abs.reductions.findings import Finding
 
 
-class Fact(Enum):
-    """What a finding's expression says of its variable."""
+class Guarantee(Enum):
+    """What a reduction keeps, from the strongest promise to the weakest."""
 
-    CONSTANT = auto()
-    """The value that it always has."""
-    DETERMINED = auto()
-    """What it equals in every reachable state."""
-    CONFINED = auto()
-    """A condition on it alone that always holds: its other values are never taken."""
-    GROUPED = auto()
-    """What it equals, in terms of the one variable that stores its group."""
-    LIVE = auto()
-    """It matters only where this holds."""
-    RESET = auto()
-    """It matters only where this holds, and the model forgets it elsewhere."""
-    DEAD = auto()
-    """It matters only where this holds, which is in no reachable state."""
-    DOMINATED = auto()
-    """It is an action that only costs. The expression is its default."""
-    IDLE = auto()
-    """It is an action that has no effect. The expression is its default."""
+    EVERY_POLICY = "every policy's value"
+    OPTIMAL = "the optimal value"
+    BOUNDED = "the optimal value, but for a bounded loss"
+    NONE = "no value"
+
+    def implies(self, other: Guarantee) -> bool:
+        order = list(Guarantee)
+        return order.index(self) <= order.index(other)
 
 
-@dataclass(frozen=True)
-class Finding:
-    variable: Variable
-    fact: Fact
-    expression: Expr
-    member: int | None = None
-    """If it speaks of only one member of a group, that member's value."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduction:
+    """Maps each state of ``original`` to one of ``model``, and each action of ``model`` back.
+
+    ``model`` is a model in its own right, which any verb takes. If it is given with the original's
+    ``starts``, they are carried over through the encoding.
+
+    >>> import factored_abs as fa
+    >>> pruning = fa.analyze(fa.load("coffee")).model.reduction
+    >>> len(pruning.original.variables) - len(pruning.model.variables), pruning.guarantee.value
+    (1, "every policy's value")
+    """
+
+    original: Model
     model: Model
-    findings: list[Finding] = field(default_factory=list)
+    _: KW_ONLY
+    guarantee: Guarantee = Guarantee.EVERY_POLICY
+    loss: float = 0.0
+    """Under ``BOUNDED``: the most by which the lifting of an optimal policy falls short of the optimum."""
+    encoding: Mapping[Variable, Expr] = field(default_factory=dict)
+    """Each state variable of ``model`` that is not just copied, in terms of the original state."""
+    decoding: Mapping[Variable, Expr] = field(default_factory=dict)
+    """Action variables of ``original``, in terms of the original state and the action in ``model``.
 
+    Any other is copied if ``model`` has it, and stays at its default if not.
+    """
+    assumptions: Sequence[Expr] = ()
+    """Conditions on the original state, proved of the reachable ones, that the guarantee rests on."""
+    hides_states: bool = False
+    """Whether it rules out actions, and with them states that ``original`` can reach."""
+    findings: Sequence[Finding] = ()
 
-def substituted(model: Model, replacements: Mapping[Variable, Expr]) -> Model:
-    """The model without some state or action variables, and with these expressions in their place."""
-    actions = tuple(action for action in model.actions if action not in replacements)
-    limit = model.max_actions
-    model = restricted(model, (variable for variable in model.variables if variable not in replacements))
-    model = replace(
-        model, actions=actions, max_actions=None if limit is None or limit >= len(actions) else limit
-    )
-    return without_idle_rules(model.rewrite(build.Substitution(replacements)))
+    def __post_init__(self) -> None:
+        if self.model is not self.original:
+            starts = self._starts() if self.model.starts is self.original.starts else self.model.starts
+            object.__setattr__(self, "model", replace(self.model, starts=starts, reduction=self))
 
+    @classmethod
+    def behind(cls, model: Model) -> Reduction:
+        """The whole way from the model as written to this one. It changes nothing if they are the same."""
+        whole = cls(model, model)
+        while (earlier := whole.original.reduction) is not None:
+            whole = earlier.then(whole)
+        return whole
 
-def without_idle_rules(model: Model) -> Model:
-    def active(rules: Iterable[Rule], idle: Expr) -> tuple[Rule, ...]:
-        return tuple(rule for rule in rules if rule.condition is not idle)
+    def then(self, later: Reduction) -> Reduction:
+        """This reduction followed by one of its ``model``."""
+        encoded = build.Substitution(self.encoding)
+        dropped = {a: later._decoded(a) for a in self.model.actions} if self.decoding else later.decoding
+        actions = {action: encoded(node) for action, node in dropped.items()}
+        decoded = build.Substitution(actions)
+        recoded = {**self.encoding, **{v: encoded(node) for v, node in later.encoding.items()}}
+        decoding = {**actions, **{action: decoded(node) for action, node in self.decoding.items()}}
+        return Reduction(
+            self.original,
+            later.model,
+            guarantee=later.guarantee if self.guarantee.implies(later.guarantee) else self.guarantee,
+            loss=self.loss + later.loss,
+            encoding={v: node for v, node in recoded.items() if v in later.model.transitions},
+            decoding={a: decoding[a] for a in self.original.actions if a in decoding} if decoding else {},
+            assumptions=[*self.assumptions, *map(encoded, later.assumptions)],
+            hides_states=self.hides_states or later.hides_states,
+            findings=[*self.findings, *later.findings],
+        )
 
-    return replace(
-        model,
-        preconditions=active(model.preconditions, build.TRUE),
-        invariants=active(model.invariants, build.TRUE),
-        terminations=active(model.terminations, build.FALSE),
-    )
+    @property
+    def state(self) -> tuple[Expr, ...]:
+        """Each state variable of ``model``, in terms of the original state."""
+        return tuple(self.encoding.get(variable, variable) for variable in self.model.variables)
 
+    @property
+    def action(self) -> tuple[Expr, ...]:
+        """Each action variable of ``original``, in terms of the original state and the reduced action."""
+        return tuple(map(self._decoded, self.original.actions))
 
-def assuming(model: Model, facts: Iterable[Expr]) -> Model:
-    """The model, noting that pruning relies on these facts about its reachable states."""
-    as_written = build.Substitution(model.encoding)
-    known = build.operands(model.assumption, Op.AND)
-    return replace(model, assumption=build.all_of([*known, *map(as_written, facts)]))
+    @cached_property
+    def assumption(self) -> Expr:
+        """Where the guarantee holds. Passes also take the invariants and the ranges as given."""
+        original = self.original
+        ranges = {v: values for v in original.variables if (values := original.ranges.get(v))}
+        ends = [(v, build.constant(values[0]), build.constant(values[-1])) for v, values in ranges.items()]
+        within = [build.less_equal(*sides) for v, low, high in ends for sides in ((low, v), (v, high))]
+        return build.all_of([*self.assumptions, original.legal, *within])
+
+    @cached_property
+    def _actions_left(self) -> frozenset[Variable]:
+        return frozenset(self.model.actions)
+
+    def _decoded(self, action: Variable) -> Expr:
+        if action in self.decoding:
+            return self.decoding[action]
+        return action if action in self._actions_left else build.constant(action.default, action.type)
+
+    def _starts(self) -> Starts:
+        starts, at_start = self.original.starts, build.Substitution(self.original.start_values)
+        values = dict(zip(self.model.variables, map(at_start, self.state), strict=True))
+        if starts.is_single:
+            return Starts(self.model.variables, {variable: node.tag for variable, node in values.items()})
+        return replace(starts, values={v: node for v, node in values.items() if node is not v})
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.original.variables)} state variables to {len(self.model.variables)}"
+        return f"<Reduction: {sizes}, keeping {self.guarantee.value}>"

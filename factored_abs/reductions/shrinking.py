@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from factored_abs.model.build import Substitution
 from factored_abs.model.mdp import Model
 from factored_abs.model.polarity import harmless_actions
-from factored_abs.reductions.passes.symmetry import Counted, count_objects
-from factored_abs.reductions.pruning import Strength, prune
+from factored_abs.reductions.passes.symmetry import count_objects
+from factored_abs.reductions.pruning import prune
+from factored_abs.reductions.reduction import Guarantee, Reduction
 
 MANY_STATES = 1 << 24
 """In a smaller model, harmful actions are followed too, so that the policy knows the states they lead to."""
 
 
-def shrink(model: Model) -> Counted:
+def shrink(model: Model) -> Reduction:
     size = math.prod(len(model.values_of(variable) or range(MANY_STATES)) for variable in model.variables)
-    masks = harmless_actions(model) if size >= MANY_STATES else {}
-    counted = count_objects(
-        prune(model.rewrite(Substitution(masks)) if masks else model, Strength.OPTIMAL).model
-    )
-    unranked = Substitution(counted.decoding)
-    return replace(counted, decoding={**counted.decoding, **{a: unranked(mask) for a, mask in masks.items()}})
+    reduction = Reduction(model, model)
+    if size >= MANY_STATES and (masks := harmless_actions(model)):
+        masked = model.rewrite(Substitution(masks))
+        reduction = Reduction(model, masked, guarantee=Guarantee.OPTIMAL, decoding=masks, hides_states=True)
+    reduction = reduction.then(prune(reduction.model, Guarantee.OPTIMAL))
+    return reduction.then(count_objects(reduction))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from factored_abs.explicit.explore import explore, faults_as_written
@@ -15,7 +15,8 @@ from factored_abs.policies.policy import Policy
 from factored_abs.policies.rules import PolicyRules, policy_rules
 from factored_abs.policies.simulation import Moment, Simulator
 from factored_abs.policies.table import TablePolicy
-from factored_abs.reductions.passes.symmetry import Counted
+from factored_abs.reductions.findings import Fact
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.reductions.shrinking import shrink
 from factored_abs.result import Result
 from factored_abs.solvers.dp.dispatch import optimise
@@ -59,15 +60,11 @@ class Solution(Result):
 
 def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math.inf) -> Solution:
     began = time.perf_counter()
-    small = shrink(model) if prune else Counted(model)
+    small = shrink(model) if prune else Reduction(model, model)
     with faults_as_written(model, model.horizon, then=optimise):
         mdp = explore(small.model, depth=model.horizon, best_only=True, most_states=most_states)
         optimum = optimise(mdp)
-    policy = TablePolicy.of(model, small.model, mdp, optimum.picks)
-    if small.decoding:
-        policy = replace(
-            policy, decoding=tuple(small.decoding.get(action, action) for action in model.actions)
-        )
+    policy = TablePolicy.of(small, mdp, optimum.picks)
     return Solution(
         value=optimum.value,
         error=optimum.error,
@@ -75,7 +72,7 @@ def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math
         action=start_action(policy),
         states=mdp.size,
         choices=len(mdp.rewards),
-        counted=small.classes,
+        counted=tuple(found.variable.arguments for found in small.findings if found.fact is Fact.COUNTED),
         method=optimum.method,
         seconds=time.perf_counter() - began,
     )

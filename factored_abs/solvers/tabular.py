@@ -19,6 +19,7 @@ from factored_abs.model.mdp import Model, Starts
 from factored_abs.policies.policy import Controller, Policy
 from factored_abs.policies.simulation import Moment, Simulation, Simulator
 from factored_abs.policies.table import TablePolicy
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.solvers.dp.optimum import Optimum
 from factored_abs.solvers.solution import Solution
@@ -54,7 +55,7 @@ class TableSolution(Solution):
 
 def solve_table(mdp: ExplicitMDP) -> TableSolution:
     began, model, optimum = time.perf_counter(), table_model(mdp), optimise(mdp)
-    policy = TablePolicy.of(model, model, mdp, optimum.picks)
+    policy = TablePolicy.of(Reduction(model, model), mdp, optimum.picks)
     acts = len(mdp.starts) == 1 and optimum.choices()[mdp.starts[0]] >= 0
     return TableSolution(
         value=optimum.value,

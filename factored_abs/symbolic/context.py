@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,6 @@ from factored_abs.model.expr import BOOL, Expr, Op, Role, Type, Variable, walk
 from factored_abs.model.mdp import Model
 from factored_abs.symbolic.clusters import clusters
 from factored_abs.symbolic.encoder import Diagram, Encoder, Undecided
-from factored_abs.symbolic.starts import start_values
 
 _LARGEST_DIAGRAM = range(4_096, 50_000)
 """It grows with the model, since a diagram over all of its variables must fit."""
@@ -61,10 +60,15 @@ class Constraints:
 
 
 class Context:
-    """``protected`` variables must stay as they are. All work on diagrams shares ``effort``."""
+    """What a pass is given: a model, and proofs about it that share the work budget ``effort``.
 
-    def __init__(self, model: Model, protected: frozenset[Variable], effort: float) -> None:
-        self.model, self.protected, self._effort = model, protected, effort
+    ``protected`` variables must stay as they are. ``recoded`` ones were made or changed by earlier passes.
+    """
+
+    def __init__(
+        self, model: Model, protected: frozenset[Variable], effort: float, recoded: Container[Variable] = ()
+    ) -> None:
+        self.model, self.protected, self.recoded, self._effort = model, protected, recoded, effort
 
     def allow(self, effort: float) -> None:
         """Set the effort anew, so that a pass which used it up does not starve the next."""
@@ -86,10 +90,6 @@ class Context:
         return sum(1 for _ in walk([*self.model.outputs, *(rule.condition for rule in self.model.rules)]))
 
     @cached_property
-    def start_values(self) -> dict[Variable, Expr]:
-        return start_values(self.model)
-
-    @cached_property
     def _choice(self) -> Variable | None:
         """If one action is taken at a time, a single number says which, and no diagram has to count them."""
         actions = self.model.actions
@@ -103,7 +103,7 @@ class Context:
         if self._effort <= 0:
             raise Undecided
         model, actions = self.model, self.model.actions
-        more = [] if model.starts.is_single else [model.starts.condition, *self.start_values.values()]
+        more = [] if model.starts.is_single else [model.starts.condition, *self.model.start_values.values()]
         more += filter(None, [self._choice])
         largest = min(_LARGEST_DIAGRAM.start + 2 * self.size, _LARGEST_DIAGRAM.stop)
         logic = Encoder(model, more, largest=largest, most_cases=_MOST_CASES)
@@ -183,7 +183,7 @@ class Context:
 
     def starts(self, variables: Sequence[Variable]) -> Diagram:
         """The start values of some finite variables."""
-        logic, values = self.logic, self.start_values
+        logic, values = self.logic, self.model.start_values
         if all(values[variable].op is Op.CONSTANT for variable in variables):
             return logic.assignment({variable: values[variable].tag for variable in variables})
         written = {read for variable in variables for read in values[variable].reads}

@@ -33,19 +33,19 @@ def start_distribution(model: Model) -> tuple[Ints, Floats]:
     """The distinct starts, one to a row with a column for each variable, and weights that sum to 1."""
     import numpy as np
 
-    encoding = start_values(model)
+    at_start = model.start_values
     if model.starts.is_single:
         require_starts(model)
-        return np.array([[node.tag for node in encoding.values()]], dtype=np.int64), np.ones(1)
+        return np.array([[node.tag for node in at_start.values()]], dtype=np.int64), np.ones(1)
 
     column = {variable: index for index, variable in enumerate(model.variables)}
     parts = [
-        (kept, _count(model, part, kept, encoding)) for part, kept in _independent_parts(model, encoding)
+        (kept, _count(model, part, kept, at_start)) for part, kept in _independent_parts(model, at_start)
     ]
     size = math.prod(len(counts) for _, counts in parts)
     _reserve(size, len(column))
     states, weights = np.empty((size, len(column)), dtype=np.int64), np.ones(size)
-    states[:] = [node.tag if node.op is Op.CONSTANT else 0 for node in encoding.values()]
+    states[:] = [node.tag if node.op is Op.CONSTANT else 0 for node in at_start.values()]
     period = size
     for kept, counts in parts:
         period //= len(counts)
@@ -57,30 +57,30 @@ def start_distribution(model: Model) -> tuple[Ints, Floats]:
 
 
 def sample_starts(model: Model, count: int, rng: Generator) -> Ints:
-    """Random starts of a model as written, one to a row. They are not listed, for there may be too many."""
+    """Random starts, one to a row. They are not listed, for there may be too many."""
     import numpy as np
 
     if model.starts.is_single:
         return np.repeat(start_distribution(model)[0], count, axis=0)
     column = {variable: index for index, variable in enumerate(model.variables)}
     states = np.empty((count, len(column)), dtype=np.int64)
-    states[:] = [model.starts.fixed.get(variable, 0) for variable in column]
-    for part, variables in _independent_parts(model, start_values(model)):
-        states[:, [column[variable] for variable in variables]] = _sample(part, variables, count, rng)
+    states[:] = [0 if node.reads else node.tag for node in model.start_values.values()]
+    for part, kept in _independent_parts(model, model.start_values):
+        free, values = part.starts.variables, [model.start_values[variable] for variable in kept]
+        drawn = _sample(part, free, count, rng)
+        if tuple(values) != free:
+            rows, places = np.unique(drawn, axis=0, return_inverse=True)
+            given = (build.Substitution.of_values(dict(zip(free, row, strict=True))) for row in rows.tolist())
+            drawn = np.array([[at(node).tag for node in values] for at in given], dtype=np.int64)[places]
+        states[:, [column[variable] for variable in kept]] = drawn
     return states
-
-
-def start_values(model: Model) -> dict[Variable, Expr]:
-    """Each variable at the start: a constant, or an expression of written variables that are not fixed."""
-    fix = build.Substitution.of_values(model.starts.fixed)
-    return {variable: fix(model.encoding.get(variable, variable)) for variable in model.variables}
 
 
 def require_legal_start(model: Model, state: Mapping[Variable, float]) -> None:
     check = build.Substitution.of_values(state)
     for rule in model.invariants:
         if check(rule.condition) is build.FALSE:
-            shown = describe(model.starts.fixed)
+            shown = describe(model.written.starts.fixed)
             raise InputError(f"the start state {shown} breaks this state invariant", rule.position)
 
 
@@ -88,7 +88,7 @@ def require_starts(model: Model) -> None:
     """Refuse a single start that is illegal, and a condition on the starts that is proved to have none."""
     starts = model.starts
     if starts.is_single:
-        require_legal_start(model, {variable: node.tag for variable, node in start_values(model).items()})
+        require_legal_start(model, {variable: node.tag for variable, node in model.start_values.items()})
         return
 
     from factored_abs.symbolic.encoder import Encoder, Undecided
@@ -100,24 +100,24 @@ def require_starts(model: Model) -> None:
 
 
 def _independent_parts(
-    model: Model, encoding: Mapping[Variable, Expr]
+    model: Model, at_start: Mapping[Variable, Expr]
 ) -> Iterator[tuple[Model, list[Variable]]]:
     """The model, with the starts cut down to each independent part, and the variables that the part sets."""
     starts = model.starts
     conditions = [node for node in build.operands(starts.condition, Op.AND) if node.reads]
-    unfixed = [variable for variable, node in encoding.items() if node.reads]
-    for indices in components([node.reads for node in (*conditions, *map(encoding.__getitem__, unfixed))]):
+    unfixed = [variable for variable, node in at_start.items() if node.reads]
+    for indices in components([node.reads for node in (*conditions, *map(at_start.__getitem__, unfixed))]):
         own = [conditions[index] for index in indices if index < len(conditions)]
         kept = [unfixed[index - len(conditions)] for index in indices[len(own) :]]
         condition = build.all_of(own)
-        free = sorted(condition.reads.union(*(encoding[variable].reads for variable in kept)))
+        free = sorted(condition.reads.union(*(at_start[variable].reads for variable in kept)))
         part = replace(starts, variables=tuple(free), fixed={}, condition=condition)
         yield Model(model.name, {}, (), build.ZERO, part, ranges=starts.ranges), kept
 
 
-def _count(model: Model, part: Model, kept: Sequence[Variable], encoding: Mapping[Variable, Expr]) -> _Counts:
+def _count(model: Model, part: Model, kept: Sequence[Variable], at_start: Mapping[Variable, Expr]) -> _Counts:
     """For each start value of the kept variables, how many written starts have it."""
-    values = [encoding[variable] for variable in kept]
+    values = [at_start[variable] for variable in kept]
     if part.starts.condition is build.TRUE and tuple(values) == part.starts.variables:
         _reserve(math.prod(map(len, _domains(part))), len(kept))
         return dict.fromkeys(itertools.product(*_domains(part)), 1)
@@ -125,7 +125,7 @@ def _count(model: Model, part: Model, kept: Sequence[Variable], encoding: Mappin
     from factored_abs.symbolic.encoder import Undecided
 
     # A variable that is reset differs from the written one of the same name, so it needs a column of its own.
-    columns = [v if encoding[v] is v else Variable(v.fluent, v.arguments, type=v.type) for v in kept]
+    columns = [v if at_start[v] is v else Variable(v.fluent, v.arguments, type=v.type) for v in kept]
     ranges = {
         new: model.ranges[v] for new, v in zip(columns, kept, strict=True) if v.type is INT and new is not v
     }

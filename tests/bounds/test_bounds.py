@@ -13,6 +13,7 @@ import factored_abs as fa
 from factored_abs.cli import cli
 from factored_abs.limits import limits
 from factored_abs.model.concurrency import with_implied_limit
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.decomposition import search
 from factored_abs.solvers.decomposition.confidence import betting_bound, normal_bound
 from factored_abs.solvers.decomposition.dual import Market
@@ -114,14 +115,17 @@ def test_the_greedy_policy_of_one_cluster_of_everything_is_optimal():
     covering._seeds = [frozenset(problem.model.variables)]
     projections = [project(relaxation, cluster) for cluster in covering.clusters(math.inf)]
     bound, values = Market(projections, 10).certify()
-    run = fa.simulate(problem, Lookahead(problem.model, relaxation, projections, 10).greedy(values))
+    run = fa.simulate(
+        problem,
+        Lookahead(Reduction(problem.model, problem.model), relaxation, projections, 10).greedy(values),
+    )
     assert bound == pytest.approx(fa.solve(problem).value)
     assert abs(run.mean - bound) < 4 * run.stderr
 
 
 def test_a_position_that_reads_every_obstacle_loses_nothing():
     problem = corpus_problem("competitions/IPPC2011/CrossingTraffic/MDP", 5)
-    relaxation, market = market_of(_pruned(problem.model), 4096, 1300)
+    relaxation, market = market_of(_pruned(problem.model).model, 4096, 1300)
     assert relaxation.slots
     assert -6.9365 <= bound_after(market, 100) < -5
 

@@ -9,19 +9,20 @@ from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.explore import explore
 from factored_abs.explicit.step import Step
 from factored_abs.model import build
-from factored_abs.reductions.pruning import Strength, prune
+from factored_abs.reductions.pruning import prune
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.symbolic.starts import start_distribution
 from tests.models import encode
 from tests.oracle.brute import Oracle
 
 
-def checked_pruning(problem, strength=Strength.OPTIMAL, roots=()):
+def checked_pruning(problem, guarantee=Guarantee.OPTIMAL, roots=()):
     """Prune, and assert that the encoding maps the starts and every reachable step onto the pruned model."""
     written, oracle = problem.model, Oracle(problem.program)
-    pruning = prune(written, strength, roots)
+    pruning = prune(written, guarantee, roots)
     model = pruning.model
-    images = {state: _image(written, model, state) for state in oracle.reachable}
+    images = {state: _image(pruning, state) for state in oracle.reachable}
 
     states, weights = start_distribution(model)
     assert dict(zip(map(tuple, states.tolist()), weights, strict=True)) == _merged(oracle.starts, images)
@@ -43,17 +44,16 @@ def checked_pruning(problem, strength=Strength.OPTIMAL, roots=()):
                     found[tuple(successors[outcome].tolist())] += odds[outcome]
                 assert rewards[index] == pytest.approx(oracle.reward(state, action))
                 assert +found == _merged(oracle.successors(state, action), images)
-    assert strength is Strength.OPTIMAL or model.actions == written.actions
+    assert guarantee is Guarantee.OPTIMAL or model.actions == written.actions
     assert optimise(explore(model)).value == pytest.approx(oracle.value())
     return pruning
 
 
-def _image(written, model, state):
+def _image(pruning, state):
+    written = pruning.original
     values = dict(zip(written.variables, encode(written.variables, [state])[0].tolist(), strict=True))
-    assert build.evaluate(model.assumption, values)
-    return tuple(
-        build.evaluate(model.encoding.get(variable, variable), values) for variable in model.variables
-    )
+    assert build.evaluate(pruning.assumption, values)
+    return tuple(build.evaluate(node, values) for node in pruning.state)
 
 
 def _merged(probabilities, images):

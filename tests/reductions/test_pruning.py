@@ -7,7 +7,8 @@ from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.verdicts import Kind, verdicts
-from factored_abs.reductions.pruning import Strength, prune
+from factored_abs.reductions.pruning import prune
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.symbolic import context
 from tests.models import problem_of, random_problem, seeds
@@ -31,10 +32,10 @@ def dropped(found):
     return {name: verdict.kind for name, verdict in found.items() if not verdict.relevant}
 
 
-@given(seeds, st.sampled_from(Strength))
-def test_pruning_commutes_with_the_steps_of_random_models(seed, strength):
-    pruned = checked_pruning(random_problem(seed), strength)
-    assert list(verdicts(pruned))[: len(pruned.written.variables)] == list(pruned.written.variables)
+@given(seeds, st.sampled_from([Guarantee.EVERY_POLICY, Guarantee.OPTIMAL]))
+def test_pruning_commutes_with_the_steps_of_random_models(seed, guarantee):
+    pruned = checked_pruning(random_problem(seed), guarantee)
+    assert list(verdicts(pruned))[: len(pruned.original.variables)] == list(pruned.original.variables)
 
 
 @settings(max_examples=settings().max_examples // 8)
@@ -47,9 +48,9 @@ def test_pruning_commutes_with_the_steps_of_random_worlds(seed):
 @given(seeds, st.sampled_from([None, None, "n >= 0 ^ n <= 1 ^ (v0 => v1)"]))
 def test_resets_map_the_reachable_states_onto_states_of_the_same_value(seed, starts):
     written = problem_of(random_gates(seed), starts=starts).model
-    model = prune(written, Strength.OPTIMAL).model
+    model = prune(written, Guarantee.OPTIMAL).model
     whole, small = explore(written), explore(model)
-    encoding = Evaluator(written.variables, [model.encoding.get(v, v) for v in model.variables])
+    encoding = Evaluator(written.variables, model.reduction.state)
     images = small.states.find(encoding(whole.states.values()).astype(int))
     assert set(images) == set(range(small.size))
     assert optimise(small).values[images] == pytest.approx(optimise(whole).values)
@@ -100,7 +101,7 @@ def test_a_planted_action_that_only_costs_goes_with_its_variable(seed):
     draft = planted(seed, {"x": "x | waste"}, "-waste * (1 + x)", action="waste")
     found = by_name(checked_pruning(problem_of(draft.text())))
     assert (found["waste"].kind, found["x"].kind) == (Kind.DOMINATED, Kind.ONLY_FOR_DOMINATED)
-    assert found["x"].strength is Strength.OPTIMAL
+    assert found["x"].guarantee is Guarantee.OPTIMAL
 
 
 @fewer
@@ -264,8 +265,8 @@ def test_an_action_that_pays_on_average_is_kept():
 
 def test_every_policy_keeps_actions_and_resets_nothing():
     problem = problem_of(small_model({"done": "true", "x": NOISE}, "x * ~done - waste", actions="waste"))
-    pruned = checked_pruning(problem, Strength.EVERY_POLICY)
-    assert all(step.analysis.strength is Strength.EVERY_POLICY for step in pruned.steps)
+    pruned = checked_pruning(problem, Guarantee.EVERY_POLICY)
+    assert all(step.analysis.guarantee is Guarantee.EVERY_POLICY for step in pruned.steps)
 
 
 def test_a_proved_invariant_frees_its_variables():
@@ -276,7 +277,7 @@ def test_a_proved_invariant_frees_its_variables():
 
 def test_an_invariant_that_can_break_is_still_an_error():
     text = small_model({"x": NOISE, "n : int = 0": "n + 1"}, "x", sections="state-invariants { n <= 1; };")
-    assert by_name(prune(problem_of(text).model, Strength.OPTIMAL))["n"].relevant
+    assert by_name(prune(problem_of(text).model, Guarantee.OPTIMAL))["n"].relevant
     with pytest.raises(fa.InputError, match="invariant"):
         fa.solve(problem_of(text))
 
@@ -312,14 +313,14 @@ def test_roots_stay_as_they_are():
     problem = problem_of(small_model({"x": NOISE, "y": "x'", "z": "z", "u": NOISE}, "x"))
     _, y, z, _ = problem.model.variables
     model = checked_pruning(problem, roots=[y, z]).model
-    assert {y, z} <= {*model.variables} - {*model.encoding}
+    assert {y, z} <= {*model.variables} - {*model.reduction.encoding}
     assert len(model.variables) == 2
 
 
 def test_real_variables_and_other_distributions_are_read_through():
     cpfs = {"r : real = 0.0": "Normal(r + y, 1.0)", "s : real = 0.0": "s + r", "x": NOISE, "y": NOISE}
     model = problem_of(small_model(cpfs, "if (x | ~x) then r else 0")).model
-    assert dropped(by_name(prune(model, Strength.OPTIMAL))) == {"s": Kind.UNREAD, "x": Kind.NO_EFFECT}
+    assert dropped(by_name(prune(model, Guarantee.OPTIMAL))) == {"s": Kind.UNREAD, "x": Kind.NO_EFFECT}
 
 
 def test_past_the_budget_edges_stay(monkeypatch):

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 
 from factored_abs import InputError, LimitError
-from factored_abs.reductions.pruning import Strength, prune
+from factored_abs.reductions.pruning import prune
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.symbolic.starts import sample_starts, start_distribution
 from tests.models import encode, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
@@ -31,7 +32,7 @@ def test_starts_and_samples_are_those_of_the_oracle(seed):
 
 def test_a_pruned_start_weighs_as_many_as_it_stands_for():
     model = problem_of(small_model(FLAGS, "f0"), starts=f"(f0 => f1 ^ f2) ^ ({SOME_FLAG})").model
-    states, weights = start_distribution(prune(model, Strength.OPTIMAL).model)
+    states, weights = start_distribution(prune(model, Guarantee.OPTIMAL).model)
     assert states.tolist() == [[0], [1]]
     assert weights == pytest.approx([0.8, 0.2])
 
@@ -52,13 +53,13 @@ def test_a_wide_integer_is_listed_one_by_one():
 def test_no_start_is_an_error_with_a_place():
     model = problem_of(small_model(FLAGS, "f0"), starts="(f1 <=> f2) ^ (f1 <=> ~f2)").model
     with pytest.raises(InputError, match=r":1:\d+: error: no legal state"):
-        start_distribution(prune(model, Strength.OPTIMAL).model)
+        start_distribution(prune(model, Guarantee.OPTIMAL).model)
 
 
 def test_an_illegal_start_is_an_error_with_a_place():
     model = problem_of(small_model({"x": "x"}, "1", sections="state-invariants { x; };")).model
     with pytest.raises(InputError, match=r":\d+:\d+: error: the start state \{everything false\} breaks"):
-        start_distribution(prune(model, Strength.OPTIMAL).model)
+        start_distribution(prune(model, Guarantee.OPTIMAL).model)
 
 
 def test_a_single_start_needs_no_diagrams():

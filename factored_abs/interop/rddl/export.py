@@ -17,6 +17,7 @@ from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.verdicts import verdicts
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.symbolic.encoder import Encoder, Undecided
 from factored_abs.symbolic.starts import require_legal_start, require_starts, sample_starts
 
@@ -28,7 +29,7 @@ def write_rddl(problem: Problem, path: Path, prune: bool) -> str:
     require_starts(written)
     start = _only_start(written)
     require_legal_start(written, start)
-    pruned = pruning.prune(written, pruning.Strength.OPTIMAL) if prune else None
+    pruned = pruning.prune(written, Guarantee.OPTIMAL) if prune else None
     model = pruned.model if pruned else written
     content = (
         f"{len(model.variables):,} state and {len(model.actions):,} action variables, "
@@ -40,7 +41,7 @@ def write_rddl(problem: Problem, path: Path, prune: bool) -> str:
         "It has the original's optimal value, and a policy for it acts in the original.",
         *(_dropped(pruned) if pruned else ()),
     ]
-    write_text(path, rddl_text(model, problem.grounder, start, notes))
+    write_text(path, rddl_text(pruned or Reduction(written, written), problem.grounder, start, notes))
     return content
 
 
@@ -76,8 +77,8 @@ def _some_start(model: Model) -> str:
 def _dropped(pruned: pruning.Pruning) -> Iterator[str]:
     reasons = {v: verdict.kind.value for v, verdict in verdicts(pruned).items() if not verdict.relevant}
     for title, variables in (
-        ("State variables dropped:", pruned.written.variables),
-        ("Actions dropped, which stay at their defaults:", pruned.written.actions),
+        ("State variables dropped:", pruned.original.variables),
+        ("Actions dropped, which stay at their defaults:", pruned.original.actions),
     ):
         if lines := [*_by_fluent(variables, reasons)]:
             yield from ("", title, *lines)

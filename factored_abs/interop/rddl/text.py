@@ -20,16 +20,26 @@ from factored_abs.model import build
 from factored_abs.model.display import Printer
 from factored_abs.model.expr import REAL, Expr, Op, Type, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.reductions.reduction import Reduction
 
 _ARGUMENTS = re.compile(r"(?<=\w\()@[\w,@-]+(?=\))")
 
 
-def rddl_text(model: Model, grounder: Grounder, start: Mapping[Variable, float], notes: Iterable[str]) -> str:
+def rddl_text(
+    reduction: Reduction, grounder: Grounder, start: Mapping[Variable, float], notes: Iterable[str]
+) -> str:
     """The text of a model that was pruned from the grounder's. ``start`` is a state as written."""
+    model = reduction.model
     writer = _Writer(reshaped(model), grounder)
     at_start = build.Substitution.of_values(start)
-    initial = {variable: at_start(model.encoding.get(variable, variable)).tag for variable in model.variables}
-    header = [f"// {line}".rstrip() for note in (*notes, *writer.legend()) for line in wrapped(note, 107)]
+    initial = {
+        variable: at_start(reduction.encoding.get(variable, variable)).tag for variable in model.variables
+    }
+    header = [
+        f"// {line}".rstrip()
+        for note in (*notes, *writer.legend(reduction.encoding))
+        for line in wrapped(note, 107)
+    ]
     body = [line for text in (*writer.domain(), "", *writer.instance(initial)) for line in wrapped(text)]
     return "\n".join([*header, *body, ""])
 
@@ -80,9 +90,9 @@ class _Writer:
         self._idle_state = None if model.variables else names.fresh("unused-state")
         self._idle_action = None if model.actions else names.fresh("unused-action")
 
-    def legend(self) -> Iterator[str]:
+    def legend(self, encoding: Mapping[Variable, Expr]) -> Iterator[str]:
         """How to get each fluent from the original's, unless it is just the same there."""
-        names, encoding = self._names, self._model.encoding
+        names = self._names
         sources = {
             names.of[variable]: encoding.get(variable, variable)
             for declaration in (*names.states, *names.observations, *names.actions)

@@ -38,7 +38,7 @@ def paths(
 ) -> dict[Variable, Hop]:
     """Paths to the reward come first, and so do those along the edges that pruning left."""
     final = [step.model for step in pruning.steps if step.analysis is not Analysis.LIVENESS][-1]
-    written, left = _expressions(pruning.written), _expressions(final)
+    written, left = _expressions(pruning.original), _expressions(final)
     met: set[Expr] = set()
 
     def stored(variable: Variable) -> Variable:

@@ -22,8 +22,9 @@ from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.explanation import Explanation, Link, explain, unknown_name
 from factored_abs.reductions.explain.verdicts import Kind, Verdict, verdicts
-from factored_abs.reductions.pruning import Pruning, Strength
-from factored_abs.reductions.reduction import Fact
+from factored_abs.reductions.findings import Fact
+from factored_abs.reductions.pruning import Pruning
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.result import Result
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided
@@ -45,7 +46,7 @@ class Size:
     """A model after a step. ``states`` counts the assignments to its variables, if that is finite."""
 
     step: str
-    strength: Strength | None
+    guarantee: Guarantee | None
     variables: int
     actions: int
     states: int | None
@@ -125,10 +126,10 @@ def relevance(
         return _lifted(program, why, str(error).partition(";")[0])
     require_starts(written)
     if prune:
-        pruned = pruning.prune(written, Strength.OPTIMAL)
+        pruned = pruning.prune(written, Guarantee.OPTIMAL)
         found = verdicts(pruned)
     else:
-        pruned = Pruning(written, written, ())
+        pruned = Pruning(written, written)
         found = {
             variable: Verdict(variable, Kind.KEPT, "it was not analysed") for variable in written.variables
         }
@@ -176,12 +177,12 @@ def _conditions(program: Program, symbolic: Sequence[str]) -> Sequence[Condition
 def _sizes(pruned: Pruning) -> Iterator[Size]:
     taken: dict[Variable, int] = {}
 
-    def size(step: str, strength: Strength | None, model: Model) -> Size:
+    def size(step: str, guarantee: Guarantee | None, model: Model) -> Size:
         counts = Counter(taken.get(v) or len(model.values_of(v) or ()) for v in model.variables)
         states = math.prod(count**times for count, times in counts.items()) or None
-        return Size(step, strength, len(model.variables), len(model.actions), states)
+        return Size(step, guarantee, len(model.variables), len(model.actions), states)
 
-    yield size("as written", None, pruned.written)
+    yield size("as written", None, pruned.original)
     for analysis, steps in itertools.groupby(pruned.steps, key=lambda step: step.analysis):
         for step in steps:
             for found in (finding for finding in step.findings if finding.fact is Fact.CONFINED):
@@ -189,7 +190,7 @@ def _sizes(pruned: Pruning) -> Iterator[Size]:
                 taken[found.variable] = sum(
                     int(build.evaluate(found.expression, {found.variable: v})) for v in values
                 )
-        yield size(analysis.value, analysis.strength, step.model)
+        yield size(analysis.value, analysis.guarantee, step.model)
 
 
 def _reachable(model: Model) -> int | None:

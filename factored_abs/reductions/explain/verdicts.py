@@ -13,8 +13,9 @@ from factored_abs.model.display import show
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.reductions.explain.paths import MOST_TRACED, Hop, Output, paths
-from factored_abs.reductions.pruning import Analysis, Pruning, Step, Strength
-from factored_abs.reductions.reduction import Fact, Finding
+from factored_abs.reductions.findings import Fact, Finding
+from factored_abs.reductions.pruning import Analysis, Pruning, Step
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.words import series
 
 _MOST_NAMED = 3
@@ -37,7 +38,7 @@ class Verdict:
     kind: Kind
     summary: str
     """The reason, without ``when`` and ``stored_as``. Names stand between backticks."""
-    strength: Strength = Strength.EVERY_POLICY
+    guarantee: Guarantee = Guarantee.EVERY_POLICY
     causes: Sequence[Variable] = ()
     """Where the reason leads on. For a kept variable, that is its reader on a shortest path."""
     output: Output | None = None
@@ -84,11 +85,11 @@ _ORPHANS = {
 
 def verdicts(pruning: Pruning) -> dict[Variable, Verdict]:
     """One for each state variable as written, in order, and then one for each action that was dropped."""
-    history, before = _History(), pruning.written
+    history, before = _History(), pruning.original
     for step in pruning.steps:
         history.follow(before, step)
         before = step.model
-    written = pruning.written
+    written = pruning.original
     kept = [variable for variable in written.variables if variable not in history.gone]
     readers = paths(pruning, kept, history.group)
     every = {variable: history.kept(variable, readers) for variable in kept} | history.gone
@@ -115,12 +116,14 @@ class _History:
         self._members: dict[Variable, dict[Variable, Expr]] = defaultdict(dict)
         self._spelled = build.Substitution({})
         self._dead: set[Variable] = set()
-        self._strength = Strength.EVERY_POLICY
+        self._strength = Guarantee.EVERY_POLICY
         self._after_resets = False
 
     def follow(self, before: Model, step: Step) -> None:
-        if step.analysis.strength is Strength.OPTIMAL and any(f.fact is not Fact.IDLE for f in step.findings):
-            self._strength = Strength.OPTIMAL
+        if step.analysis.guarantee is Guarantee.OPTIMAL and any(
+            f.fact is not Fact.IDLE for f in step.findings
+        ):
+            self._strength = Guarantee.OPTIMAL
         for finding in step.findings:
             self._note(finding)
         self._after_resets |= step.analysis is Analysis.LIVENESS
@@ -143,7 +146,7 @@ class _History:
             hops = [*(f"`{hop.name}`" for hop in path[1:]), *["..."] * bool(reader), output.name]
             reason = f"it affects {' -> '.join(hops)}" if path[1:] else f"{output.name} reads it"
         notes = self.when.get(variable), self.values.get(variable), self.group.get(variable)
-        return Verdict(variable, Kind.KEPT, reason, Strength.EVERY_POLICY, path[1:2], output, *notes)
+        return Verdict(variable, Kind.KEPT, reason, Guarantee.EVERY_POLICY, path[1:2], output, *notes)
 
     def _note(self, finding: Finding) -> None:
         variable, node = finding.variable, finding.expression
@@ -163,7 +166,7 @@ class _History:
                 self.gone[variable] = Verdict(variable, Kind.NO_EFFECT, "it changes nothing that matters")
             case Fact.DOMINATED:
                 reason = "it changes nothing that matters, and leaving it out is always legal and never worse"
-                self.gone[variable] = Verdict(variable, Kind.DOMINATED, reason, Strength.OPTIMAL)
+                self.gone[variable] = Verdict(variable, Kind.DOMINATED, reason, Guarantee.OPTIMAL)
             case _:
                 for member, meaning in self._written(variable).items():
                     if finding.member is None or meaning.args[1].tag == finding.member:
@@ -219,7 +222,7 @@ class _History:
                 self._drop(member, kind, reason, causes)
 
     def _drop(self, variable: Variable, kind: Kind, reason: str, causes: Sequence[Variable]) -> None:
-        strength = (
-            Strength.EVERY_POLICY if kind is Kind.CONSTANT and not self._after_resets else self._strength
+        guarantee = (
+            Guarantee.EVERY_POLICY if kind is Kind.CONSTANT and not self._after_resets else self._strength
         )
-        self.gone.setdefault(variable, Verdict(variable, kind, reason, strength, causes))
+        self.gone.setdefault(variable, Verdict(variable, kind, reason, guarantee, causes))

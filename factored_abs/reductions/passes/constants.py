@@ -13,7 +13,9 @@ from collections.abc import Mapping
 
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Variable, walk
-from factored_abs.reductions.reduction import Fact, Finding, Reduction, assuming, substituted
+from factored_abs.reductions.findings import Fact, Finding
+from factored_abs.reductions.passes.rewriting import substituted
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Context
 
 _DECISIVE = {Op.AND: build.FALSE, Op.OR: build.TRUE}
@@ -21,14 +23,20 @@ _DECISIVE = {Op.AND: build.FALSE, Op.OR: build.TRUE}
 
 def fold_constants(context: Context) -> Reduction | None:
     model = context.model
-    starts = {variable: node for variable, node in context.start_values.items() if node.op is Op.CONSTANT}
+    starts = {
+        variable: node for variable, node in context.model.start_values.items() if node.op is Op.CONSTANT
+    }
     values = {
         v: node for v, node in _constants(model.transitions, starts).items() if v not in context.protected
     }
     if not values:
         return None
-    model = assuming(model, (build.equal(variable, value) for variable, value in values.items()))
-    return Reduction(substituted(model, values), [Finding(v, Fact.CONSTANT, c) for v, c in values.items()])
+    return Reduction(
+        model,
+        substituted(model, values),
+        assumptions=list(map(build.equal, values, values.values())),
+        findings=[Finding(v, Fact.CONSTANT, c) for v, c in values.items()],
+    )
 
 
 def _constants(transitions: Mapping[Variable, Expr], starts: Mapping[Variable, Expr]) -> dict[Variable, Expr]:

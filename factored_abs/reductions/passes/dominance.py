@@ -18,7 +18,9 @@ from factored_abs.model.closure import closure, restricted
 from factored_abs.model.distributions import step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 from factored_abs.model.intervals import Intervals, declared_interval
-from factored_abs.reductions.reduction import Fact, Finding, Reduction, substituted
+from factored_abs.reductions.findings import Fact, Finding
+from factored_abs.reductions.passes.rewriting import substituted
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided
 from factored_abs.symbolic.pieces import terms
@@ -57,7 +59,12 @@ def drop_dominated_actions(context: Context) -> Reduction | None:
             findings = [
                 Finding(a, Fact.DOMINATED if rewards[a] else Fact.IDLE, d) for a, d in defaults.items()
             ]
-            return Reduction(substituted(restricted(model, needed), defaults), findings)
+            return Reduction(
+                model,
+                substituted(restricted(model, needed), defaults),
+                guarantee=Guarantee.OPTIMAL,
+                findings=findings,
+            )
     return None
 
 

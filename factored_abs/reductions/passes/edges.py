@@ -15,7 +15,8 @@ from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Rule
 from factored_abs.reductions.passes.algebra import Algebra
-from factored_abs.reductions.reduction import Reduction, assuming, without_idle_rules
+from factored_abs.reductions.passes.rewriting import without_idle_rules
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Constraints, Context
 from factored_abs.symbolic.encoder import Diagram
 from factored_abs.symbolic.pieces import Cut, Piece, bundles, pieces
@@ -50,7 +51,7 @@ def cut_idle_edges(context: Context) -> Reduction | None:
     )
     if (smaller.outputs, smaller.rules) == (model.outputs, model.rules):
         return None
-    return Reduction(assuming(without_idle_rules(smaller), context.reachable_facts()))
+    return Reduction(model, without_idle_rules(smaller), assumptions=context.reachable_facts())
 
 
 class _Simplifier:

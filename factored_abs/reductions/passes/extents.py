@@ -12,7 +12,8 @@ from collections.abc import Mapping
 from factored_abs.model import build
 from factored_abs.model.expr import INT, REAL, Op, Variable, walk
 from factored_abs.model.intervals import Interval, Intervals, declared_interval
-from factored_abs.reductions.reduction import Reduction, assuming, without_idle_rules
+from factored_abs.reductions.passes.rewriting import without_idle_rules
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Context
 
 _COMPARISONS = (Op.EQUAL, Op.LESS, Op.LESS_EQUAL)
@@ -35,13 +36,15 @@ def settle_comparisons(context: Context) -> Reduction | None:
     facts = (
         build.less_equal(*sides) for v, (low, high) in extents.items() for sides in ((low, v), (v, high))
     )
-    return Reduction(without_idle_rules(assuming(model, facts).rewrite(build.Substitution(settled))))
+    return Reduction(
+        model, without_idle_rules(model.rewrite(build.Substitution(settled))), assumptions=list(facts)
+    )
 
 
 def _extents(
     context: Context, numbers: list[Variable], declared: dict[Variable, Interval]
 ) -> dict[Variable, Interval]:
-    starts = {v: node for v in numbers if (node := context.start_values[v]).op is Op.CONSTANT}
+    starts = {v: node for v in numbers if (node := context.model.start_values[v]).op is Op.CONSTANT}
 
     def after_a_step(extents: Mapping[Variable, Interval]) -> dict[Variable, Interval]:
         context.logic.spend(_COST_OF_A_NODE * context.size)

@@ -14,14 +14,9 @@ from itertools import islice
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Role, Type, Variable, walk
 from factored_abs.model.mdp import Rule
-from factored_abs.reductions.reduction import (
-    Fact,
-    Finding,
-    Reduction,
-    assuming,
-    substituted,
-    without_idle_rules,
-)
+from factored_abs.reductions.findings import Fact, Finding
+from factored_abs.reductions.passes.rewriting import substituted, without_idle_rules
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Constraint, Context
 from factored_abs.symbolic.encoder import Diagram, Encoder, among
 
@@ -32,7 +27,10 @@ _EFFORT_FOR_A_RULE = 200_000
 
 def drop_proved_invariants(context: Context) -> Reduction | None:
     model = context.model
-    at_start, afterwards = build.Substitution(context.start_values), build.Substitution(model.transitions)
+    at_start, afterwards = (
+        build.Substitution(context.model.start_values),
+        build.Substitution(model.transitions),
+    )
     proved, rules = [], []
     for rule in model.invariants:
         parts = {
@@ -42,8 +40,8 @@ def drop_proved_invariants(context: Context) -> Reduction | None:
         rules.append(Rule(build.all_of(part for part, holds in parts.items() if not holds), rule.position))
     if not proved:
         return None
-    model = assuming(model, [*proved, *context.reachable_facts()])
-    return Reduction(without_idle_rules(replace(model, invariants=tuple(rules))))
+    smaller = without_idle_rules(replace(model, invariants=tuple(rules)))
+    return Reduction(model, smaller, assumptions=[*proved, *context.reachable_facts()])
 
 
 def _holds(context: Context, now: Expr, at_start: Expr, afterwards: Expr) -> bool:
@@ -66,7 +64,7 @@ def drop_copies(context: Context) -> Reduction | None:
         ways = [following]
         if not any(islice(walk([following]), _LARGEST_DEFINITION, None)):
             ways.append(build.substitute(following, {variable: _itself(variable.type)}))
-        keys = [(variable.type, context.start_values[variable], way) for way in ways]
+        keys = [(variable.type, context.model.start_values[variable], way) for way in ways]
         original = next((originals[key] for key in keys if key in originals), None)
         if original is None or variable in context.protected:
             originals.update(dict.fromkeys(keys, variable))
@@ -74,8 +72,12 @@ def drop_copies(context: Context) -> Reduction | None:
             copies[variable] = original
     if not copies:
         return None
-    model = assuming(model, map(build.equal, copies, copies.values()))
-    return Reduction(substituted(model, copies), [Finding(v, Fact.DETERMINED, o) for v, o in copies.items()])
+    return Reduction(
+        model,
+        substituted(model, copies),
+        assumptions=list(map(build.equal, copies, copies.values())),
+        findings=[Finding(v, Fact.DETERMINED, o) for v, o in copies.items()],
+    )
 
 
 @cache
@@ -100,13 +102,14 @@ def drop_determined(context: Context) -> Reduction | None:
         Finding(variable, Fact.DETERMINED if node.reads else Fact.CONSTANT, node)
         for variable, node in definitions.items()
     ]
-    return Reduction(substituted(assuming(context.model, context.reachable_facts()), definitions), findings)
+    smaller = substituted(context.model, definitions)
+    return Reduction(context.model, smaller, assumptions=context.reachable_facts(), findings=findings)
 
 
 def _definitions(context: Context, part: Constraint) -> Iterator[tuple[Variable, Expr]]:
     """Of two that fix each other, the one declared later goes. A group that is stored as one goes last."""
     logic, states, size = context.logic, part.diagram, part.diagram.node_count()
-    for variable in sorted(part.variables, key=lambda v: (v in context.model.encoding, -v.index)):
+    for variable in sorted(part.variables, key=lambda v: (v in context.recoded, -v.index)):
         if variable in context.protected:
             continue
         logic.spend(size)
@@ -163,5 +166,6 @@ def confine_values(context: Context) -> Reduction | None:
                 if not variable.type.labels and taken[-1] - taken[0] + 1 < len(values):
                     ranges[variable] = range(taken[0], taken[-1] + 1)
     if ranges:
-        model = assuming(replace(model, ranges={**model.ranges, **ranges}), context.reachable_facts())
-    return Reduction(model, findings) if findings else None
+        narrower = replace(model, ranges={**model.ranges, **ranges})
+        return Reduction(model, narrower, assumptions=context.reachable_facts(), findings=findings)
+    return Reduction(model, model, findings=findings) if findings else None

@@ -162,7 +162,7 @@ class Question:
         support = self._logic.support(self._logic.checked(live))
         near = list(filter(may_read, support))
         if len(near) > _MOST_VARIABLES_IN_A_CONDITION:
-            groups = [other for other in near if other in self._liveness.context.model.encoding]
+            groups = [other for other in near if other in self._liveness.context.recoded]
             own = [other for other in near if other.arguments[:1] in ((), self._variable.arguments[:1])]
             near = list(dict.fromkeys([*groups, *own]))[:_MOST_VARIABLES_IN_A_CONDITION]
         return self._logic.exists(live, (other for other in support if other not in near))

@@ -10,7 +10,9 @@ from functools import cached_property
 from factored_abs.model import build
 from factored_abs.model.expr import Draw, Expr, Type, Variable, intern, walk
 from factored_abs.model.mdp import Model
-from factored_abs.reductions.reduction import Fact, Finding, Reduction, substituted
+from factored_abs.reductions.findings import Fact, Finding
+from factored_abs.reductions.passes.rewriting import substituted
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.pieces import shared_nodes
 
 NONE = "@none"
@@ -69,16 +71,20 @@ class Group:
         return result
 
 
-def merged(model: Model, groups: Sequence[Group]) -> Reduction:
+def merged(model: Model, groups: Sequence[Group], assumptions: Sequence[Expr] = ()) -> Reduction:
     shared = {node: node for node in shared_nodes(model)}
-    transitions, encoding = dict(model.transitions), dict(model.encoding)
+    transitions = dict(model.transitions)
     decoding: dict[Variable, Expr] = {}
     for group in groups:
         transitions[group.variable] = _next_value(group, model.transitions, shared)
-        encoding[group.variable] = group.encoded({m: encoding.get(m, m) for m in group.members})
         decoding |= group.decoded(group.variable)
-    model = substituted(replace(model, transitions=transitions, encoding=encoding), decoding)
-    return Reduction(model, [Finding(member, Fact.GROUPED, node) for member, node in decoding.items()])
+    return Reduction(
+        model,
+        substituted(replace(model, transitions=transitions), decoding),
+        encoding={group.variable: group.encoded({m: m for m in group.members}) for group in groups},
+        assumptions=assumptions,
+        findings=[Finding(member, Fact.GROUPED, node) for member, node in decoding.items()],
+    )
 
 
 def _label(literal: Expr) -> str:

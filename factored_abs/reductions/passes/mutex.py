@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Draw, Expr, Variable, walk
 from factored_abs.reductions.passes.merging import Group, merged
-from factored_abs.reductions.reduction import Reduction, assuming
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Constraint, Context
 from factored_abs.symbolic.pieces import shared_nodes
 
@@ -29,7 +29,7 @@ def merge_groundings(context: Context) -> Reduction | None:
                 if (group := _by_induction(context, members, shared)) is not None:
                     groups.append(group)
                     taken.update(members)
-    return merged(assuming(context.model, map(_fact, groups)), groups) if groups else None
+    return merged(context.model, groups, list(map(_fact, groups))) if groups else None
 
 
 def merge_exclusive(context: Context) -> Reduction | None:
@@ -37,7 +37,7 @@ def merge_exclusive(context: Context) -> Reduction | None:
     for part in context.reachable.parts:
         with context.logic.attempt():
             groups += _cliques(context, part)
-    return merged(assuming(context.model, context.reachable_facts()), groups) if groups else None
+    return merged(context.model, groups, context.reachable_facts()) if groups else None
 
 
 def _flags(context: Context, variables: Sequence[Variable]) -> list[Variable]:
@@ -59,7 +59,7 @@ def _candidates(flags: Sequence[Variable]) -> Iterator[list[Variable]]:
 
 
 def _by_induction(context: Context, members: Sequence[Variable], shared: set[Expr]) -> Group | None:
-    if sum(context.start_values[member] is build.TRUE for member in members) > 1:
+    if sum(context.model.start_values[member] is build.TRUE for member in members) > 1:
         return None
     logic, transitions = context.logic, context.model.transitions
     now = [logic.truth(member) for member in members]

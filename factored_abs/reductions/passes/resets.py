@@ -14,9 +14,10 @@ from dataclasses import replace
 from factored_abs.model import build
 from factored_abs.model.closure import closure, outputs
 from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.liveness import Liveness, Question, Reset
 from factored_abs.reductions.passes.merging import NONE, Group, merged
-from factored_abs.reductions.reduction import Fact, Finding, Reduction
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Diagram
 
@@ -40,11 +41,7 @@ def _alike(context: Context, variable: Variable) -> Iterator[tuple[int | None, S
     """Values that may mean the same: all of them, and in a group each member and none."""
     if values := context.logic.values(variable):
         yield None, values
-        if (
-            variable in context.model.encoding
-            and NONE in variable.type.labels
-            and len(values) <= _MOST_MEMBERS
-        ):
+        if variable in context.recoded and NONE in variable.type.labels and len(values) <= _MOST_MEMBERS:
             yield from ((member, (0, member)) for member in values[1:])
 
 
@@ -52,7 +49,7 @@ class _Resetter:
     def __init__(self, context: Context) -> None:
         self._context, self._logic = context, context.logic
         self._liveness, self._ties = Liveness(context), _Ties(context)
-        self._encoding = dict(context.model.encoding)
+        self._encoding: dict[Variable, Expr] = {}
         self._findings: list[Finding] = []
         self._pairs: list[Group] = []
         self._paired: set[Variable] = set()
@@ -90,10 +87,13 @@ class _Resetter:
 
     def reduction(self) -> Reduction | None:
         model = self._context.model
-        if self._involved:
-            model = replace(model, transitions=self._liveness.transitions, encoding=self._encoding)
-        result = merged(model, self._pairs) if self._pairs else Reduction(model)
-        return Reduction(result.model, self._findings + result.findings) if self._findings else None
+        smaller = replace(model, transitions=self._liveness.transitions) if self._involved else model
+        resets = Reduction(
+            model, smaller, guarantee=Guarantee.OPTIMAL, encoding=self._encoding, findings=self._findings
+        )
+        if self._pairs:
+            return resets.then(merged(resets.model, self._pairs))
+        return resets if self._findings else None
 
     def _can_pair(self, variable: Variable, condition: Expr) -> bool:
         gate = min(condition.reads)

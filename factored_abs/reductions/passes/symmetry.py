@@ -10,13 +10,15 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import combinations_with_replacement
 
 from factored_abs.frontends.rddl.interchangeable import interchangeable
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Type, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.reductions.findings import Fact, Finding
+from factored_abs.reductions.reduction import Guarantee, Reduction
 
 MOST_CENSUSES = 512
 _MOST_CODES = 4096
@@ -28,31 +30,23 @@ _Belongings = Mapping[tuple[str, ...], Variable]
 """An object's variables, by their fluent and their arguments with a blank for the object."""
 
 
-@dataclass(frozen=True)
-class Counted:
-    model: Model
-    classes: tuple[tuple[str, ...], ...] = ()
-    """The sets of objects that are counted."""
-    decoding: Mapping[Variable, Expr] = field(default_factory=dict)
-    """What to do as written, from the state as written and the action that the smaller model takes."""
-
-
-def count_objects(pruned: Model) -> Counted:
+def count_objects(earlier: Reduction) -> Reduction:
     """Merge each set of interchangeable objects whose variables are booleans that pruning left alone."""
+    pruned = earlier.model
     assert pruned.program is not None
     # What pruning proved must still hold once objects are permuted, which only simple facts can show.
-    facts = build.operands(pruned.assumption, Op.AND)
+    facts = build.operands(earlier.assumption, Op.AND)
     pinned: dict[Variable, set[Expr]] = defaultdict(set)
     for fact in facts:
         for variable in fact.reads if len(fact.reads) == 1 else ():
             pinned[variable].add(build.substitute(fact, {variable: _BLANK}))
-    entangled = [*pruned.encoding.values(), *(fact for fact in facts if len(fact.reads) > 1)]
-    taken = set(pruned.encoding).union(*(node.reads for node in entangled))
+    entangled = [*earlier.encoding.values(), *(fact for fact in facts if len(fact.reads) > 1)]
+    taken = set(earlier.encoding).union(*(node.reads for node in entangled))
     owned: dict[str, list[Variable]] = defaultdict(list)
-    for variable in (*pruned.starts.variables, *pruned.actions):
+    for variable in (*earlier.original.variables, *pruned.actions):
         for argument in variable.arguments:
             owned[argument].append(variable)
-    counted = Counted(pruned)
+    counted = Reduction(pruned, pruned)
     for objects in interchangeable(pruned.program):
         alike: dict[frozenset[object], dict[str, _Belongings]] = defaultdict(dict)
         for name in objects:
@@ -66,7 +60,7 @@ def count_objects(pruned: Model) -> Counted:
                 alike[frozenset([*kept, *known])][name] = kept
         for members in alike.values():
             if _is_countable(pruned, list(members.values())):
-                counted = _count(counted, members)
+                counted = counted.then(_count(counted.model, members))
                 taken.update(variable for name in members for variable in owned[name])
     return counted
 
@@ -93,8 +87,8 @@ def _is_countable(model: Model, members: Sequence[_Belongings]) -> bool:
     )
 
 
-def _count(counted: Counted, members: Mapping[str, _Belongings]) -> Counted:
-    model, first = counted.model, next(iter(members.values()))
+def _count(original: Model, members: Mapping[str, _Belongings]) -> Reduction:
+    model, first = original, next(iter(members.values()))
     state_roles = [role for role, variable in first.items() if variable in model.transitions]
     states = [[member[role] for role in state_roles] for member in members.values()]
     censuses = list(combinations_with_replacement(range(2 ** len(state_roles)), len(members)))
@@ -109,14 +103,20 @@ def _count(counted: Counted, members: Mapping[str, _Belongings]) -> Counted:
     model = model.rewrite(build.Substitution(in_rank_order))
     transitions = {v: following for v, following in model.transitions.items() if v not in in_rank_order}
     transitions[count] = _census(count, censuses, [[model.transitions[v] for v in own] for own in states])
-    encoding = {**model.encoding, count: _census(count, censuses, states)}
 
-    decoding, ranks = dict(counted.decoding), _ranks([_local_state(own) for own in states])
+    decoding: dict[Variable, Expr] = {}
+    ranks = _ranks([_local_state(own) for own in states])
     for role in (role for role in first if role not in state_roles):
         actions = [member[role] for member in members.values()]
         decoding |= {action: build.select(rank, actions) for action, rank in zip(actions, ranks, strict=True)}
-    smaller = replace(model, transitions=transitions, encoding=encoding)
-    return Counted(smaller, (*counted.classes, tuple(members)), decoding)
+    return Reduction(
+        original,
+        replace(model, transitions=transitions),
+        guarantee=Guarantee.OPTIMAL,
+        encoding={count: _census(count, censuses, states)},
+        decoding=decoding,
+        findings=[Finding(count, Fact.COUNTED, count)],
+    )
 
 
 def _local_state(bits: Iterable[Expr]) -> Expr:

@@ -72,7 +72,7 @@ def as_json(result: Relevance) -> dict[str, Any]:
         "variables": list(map(_entry, result.variables)),
         "dropped_actions": list(map(_entry, result.actions)),
         "steps": [
-            asdict(size) | {"strength": size.strength and size.strength.value} for size in result.sizes
+            asdict(size) | {"strength": size.guarantee and size.guarantee.value} for size in result.sizes
         ],
         "reachable": dict(zip(("written", "pruned"), result.reachable, strict=True)),
         "exhausted": result.exhausted,
@@ -87,7 +87,7 @@ def _entry(verdict: Verdict) -> dict[str, Any]:
         "relevant": verdict.relevant,
         "reason": plain(verdict.reason),
         "verdict": verdict.kind.value,
-        "strength": None if verdict.relevant else verdict.strength.value,
+        "strength": None if verdict.relevant else verdict.guarantee.value,
         "when": verdict.when,
         "stored_as": verdict.stored_as and verdict.stored_as.name,
     }
@@ -186,7 +186,7 @@ def _sizes(result: Relevance) -> Iterator[Block]:
             size.variables,
             size.actions,
             size.states or "unbounded",
-            size.strength and size.strength.value,
+            size.guarantee and size.guarantee.value,
         ]
         for size in result.sizes
     ]

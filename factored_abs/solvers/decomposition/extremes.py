@@ -53,8 +53,5 @@ def confined(model: Model) -> Model:
 
 
 def _at_start(model: Model, variable: Variable) -> Interval:
-    starts = model.starts
-    written = replace(model, ranges=starts.ranges)
-    value = build.Substitution.of_values(starts.fixed)(model.encoding.get(variable, variable))
-    low, high = extremes(written, value)
+    low, high = extremes(replace(model, ranges=model.starts.ranges), model.start_values[variable])
     return build.constant(low), build.constant(high)

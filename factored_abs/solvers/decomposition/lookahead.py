@@ -19,8 +19,8 @@ from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, reserve
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Role, Variable
-from factored_abs.model.mdp import Model
 from factored_abs.policies.greedy import Chooser, GreedyPolicy, Scores, sparse
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.decomposition.projection import Projection, state_numbers
 from factored_abs.solvers.decomposition.relaxation import Relaxation
 
@@ -31,8 +31,9 @@ _INERTIA = 2.0
 
 class Lookahead:
     def __init__(
-        self, written: Model, relaxation: Relaxation, projections: Sequence[Projection], steps: int
+        self, reduction: Reduction, relaxation: Relaxation, projections: Sequence[Projection], steps: int
     ) -> None:
+        written, self._encoded = reduction.original, build.Substitution(reduction.encoding)
         self._relaxation, self._steps, self._is_timeless = relaxation, steps, written.horizon is None
         model = relaxation.model
         read = {variable for projection in projections for variable in projection.columns}
@@ -102,9 +103,7 @@ class Lookahead:
         return scores
 
     def _feature(self, variable: Variable) -> Expr:
-        value = build.substitute(
-            self._relaxation.slots.get(variable, variable), self._relaxation.model.encoding
-        )
+        value = self._encoded(self._relaxation.slots.get(variable, variable))
         values = self._relaxation.domains[variable]
         if variable not in self._relaxation.model.ranges:
             return value

@@ -16,8 +16,9 @@ from factored_abs.limits import clock, limits, progress
 from factored_abs.model.concurrency import joint_action_count, with_implied_limit
 from factored_abs.model.mdp import Model
 from factored_abs.policies.baselines import Noop, Random
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.decomposition.dual import Market
-from factored_abs.solvers.decomposition.extremes import return_range
+from factored_abs.solvers.decomposition.extremes import confined, return_range
 from factored_abs.solvers.decomposition.lookahead import Lookahead
 from factored_abs.solvers.decomposition.patterns import Cluster, Covering
 from factored_abs.solvers.decomposition.projection import project
@@ -42,8 +43,9 @@ _EPISODES_IN_A_FIT = (64, 64, 128, 128, 256, 256, 512, 512, 1024)
 class Search:
     """``upper`` and the contest's champion are valid at every moment."""
 
-    def __init__(self, written: Model, model: Model) -> None:
-        self._written, self._model, self._steps = written, model, _steps(model)
+    def __init__(self, reduction: Reduction) -> None:
+        written, model = reduction.original, confined(reduction.model)
+        self._reduction, self._written, self._model, self._steps = reduction, written, model, _steps(model)
         self.contest = Contest(written, self._steps)
         self.upper = return_range(model)[1]
         self.clusters: Sequence[Cluster] = ()
@@ -77,7 +79,7 @@ class Search:
         projections = [project(relaxation, cluster) for cluster in clusters]
         market = Market(projections, self._steps)
         values = self._trade(market, clusters, (deadline - clock.now()) * _SHARE_FOR_PRICES)
-        lookahead = Lookahead(self._written, relaxation, projections, self._steps)
+        lookahead = Lookahead(self._reduction, relaxation, projections, self._steps)
         policy = lookahead.greedy(values)
         self.contest.challenge(policy, "greedy on the bound's values", (deadline - clock.now()) / 10)
         self._fit(lookahead, deadline)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import reduce
 from itertools import takewhile
 
 from factored_abs.errors import LimitError
@@ -17,6 +18,7 @@ from factored_abs.policies.baselines import Random
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.simulation import Moment
 from factored_abs.reductions import pruning
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.result import Result
 from factored_abs.solvers.decomposition.confidence import CONFIDENCE
 from factored_abs.solvers.decomposition.extremes import confined, return_range
@@ -96,16 +98,16 @@ class _Solver:
 
     def run(self) -> None:
         """Each stage takes a share of the time that is left."""
-        small = self._model
+        reduction = Reduction(self._model, self._model)
         if self._prune:
             with _at_most(0.35 * seconds_left()):
-                small = _pruned(small)
-        small = confined(small)
+                reduction = _pruned(self._model)
+        small = confined(reduction.model)
         sizes = (len(small.values_of(variable) or range(_SURELY_SMALL + 1)) for variable in small.variables)
         is_small = math.prod(sizes) <= _SURELY_SMALL
         if is_small and self._solve_exactly(0.6):
             return
-        search = self._search = Search(self._model, small)
+        search = self._search = Search(reduction)
         search.try_baselines(0.02 * seconds_left())
         with _at_most(0.7 * seconds_left()):
             search.improve(0.05 * seconds_left())
@@ -169,10 +171,11 @@ class _Solver:
         )
 
 
-def _pruned(model: Model) -> Model:
+def _pruned(model: Model) -> Reduction:
     """Short of resetting dead variables, which saves states but makes each variable read many others."""
-    steps = pruning.prune(model, pruning.Strength.OPTIMAL).steps
-    return [*takewhile(lambda step: step.analysis is not pruning.Analysis.LIVENESS, steps)][-1].model
+    steps = pruning.prune(model, Guarantee.OPTIMAL).steps
+    early = takewhile(lambda step: step.analysis is not pruning.Analysis.LIVENESS, steps)
+    return reduce(Reduction.then, (step.reduction for step in early))
 
 
 @contextmanager
