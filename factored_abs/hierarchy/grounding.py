@@ -20,7 +20,7 @@ from factored_abs.model import build
 from factored_abs.model.display import show
 from factored_abs.model.expr import Expr, Op, Type
 from factored_abs.model.intervals import Intervals, declared_interval
-from factored_abs.symbolic.space import Space
+from factored_abs.symbolic.space import StateSpace
 
 MOST_LEVELS = 50
 MOST_CALLS = 100_000
@@ -29,7 +29,7 @@ _PENALTY_IF_UNBOUNDED = -1e6
 _Labels = tuple[str, ...]
 
 
-def ground_tasks(problem: Problem, space: Space) -> TaskGraph:
+def ground_tasks(problem: Problem, space: StateSpace) -> TaskGraph:
     hierarchy = problem.program.hierarchy
     if hierarchy is None:
         raise InputError(
@@ -41,7 +41,7 @@ def ground_tasks(problem: Problem, space: Space) -> TaskGraph:
 
 
 class _Grounding:
-    def __init__(self, problem: Problem, hierarchy: program.Hierarchy, space: Space) -> None:
+    def __init__(self, problem: Problem, hierarchy: program.Hierarchy, space: StateSpace) -> None:
         self._problem, self._hierarchy, self._space = problem, hierarchy, space
         self._tasks: dict[str, dict[_Labels, Task]] = {name: {} for name in hierarchy.tasks}
         self._leaves: dict[str, Leaf] = {}

@@ -14,13 +14,13 @@ from factored_abs.errors import Position
 from factored_abs.hierarchy.graph import Call, Ending, Option, Task, TaskGraph
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op
-from factored_abs.symbolic.space import Space
+from factored_abs.symbolic.space import StateSpace
 
 _Site = tuple[Task, int, Option]
 """A copy of a caller, the place of a child among its children, and one option of that child."""
 
 
-def with_interruptions(plain: TaskGraph, space: Space) -> tuple[TaskGraph, Mapping[Task, Expr]]:
+def with_interruptions(plain: TaskGraph, space: StateSpace) -> tuple[TaskGraph, Mapping[Task, Expr]]:
     """The graph with its copies, and for each task a condition that holds whenever it runs."""
     episode = [
         end for rule in plain.model.terminations for end in _parts(rule.condition, None, rule.position)
@@ -57,7 +57,7 @@ def _parts(condition: Expr, task: str | None, position: Position | None) -> list
 
 
 def _copies(
-    task: Task, sites: list[_Site], running: dict[Task, Expr], space: Space, targets: dict[_Site, Task]
+    task: Task, sites: list[_Site], running: dict[Task, Expr], space: StateSpace, targets: dict[_Site, Task]
 ) -> list[Task]:
     """The copies that the sites need. It enters them in ``running`` and ``targets``."""
     copies: dict[frozenset[Expr], Task] = {}
@@ -78,7 +78,9 @@ def _copies(
     return found
 
 
-def _inherited(caller: Task, running: Expr, option: Option, task: Task, space: Space) -> tuple[Ending, ...]:
+def _inherited(
+    caller: Task, running: Expr, option: Option, task: Task, space: StateSpace
+) -> tuple[Ending, ...]:
     inherited: list[Ending] = []
     stops, steps = task.terminates, option.steps
     for ending in endings(caller):

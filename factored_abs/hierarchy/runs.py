@@ -14,15 +14,15 @@ from factored_abs.hierarchy.graph import Call, Leaf, Option, Task
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.symbolic.encoder import Diagram
-from factored_abs.symbolic.space import Space
+from factored_abs.symbolic.space import StateSpace
 
 _Move = Callable[[Diagram], Diagram]
 
 
 class Runs:
-    def __init__(self, space: Space, scope: Sequence[Variable], within: Sequence[Diagram] = ()) -> None:
+    def __init__(self, space: StateSpace, scope: Sequence[Variable], within: Sequence[Diagram] = ()) -> None:
         """Steps backward may leave out the states that are not ``within``, which keeps diagrams small."""
-        self._logic, self._scope, self._within = space.logic, scope, within
+        self._encoder, self._scope, self._within = space.encoder, scope, within
         self._states = cache(space.states)
         self._backward, self._forward = cache(self._preimage), cache(self._image)
         self._before_task = cache(self._solve_backward)
@@ -31,7 +31,7 @@ class Runs:
 
     def before(self, call: Call, returns: Diagram) -> Diagram:
         """The states in which the call can be made, and can return in one of the given states."""
-        return self._logic.any(
+        return self._encoder.any(
             self._states(option.when) & self.before_target(option.target, returns) for option in call.options
         )
 
@@ -53,8 +53,8 @@ class Runs:
         def move(option: Option, states: Diagram) -> Diagram:
             return self.after(option.target, states & runs & self._states(option.when))
 
-        reached = self.saturate(calls, [partial(move, option) for option in target.options])
-        self.decisions[target] = self.decisions.get(target, self._logic.false) | (reached & runs)
+        reached = self._encoder.saturate(calls, [partial(move, option) for option in target.options])
+        self.decisions[target] = self.decisions.get(target, self._encoder.false) | (reached & runs)
         return reached & self._states(target.ends)
 
     def _solve_backward(self, task: Task, returns: Diagram) -> Diagram:
@@ -63,26 +63,14 @@ class Runs:
         def move(call: Call, states: Diagram) -> Diagram:
             return runs & self.before(call, states)
 
-        return runs & self.saturate(returns, [partial(move, call) for call in task.children])
-
-    def saturate(self, states: Diagram, moves: Sequence[_Move]) -> Diagram:
-        """Close a set under the moves. Exhausting one move at a time keeps the diagrams small."""
-        idle = place = 0
-        while idle < len(moves):
-            more = self._logic.checked(states | moves[place](states))
-            idle, place = (idle + 1, (place + 1) % len(moves)) if more == states else (0, place)
-            states = more
-        return states
+        return runs & self._encoder.saturate(returns, [partial(move, call) for call in task.children])
 
     def _preimage(self, leaf: Leaf) -> _Move:
-        logic = self._logic
-        twins = {variable: logic.twin(variable) for variable in self._scope if variable in leaf.changes}
-        steps = [logic.takes(twin, leaf.model.transitions[variable]) for variable, twin in twins.items()]
-        step = logic.product([*self._within, *steps], keep=self._scope, given=twins.values())
-        return lambda states: step(logic.rename(states, twins))
+        changed = {v: leaf.model.transitions[v] for v in self._scope if v in leaf.changes}
+        return self._encoder.preimage(changed, self._scope, self._within)
 
     def _image(self, leaf: Leaf) -> _Move:
         if leaf.changes.isdisjoint(self._scope):
             return lambda states: states
-        listed = filter(self._logic.values, self._scope)
-        return self._logic.image({variable: leaf.model.transitions[variable] for variable in listed})
+        listed = filter(self._encoder.values, self._scope)
+        return self._encoder.image({variable: leaf.model.transitions[variable] for variable in listed})

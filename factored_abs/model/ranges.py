@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from factored_abs.limits import checkpoint
@@ -24,20 +24,21 @@ from factored_abs.model.narrowing import Bounds, Box, Evaluation, hull, narrow
 _NODES_FOR_SINGLE_VALUES = 20_000
 _MAX_SINGLE_VALUES = 256
 _MAX_CUTS = 32
+_WIDEST_DECLARED_RANGE = 256
 _NODES_FOR_A_MODEL, _VISITS_TO_A_NODE = 100_000, 60
 _PATIENCE = 4
 """How often a bound may creep outwards before it jumps."""
 
 
 class Ranges(Mapping[Variable, range]):
-    """The ranges of a model's bounded integers, found when one is first asked for."""
+    """The ranges of a model's bounded integers, found when first asked for. ``starts`` widens the model's."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, starts: Box | None = None) -> None:
+        self._model, self._starts = model, starts or {}
 
     @cached_property
     def _found(self) -> dict[Variable, range]:
-        return finite_ranges(_integer_bounds(self._model))
+        return finite_ranges(_integer_bounds(self._model, self._starts))
 
     def __getitem__(self, variable: Variable) -> range:
         return self._found[variable]
@@ -57,7 +58,33 @@ def finite_ranges(box: Box) -> dict[Variable, range]:
     }
 
 
-def _integer_bounds(model: Model) -> Box:
+def with_legal_ranges(model: Model) -> Model:
+    """The model with integers that range over all that the invariants allow, reachable or not.
+
+    An integer that they bound loosely, or not at all, keeps the range that can be reached.
+    """
+    integers = [variable for variable in model.variables if variable.type is INT]
+    box = integers and narrow(dict.fromkeys(integers, (-math.inf, math.inf)), model.legal)
+    declared = {v: r for v, r in finite_ranges(box or {}).items() if 0 < len(r) <= _WIDEST_DECLARED_RANGE}
+    if not declared:
+        return model
+    ranges = Ranges(model, box_of(declared))
+    bounded = (variable for variable in (*integers, *model.actions) if variable in model.ranges)
+    return replace(model, ranges=ranges) if all(variable in ranges for variable in bounded) else model
+
+
+def box_of(ranges: Mapping[Variable, range]) -> dict[Variable, Bounds]:
+    return {variable: (values.start, values.stop - 1) for variable, values in ranges.items()}
+
+
+def start_bounds(model: Model, variables: Sequence[Variable]) -> dict[Variable, Bounds]:
+    values = [model.start_values[variable] for variable in variables]
+    return dict(
+        zip(variables, map(Evaluation(box_of(model.starts.ranges), *values).bounds, values), strict=True)
+    )
+
+
+def _integer_bounds(model: Model, starts: Box) -> Box:
     integers = [variable for variable in model.variables if variable.type is INT]
     actions = [action for action in model.actions if action.type is INT]
     if not integers and not actions:
@@ -66,11 +93,7 @@ def _integer_bounds(model: Model) -> Box:
         *build.operands(build.all_of((model.legal, model.applicable)), Op.AND),
         *map(build.negate, build.operands(model.terminal, Op.OR)),
     ]
-    starts, guard = model.starts, build.all_of(conditions)
-    initial: Box = {
-        v: (starts.fixed[v],) * 2 if v in starts.fixed else (starts.ranges[v][0], starts.ranges[v][-1])
-        for v in integers
-    }
+    guard, initial = build.all_of(conditions), {**start_bounds(model, integers), **starts}
     updates = {variable: model.transitions[variable] for variable in integers}
     budget = _Budget(
         _NODES_FOR_A_MODEL + _VISITS_TO_A_NODE * sum(1 for _ in walk([guard, *updates.values()]))

@@ -45,7 +45,7 @@ def balanced(join: Callable[[_Part, _Part], _Part], parts: Sequence[_Part]) -> _
 
 
 class Diagrams:
-    """Variables laid out as bits, each interleaved with its twins. One not in ``order`` goes last.
+    """Variables laid out as bits, each interleaved with its primed copies. One not in ``order`` goes last.
 
     No diagram may have more than ``largest`` nodes, and all together no more than ``effort``.
     """
@@ -54,7 +54,7 @@ class Diagrams:
         self,
         order: Iterable[Variable | Draw],
         values_of: Callable[[Variable], range | None],
-        twins: int,
+        primes: int,
         largest: int,
         effort: float,
     ) -> None:
@@ -64,12 +64,12 @@ class Diagrams:
         self.largest, self.effort = largest, effort
         self.overflowed = False
         """Whether some work was given up for the size of a diagram."""
-        self._values_of, self._copies = values_of, twins + 1
+        self._values_of, self._copies = values_of, primes + 1
         self._since_tidying = self._collections = 0
         self._bits: dict[Hashable, range] = {}
         self._owners: list[Hashable] = []
         """For each bit, the variable, draw or opaque node that it belongs to."""
-        self._twins: dict[tuple[Variable, int], Variable] = {}
+        self._primed: dict[tuple[Variable, int], Variable] = {}
         self._originals: dict[Variable, Variable] = {}
         self._cases: dict[Variable, Cases] = {}
         for item in order:
@@ -95,18 +95,18 @@ class Diagrams:
             self._bits[variable] = self._allocate(variable, width * self._copies)[:: self._copies]
         return self._bits[variable]
 
-    def twin(self, variable: Variable, number: int = 1) -> Variable:
+    def primed(self, variable: Variable, number: int = 1) -> Variable:
         """A copy of a variable, for a next state or a second state. Number 0 is the variable itself."""
-        if number and (variable, number) not in self._twins:
+        if number and (variable, number) not in self._primed:
             assert number < self._copies
             name = variable.fluent + "'" * number
-            twin = Variable(name, variable.arguments, type=variable.type, role=Role.AUXILIARY)
+            copy = Variable(name, variable.arguments, type=variable.type, role=Role.AUXILIARY)
             bits = self.bits(variable)
-            self._twins[variable, number], self._originals[twin] = twin, variable
-            self._bits[twin] = range(bits.start + number, bits.stop + number, self._copies)
-            for bit in self._bits[twin]:
-                self._owners[bit] = twin
-        return self._twins[variable, number] if number else variable
+            self._primed[variable, number], self._originals[copy] = copy, variable
+            self._bits[copy] = range(bits.start + number, bits.stop + number, self._copies)
+            for bit in self._bits[copy]:
+                self._owners[bit] = copy
+        return self._primed[variable, number] if number else variable
 
     def cases_of(self, variable: Variable) -> Cases:
         """Where a finite variable has each value."""
@@ -131,6 +131,15 @@ class Diagrams:
 
     def any(self, parts: Iterable[Diagram]) -> Diagram:
         return ~self.all(~part for part in parts)
+
+    def saturate(self, states: Diagram, moves: Sequence[Callable[[Diagram], Diagram]]) -> Diagram:
+        """Close a set under the moves. Exhausting one move at a time keeps the diagrams small."""
+        idle = place = 0
+        while idle < len(moves):
+            more = self.checked(states | moves[place](states))
+            idle, place = (idle + 1, (place + 1) % len(moves)) if more == states else (0, place)
+            states = more
+        return states
 
     def at_most(self, count: int, parts: Iterable[Diagram]) -> Diagram:
         """Where no more than ``count`` of the parts hold."""
@@ -232,7 +241,7 @@ class Diagrams:
         )
 
     def rename(self, diagram: Diagram, names: Mapping[Variable, Variable]) -> Diagram:
-        """The diagram with variables replaced, all at once, by their twins or the other way round."""
+        """The diagram with variables replaced, all at once, by their primed copies or the other way round."""
         pairs = [
             (old, self._manager.var(new))
             for variable, other in names.items()

@@ -1,4 +1,4 @@
-"""The one encoder from the expression graph to decision diagrams, and back.
+"""The BDD encoder: from the expression graph to binary decision diagrams, and back.
 
 A condition becomes a diagram, and a number becomes cases. A draw is a free choice among its outcomes of
 positive probability. A condition that is too large, or that compares numbers with too many values, is an
@@ -57,12 +57,12 @@ class Encoder(Diagrams):
         model: Model,
         more: Iterable[Expr] = (),
         *,
-        twins: int = 1,
+        primes: int = 1,
         largest: int = 50_000,
         effort: float = math.inf,
         most_cases: int = 4 * MOST_VALUES,
     ) -> None:
-        super().__init__(good_order(model, more), model.values_of, twins, largest, effort)
+        super().__init__(good_order(model, more), model.values_of, primes, largest, effort)
         self._most_cases = most_cases
         self._encoded: dict[Expr, Cases | None] = {}
         self._inexact: set[Expr] = set()
@@ -97,7 +97,7 @@ class Encoder(Diagrams):
         self._encoded[variable] = meaning
 
     def takes(self, variable: Variable, value: Expr) -> Diagram:
-        """Where a variable, usually a twin, equals an expression. True if either is opaque."""
+        """Where a variable, usually a primed one, equals an expression. True if either is opaque."""
         cases = self.cases(value) if self.values(variable) else None
         return self.true if cases is None else self.same(self.cases_of(variable), cases)
 
@@ -107,21 +107,30 @@ class Encoder(Diagrams):
     def relation(
         self, transitions: Mapping[Variable, Expr], given: Diagram, keep: Iterable[Variable]
     ) -> Diagram:
-        """The steps from ``given``, with the next state in the first twins, projected on ``keep``."""
+        """The steps from ``given``, with the next state in the primed variables, projected on ``keep``."""
         return self.product([given, *self._steps(transitions)], keep)(self.true)
 
     def image(
         self, transitions: Mapping[Variable, Expr], given: Sequence[Diagram] = ()
     ) -> Callable[[Diagram], Diagram]:
         """From a set of values of the transitions' variables to their successors, where ``given`` holds."""
-        names = {self.twin(variable): variable for variable in transitions}
+        names = {self.primed(variable): variable for variable in transitions}
         step = self.product(self._coalesced([*given, *self._steps(transitions)]), names, given=transitions)
         # oxidd's own renaming takes time for every bit there is, however small the diagram.
         alike = self.all(
-            self.same(self.cases_of(twin), self.cases_of(variable)) for twin, variable in names.items()
+            self.same(self.cases_of(primed), self.cases_of(variable)) for primed, variable in names.items()
         )
         back = self.product([alike], keep=transitions, given=names)
         return lambda states: back(step(states))
+
+    def preimage(
+        self, transitions: Mapping[Variable, Expr], scope: Sequence[Variable], given: Sequence[Diagram] = ()
+    ) -> Callable[[Diagram], Diagram]:
+        """From a set of values of ``scope`` to their predecessors. A variable with no transition stays."""
+        names = {variable: self.primed(variable) for variable in transitions}
+        steps = [self.takes(primed, transitions[variable]) for variable, primed in names.items()]
+        step = self.product([*given, *steps], keep=scope, given=names.values())
+        return lambda states: step(self.rename(states, names))
 
     def expression(self, root: Diagram) -> Expr:
         """A diagram over variables alone, as a condition to read or to evaluate."""
@@ -149,7 +158,7 @@ class Encoder(Diagrams):
 
     def _steps(self, transitions: Mapping[Variable, Expr]) -> list[Diagram]:
         order = sorted(transitions, key=lambda variable: self.bits(variable).start)
-        return [self.takes(self.twin(variable), transitions[variable]) for variable in order]
+        return [self.takes(self.primed(variable), transitions[variable]) for variable in order]
 
     def _coalesced(self, parts: Sequence[Diagram]) -> list[Diagram]:
         """Fewer parts with the same conjunction, for a product that is taken many times."""

@@ -57,14 +57,14 @@ def shared_nodes(model: Model) -> list[Expr]:
     return [node for node in nodes if readers[node] > 1]
 
 
-def pieces(logic: Encoder, root: Expr) -> Iterator[Piece]:
+def pieces(encoder: Encoder, root: Expr) -> Iterator[Piece]:
     """The largest parts of a tree whose distributions are known exactly."""
     seen, stack = {root}, [root]
     while stack:
         node = stack.pop()
         if node.op is Op.CONSTANT:
             continue
-        if (law := _law(logic, node)) is not None:
+        if (law := _law(encoder, node)) is not None:
             yield Piece(node, law)
         else:
             stack.extend(arg for arg in dict.fromkeys(node.args) if arg not in seen)
@@ -96,33 +96,33 @@ def bundles(total: Expr) -> list[Expr]:
     return found
 
 
-def _law(logic: Encoder, node: Expr) -> list[Diagram] | None:
-    if not logic.is_exact(node):
+def _law(encoder: Encoder, node: Expr) -> list[Diagram] | None:
+    if not encoder.is_exact(node):
         return None
-    outcomes = _marginal(logic, node) if node.random else [Outcome(node, build.ONE)]
-    if outcomes is None or not all(logic.is_exact(part) for outcome in outcomes for part in outcome):
+    outcomes = _marginal(encoder, node) if node.random else [Outcome(node, build.ONE)]
+    if outcomes is None or not all(encoder.is_exact(part) for outcome in outcomes for part in outcome):
         return None
     law: list[Diagram] = []
     for value, probability in outcomes:
         # The last case of each is what the others leave.
-        law += [*(logic.cases(value) or {}).values()][:-1] + _equal_probabilities(logic, probability)[:-1]
+        law += [*(encoder.cases(value) or {}).values()][:-1] + _equal_probabilities(encoder, probability)[:-1]
     return list(dict.fromkeys(law))
 
 
-def _equal_probabilities(logic: Encoder, probability: Expr) -> list[Diagram]:
+def _equal_probabilities(encoder: Encoder, probability: Expr) -> list[Diagram]:
     """Where a probability has each of its values. ``1 - 0.7`` is 0.3, though not in binary arithmetic."""
     alike = defaultdict(list)
-    for value, where in (logic.cases(probability) or {}).items():
+    for value, where in (encoder.cases(probability) or {}).items():
         alike[f"{value:.15g}"].append(where)
-    return [logic.any(parts) if parts[1:] else parts[0] for parts in alike.values()]
+    return [encoder.any(parts) if parts[1:] else parts[0] for parts in alike.values()]
 
 
-def _marginal(logic: Encoder, node: Expr) -> Distribution | None:
+def _marginal(encoder: Encoder, node: Expr) -> Distribution | None:
     """A tree's distribution. No outcome goes unsaid, for a tiny probability does not show in its
     complement.
     """
     below = list(walk([node]))
-    logic.spend(4 * len(below))
+    encoder.spend(4 * len(below))
     random = [part for part in below if part.random]
     if len(random) > _MOST_RANDOM_NODES or any(
         part.op in (Op.ADD, Op.MULTIPLY) and len(part.args) > _MOST_RANDOM_TERMS for part in random
@@ -133,7 +133,7 @@ def _marginal(logic: Encoder, node: Expr) -> Distribution | None:
     outcomes = step.marginals[name]
     if step.latents:
         return None
-    values = list(map(build.constant, logic.cases(node) or ()))
+    values = list(map(build.constant, encoder.cases(node) or ()))
     if node.type is BOOL or len(values) * len(outcomes) > _MOST_OUTCOMES_BY_VALUE:
         return outcomes
     return [

@@ -1,4 +1,6 @@
-"""The legal states of a model, and questions about them that are answered without listing any.
+"""A model's states as BDDs, for pruning, MAXQ and discovery. Questions are answered without listing any.
+
+A state is *legal* if it satisfies the invariants. Which states are *reachable* is a question for ``Context``.
 
 Every answer errs on the safe side. A question that is too hard raises ``Undecided``; ``attempt`` turns
 that into the answer that keeps a variable or an entry, and remembers the question for the report.
@@ -6,18 +8,17 @@ that into the answer that keeps a variable or an entry, and remembers the questi
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import cache, cached_property
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, INT, Expr, Variable
+from factored_abs.model.expr import BOOL, Expr, Op, Variable
 from factored_abs.model.mdp import Model
-from factored_abs.model.narrowing import narrow
-from factored_abs.model.ranges import Ranges, finite_ranges
+from factored_abs.model.ranges import with_legal_ranges
 from factored_abs.symbolic.encoder import Diagram, Encoder, Undecided
 
 State = dict[Variable, int]
@@ -27,60 +28,113 @@ EFFORT = 5_000_000
 """The nodes of decision diagrams that one question may build."""
 _LEAST_SHARE = 128
 """Work that ends undecided halves what later questions get, for each ``EFFORT`` of it, down to this share."""
-_WIDEST_DECLARED_RANGE = 256
 
 
-class Space:
-    def __init__(self, model: Model, effort: int = EFFORT) -> None:
-        self.model = _with_legal_ranges(model)
-        self.logic = Encoder(self.model, largest=100_000)
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """A diagram, and the variables that it may read."""
+
+    variables: Sequence[Variable]
+    diagram: Diagram
+
+
+class Constraints:
+    """A conjunction that is never built whole."""
+
+    def __init__(self, encoder: Encoder, parts: Iterable[Constraint]) -> None:
+        self._encoder = encoder
+        self.parts = list(parts)
+        self._about: dict[Variable, list[int]] = defaultdict(list)
+        for index, part in enumerate(self.parts):
+            for variable in part.variables if not part.diagram.valid() else ():
+                self._about[variable].append(index)
+
+    def beside(self, variable: Variable) -> list[Variable]:
+        """The variables of the parts that speak of one."""
+        return [other for index in self._about.get(variable, ()) for other in self.parts[index].variables]
+
+    def on(self, variables: Collection[Variable]) -> Diagram:
+        """What the parts, each by itself, say about some variables."""
+        encoder, said = self._encoder, []
+        for index in sorted({index for variable in variables for index in self._about.get(variable, ())}):
+            part = self.parts[index]
+            encoder.spend(len(part.variables))
+            said.append(encoder.exists(part.diagram, (v for v in part.variables if v not in variables)))
+        return encoder.all(said)
+
+
+class StateSpace:
+    """Sets of states of ``model``. Each question may build ``effort`` nodes."""
+
+    def __init__(self, model: Model, effort: float = EFFORT) -> None:
+        self.model = model
         self.undecided: dict[str, None] = {}
         """The questions that ran out of budget, in order."""
         self._effort, self._wasted = effort, 0.0
-        self._without_idle_reads = cache(self._drop_idle_reads)
+        self._without_idle_reads: dict[Expr, Expr] = {}
+
+    @classmethod
+    def of_legal_states(cls, model: Model, effort: float = EFFORT) -> StateSpace:
+        """The space in which integers range over all that the invariants allow, reachable or not."""
+        return cls(with_legal_ranges(model), effort)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.model, self._start_nodes if self.model.starts.values else (), largest=100_000)
+
+    @property
+    def _start_nodes(self) -> list[Expr]:
+        model = self.model
+        return [] if model.starts.is_single else [model.starts.condition, *model.start_values.values()]
+
+    def scope(self, variables: Iterable[Variable]) -> set[Variable]:
+        """The variables whose bits stand for these."""
+        return set(variables)
 
     def attempt(self, question: str | None, answer: Callable[[], _Answer], otherwise: _Answer) -> _Answer:
         """The answer within one question's budget. A question that is ``None`` is not worth reporting."""
         checkpoint("proving the MAXQ conditions")
-        logic, outer = self.logic, self.logic.effort
-        logic.effort = allowed = self._effort * max(
+        encoder, outer = self.encoder, self.encoder.effort
+        encoder.effort = allowed = self._effort * max(
             0.5 ** (self._wasted / (self._effort + 1)), 1 / _LEAST_SHARE
         )
         try:
             return answer()
         except Undecided:
-            self._wasted += allowed - logic.effort
+            self._wasted += allowed - encoder.effort
             self.undecided.update({question: None} if question else {})
             return otherwise
         finally:
-            logic.effort = outer
+            encoder.effort = outer
 
     def where(self, *conditions: Expr) -> Diagram:
         """The legal states, and outcomes of draws, in which the conditions may all hold."""
-        return self.logic.all(map(self.logic.truth, (self.model.legal, *conditions)))
+        return self.encoder.all(map(self.encoder.truth, (self.model.legal, *conditions)))
 
     def states(self, condition: Expr) -> Diagram:
         """The states, legal or not, in which a condition may hold."""
-        found = self.logic.truth(condition)
-        plain = self.logic.is_exact(condition) and not condition.random
-        return found if plain else self.logic.project(found, self.model.variables)
+        found = self.encoder.truth(condition)
+        plain = self.encoder.is_exact(condition) and not condition.random
+        return found if plain else self.encoder.project(found, self.model.variables)
 
     def simplifier(self, roots: Iterable[Expr]) -> build.Substitution:
         """What takes out of conditions the variables that their text reads but their truth does not."""
-        simpler = {test: self._without_idle_reads(test) for test in tests_in(roots)}
+        simpler = {test: self._drop_idle_reads(test) for test in tests_in(roots)}
         return build.Substitution({test: new for test, new in simpler.items() if new is not test})
 
     def _drop_idle_reads(self, test: Expr) -> Expr:
         def simpler() -> Expr:
             self.require_exact([test])
-            idle = test.reads.difference(self.logic.support(self.logic.truth(test)))
-            return build.Substitution.of_values({v: (self.logic.values(v) or [0])[0] for v in idle})(test)
+            idle = test.reads.difference(self.encoder.support(self.encoder.truth(test)))
+            return build.Substitution.of_values({v: (self.encoder.values(v) or [0])[0] for v in idle})(test)
 
-        return self.attempt(None, simpler, test)
+        if test not in self._without_idle_reads:
+            self._without_idle_reads[test] = self.attempt(None, simpler, test)
+        return self._without_idle_reads[test]
 
     def require_exact(self, expressions: Iterable[Expr]) -> None:
         """A witness is one only if no part of its question had to be left open."""
-        if not all(map(self.logic.is_exact, (self.model.legal, *expressions))):
+        if not all(map(self.encoder.is_exact, (self.model.legal, *expressions))):
             raise Undecided
 
     def is_possible(self, question: str, *conditions: Expr) -> bool:
@@ -97,12 +151,32 @@ class Space:
         """Some variables of one of the states, which is a start if any is."""
         preferred = states & self.starts
         shown = sorted(variables)
-        return (shown and self.logic.witness(preferred if preferred.satisfiable() else states, shown)) or {}
+        return (shown and self.encoder.witness(preferred if preferred.satisfiable() else states, shown)) or {}
 
     @cached_property
     def starts(self) -> Diagram:
-        starts = self.model.starts
-        return self.states(starts.condition) & self.logic.assignment(starts.fixed)
+        return self.starts_of(self.model.variables)
+
+    def starts_of(self, variables: Sequence[Variable]) -> Diagram:
+        """The start values of some variables. It says nothing of opaque ones."""
+        encoder, values = self.encoder, self.model.start_values
+        fixed = encoder.assignment({v: values[v].tag for v in variables if not values[v].reads})
+        if not (free := {v: values[v] for v in variables if values[v].reads}):
+            return fixed
+        given = self.start_condition.on({read for node in free.values() for read in node.reads})
+        if all(node is variable for variable, node in free.items()):
+            return fixed & encoder.project(given, free)
+        names = {encoder.primed(variable): variable for variable in free}
+        return fixed & encoder.rename(encoder.relation(free, given, names), names)
+
+    @cached_property
+    def start_condition(self) -> Constraints:
+        """Over the variables as written."""
+        return Constraints(self.encoder, self._constraints(self.model.starts.condition))
+
+    def _constraints(self, condition: Expr) -> list[Constraint]:
+        parts = build.operands(condition, Op.AND)
+        return [Constraint(sorted(self.scope(part.reads)), self.encoder.truth(part)) for part in parts]
 
 
 def tests_in(roots: Iterable[Expr]) -> list[Expr]:
@@ -117,21 +191,3 @@ def tests_in(roots: Iterable[Expr]) -> list[Expr]:
             else:
                 stack.extend(reversed(node.args))
     return list(found)
-
-
-def _with_legal_ranges(model: Model) -> Model:
-    """The model with integers that range over all that the invariants allow, reachable or not.
-
-    An integer that they bound loosely, or not at all, keeps the range that can be reached.
-    """
-    integers = [variable for variable in model.variables if variable.type is INT]
-    box = integers and narrow(dict.fromkeys(integers, (-math.inf, math.inf)), model.legal)
-    declared = {
-        v: some for v, some in finite_ranges(box or {}).items() if 0 < len(some) <= _WIDEST_DECLARED_RANGE
-    }
-    if not declared:
-        return model
-    fixed = {variable: value for variable, value in model.starts.fixed.items() if variable not in declared}
-    anywhere = replace(model.starts, fixed=fixed, ranges={**model.starts.ranges, **declared})
-    ranges = Ranges(replace(model, starts=anywhere))
-    return replace(model, ranges=ranges) if all(variable in ranges for variable in model.ranges) else model

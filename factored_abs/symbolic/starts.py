@@ -93,9 +93,9 @@ def require_starts(model: Model) -> None:
 
     from factored_abs.symbolic.encoder import Encoder, Undecided
 
-    logic = Encoder(replace(model, ranges=starts.ranges), [starts.condition], twins=0)
+    encoder = Encoder(replace(model, ranges=starts.ranges), [starts.condition], primes=0)
     with suppress(Undecided):
-        if not logic.truth(starts.condition).satisfiable():
+        if not encoder.truth(starts.condition).satisfiable():
             raise InputError(_NO_START, starts.position)
 
 
@@ -130,12 +130,12 @@ def _count(model: Model, part: Model, kept: Sequence[Variable], at_start: Mappin
         new: model.ranges[v] for new, v in zip(columns, kept, strict=True) if v.type is INT and new is not v
     }
     with suppress(Undecided):
-        logic = _exact_logic(replace(part, ranges={**part.ranges, **ranges}), columns, values)
-        starts = logic.all([logic.truth(part.starts.condition), *map(logic.takes, columns, values)])
-        _reserve(logic.count(starts, columns), len(kept))
+        encoder = _exact_encoder(replace(part, ranges={**part.ranges, **ranges}), columns, values)
+        starts = encoder.all([encoder.truth(part.starts.condition), *map(encoder.takes, columns, values)])
+        _reserve(encoder.count(starts, columns), len(kept))
         hidden = {*part.starts.variables} - {*columns}
-        groups = logic.split(starts, columns)
-        counts = {rest: logic.count(rest, hidden) for rest in groups}
+        groups = encoder.split(starts, columns)
+        counts = {rest: encoder.count(rest, hidden) for rest in groups}
         return {row: counts[rest] for rest, rows in groups.items() for row in rows}
     return _count_one_by_one(part, values)
 
@@ -168,14 +168,14 @@ def _sample(part: Model, variables: Sequence[Variable], count: int, rng: Generat
     from factored_abs.symbolic.encoder import Undecided
 
     with suppress(Undecided):
-        logic = _exact_logic(part, variables, variables)
+        encoder = _exact_encoder(part, variables, variables)
         states = np.empty((count, len(variables)), dtype=np.int64)
-        groups = {logic.truth(part.starts.condition): [np.arange(count)]}
-        for variable in sorted(variables, key=lambda variable: logic.bits(variable).start):
+        groups = {encoder.truth(part.starts.condition): [np.arange(count)]}
+        for variable in sorted(variables, key=lambda variable: encoder.bits(variable).start):
             groups, earlier = {}, groups
             for starts, pieces in earlier.items():
-                rows, branches = np.concatenate(pieces), list(logic.branches(starts, variable))
-                sizes = [logic.count(rest, variables) for _, rest in branches]
+                rows, branches = np.concatenate(pieces), list(encoder.branches(starts, variable))
+                sizes = [encoder.count(rest, variables) for _, rest in branches]
                 total = sum(sizes)
                 picks = rng.choice(len(sizes), len(rows), p=[size / total for size in sizes])
                 for pick in np.unique(picks):
@@ -186,16 +186,16 @@ def _sample(part: Model, variables: Sequence[Variable], count: int, rng: Generat
     return rng.choice(np.array(list(_count_one_by_one(part, variables)), dtype=np.int64), count)
 
 
-def _exact_logic(part: Model, kept: Sequence[Variable], values: Sequence[Expr]) -> Encoder:
+def _exact_encoder(part: Model, kept: Sequence[Variable], values: Sequence[Expr]) -> Encoder:
     from factored_abs.symbolic.encoder import Encoder, Undecided
 
     starts = part.starts
-    logic = Encoder(part, [starts.condition, *starts.variables, *kept])
-    if not logic.truth(starts.condition).satisfiable():
+    encoder = Encoder(part, [starts.condition, *starts.variables, *kept])
+    if not encoder.truth(starts.condition).satisfiable():
         raise InputError(_NO_START, starts.position)
-    if not all(map(logic.is_exact, (starts.condition, *values))):
+    if not all(map(encoder.is_exact, (starts.condition, *values))):
         raise Undecided
-    return logic
+    return encoder
 
 
 def _domains(part: Model) -> list[range]:

@@ -21,44 +21,44 @@ def logic_over(variables, ranges=(), **options):
 @given(seeds)
 def test_cases_agree_with_evaluation(seed):
     model = random_problem(seed, draws=False, states=12, actions=4).model
-    logic, variables = Encoder(model), (*model.variables, *model.actions)
+    encoder, variables = Encoder(model), (*model.variables, *model.actions)
     for row in itertools.product(*map(model.values_of, variables)):
         values = dict(zip(variables, row, strict=True))
-        here = logic.assignment(values)
+        here = encoder.assignment(values)
         for node in model.outputs:
-            (value,) = (value for value, where in logic.cases(node).items() if (where & here).satisfiable())
+            (value,) = (value for value, where in encoder.cases(node).items() if (where & here).satisfiable())
             assert value == pytest.approx(build.evaluate(node, values))
 
 
 @given(seeds)
 def test_images_find_the_reachable_states(seed):
     problem = random_problem(seed, states=16, actions=4, starts=False, termination=False)
-    model, logic = problem.model, Encoder(problem.model)
-    taken = [~logic.assignment({action: action.default}) for action in model.actions]
-    limit = logic.at_most(model.max_actions or len(taken), taken)
-    image = logic.image(model.transitions, [logic.truth(model.applicable), limit])
-    reached = logic.assignment(model.starts.fixed)
+    model, encoder = problem.model, Encoder(problem.model)
+    taken = [~encoder.assignment({action: action.default}) for action in model.actions]
+    limit = encoder.at_most(model.max_actions or len(taken), taken)
+    image = encoder.image(model.transitions, [encoder.truth(model.applicable), limit])
+    reached = encoder.assignment(model.starts.fixed)
     while (more := reached | image(reached)) != reached:
         reached = more
     expected = sorted(map(tuple, encode(model.variables, Oracle(problem.program).reachable).tolist()))
-    assert logic.assignments(reached, model.variables) == expected
-    assert logic.count(reached, model.variables) == len(expected)
-    assert logic.truth(logic.expression(reached)) == reached
-    assert tuple(logic.witness(reached, model.variables).values()) in expected
+    assert encoder.assignments(reached, model.variables) == expected
+    assert encoder.count(reached, model.variables) == len(expected)
+    assert encoder.truth(encoder.expression(reached)) == reached
+    assert tuple(encoder.witness(reached, model.variables).values()) in expected
 
 
 def test_counts_are_exact_however_large():
     digits = [Variable(f"d{index}", type=INT) for index in range(100)]
-    logic = logic_over(digits, dict.fromkeys(digits, range(10)))
-    assert logic.count(logic.truth(build.less(digits[0], digits[1])), digits) == 45 * 10**98
+    encoder = logic_over(digits, dict.fromkeys(digits, range(10)))
+    assert encoder.count(encoder.truth(build.less(digits[0], digits[1])), digits) == 45 * 10**98
 
 
 def test_a_comparison_of_reals_is_an_opaque_atom():
     level = Variable("level", type=REAL)
-    low, logic = build.less(level, build.ONE), logic_over([level])
-    assert not logic.is_exact(low)
-    assert logic.truth(low).satisfiable()
-    assert not logic.truth(build.all_of([low, build.negate(low)])).satisfiable()
+    low, encoder = build.less(level, build.ONE), logic_over([level])
+    assert not encoder.is_exact(low)
+    assert encoder.truth(low).satisfiable()
+    assert not encoder.truth(build.all_of([low, build.negate(low)])).satisfiable()
 
 
 def test_a_condition_that_is_too_large_is_opaque():
@@ -77,12 +77,12 @@ def test_past_its_effort_logic_is_undecided():
 @pytest.mark.parametrize("bound", [-5, 0, 2, 2.5, 300])
 def test_a_long_sum_is_counted_only_up_to_its_bound(bound):
     flags = [Variable(f"f{index}") for index in range(300 if bound < 300 else 9)]
-    logic, total, limit = logic_over(flags, largest=2_000), build.add(flags), build.constant(bound)
+    encoder, total, limit = logic_over(flags, largest=2_000), build.add(flags), build.constant(bound)
     for test, holds in [
         (build.less, operator.lt),
         (build.less_equal, operator.le),
         (build.equal, operator.eq),
     ]:
         expected = sum(math.comb(len(flags), count) for count in range(len(flags) + 1) if holds(count, bound))
-        assert logic.is_exact(test(total, limit))
-        assert logic.count(logic.truth(test(total, limit)), flags) == expected
+        assert encoder.is_exact(test(total, limit))
+        assert encoder.count(encoder.truth(test(total, limit)), flags) == expected

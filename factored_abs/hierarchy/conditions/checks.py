@@ -68,8 +68,8 @@ class _Checker:
         self._prover.require_exact(root)
         scope = self._prover.relevant[root]
         runs = Runs(space, scope)
-        runs.after(root, space.logic.project(space.starts, scope))
-        return {task: runs.decisions.get(task, space.logic.false) for task in self._graph.tasks}
+        runs.after(root, space.encoder.project(space.starts, scope))
+        return {task: runs.decisions.get(task, space.encoder.false) for task in self._graph.tasks}
 
     def dead_ends(self) -> list[Fault]:
         """The worst case of each kind for each task as written, children first: they often cause the rest."""

@@ -18,7 +18,7 @@ from factored_abs.hierarchy.graph import Leaf, Option, Task
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Draw, Expr, Variable, walk
 from factored_abs.symbolic.encoder import Diagram, Undecided
-from factored_abs.symbolic.space import Space, State, tests_in
+from factored_abs.symbolic.space import State, StateSpace, tests_in
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Exit:
 class Funnel:
     """One option of a call, from the states where its caller is ``running``, seen on its ``scope``."""
 
-    def __init__(self, space: Space, running: Expr, option: Option, scope: Sequence[Variable]) -> None:
+    def __init__(self, space: StateSpace, running: Expr, option: Option, scope: Sequence[Variable]) -> None:
         task = option.target
         assert isinstance(task, Task)
         self._space, self._scope, self._running = space, scope, running
@@ -48,17 +48,17 @@ class Funnel:
 
     def leak(self) -> tuple[Exit, Exit] | None:
         """Two last steps that start equal on the carried variables and end apart. A funnel has none."""
-        logic, last = self._space.logic, self._possible_last
+        encoder, last = self._space.encoder, self._possible_last
         for variable in self._changing:
             if self.redraws(variable):
                 continue
-            if not logic.values(variable):
+            if not encoder.values(variable):
                 raise Undecided
-            twin = logic.twin(variable)
-            exits = {leaf: at & logic.takes(twin, leaf.after(variable)) for leaf, at in last.items()}
-            outcomes = logic.project(logic.any(exits.values()), [*self.carried, twin])
-            seen = logic.false
-            for value, carried in logic.branches(outcomes, twin):
+            twin = encoder.primed(variable)
+            exits = {leaf: at & encoder.takes(twin, leaf.after(variable)) for leaf, at in last.items()}
+            outcomes = encoder.project(encoder.any(exits.values()), [*self.carried, twin])
+            seen = encoder.false
+            for value, carried in encoder.branches(outcomes, twin):
                 if (seen & carried).satisfiable():
                     return self._two_exits(exits, variable, value, seen & carried)
                 seen |= carried
@@ -75,14 +75,14 @@ class Funnel:
 
     def unequal_lengths(self) -> tuple[State, State] | None:
         """Two states equal on the carried variables: the task can end in one step from the first only."""
-        space, logic = self._space, self._space.logic
+        space, encoder = self._space, self._space.encoder
         space.require_exact(self._last.values())
         near = space.where() & space.states(build.any_of(self._last.values()))
         far = space.where(build.any_of(self._steps.values())) & ~near
-        both = logic.project(near, self.carried) & logic.project(far, self.carried)
+        both = encoder.project(near, self.carried) & encoder.project(far, self.carried)
         if not both.satisfiable():
             return None
-        alike = logic.assignment(space.example(both, self.carried))
+        alike = encoder.assignment(space.example(both, self.carried))
         return space.example(near & alike, self._scope), space.example(far & alike, self._scope)
 
     @cached_property
@@ -114,10 +114,13 @@ class Funnel:
     def _two_exits(
         self, exits: dict[Leaf, Diagram], variable: Variable, value: int, carried: Diagram
     ) -> tuple[Exit, Exit]:
-        space, logic = self._space, self._space.logic
+        space, encoder = self._space, self._space.encoder
         space.require_exact([*self._last.values(), *(leaf.after(variable) for leaf in exits)])
-        twin = logic.twin(variable)
-        alike, has_value = logic.assignment(space.example(carried, self.carried)), logic.cases_of(twin)[value]
+        twin = encoder.primed(variable)
+        alike, has_value = (
+            encoder.assignment(space.example(carried, self.carried)),
+            encoder.cases_of(twin)[value],
+        )
 
         def one(among: Diagram) -> Exit:
             leaf = next(leaf for leaf, steps in exits.items() if (steps & among).satisfiable())

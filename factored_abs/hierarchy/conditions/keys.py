@@ -17,7 +17,7 @@ from factored_abs.limits import reserve
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 from factored_abs.symbolic.encoder import Diagram, Undecided
-from factored_abs.symbolic.space import Space, tests_in
+from factored_abs.symbolic.space import StateSpace, tests_in
 
 UNBOUNDED: int = math.inf  # type: ignore[assignment]
 """The count where an integer has no bound."""
@@ -49,7 +49,7 @@ class Key:
 
 @dataclass(frozen=True, eq=False)
 class KeySet:
-    space: Space
+    space: StateSpace
     key: Key
     branches: Mapping[_Branch, Diagram]
     """For each truth of the key's conditions, the values of its variables."""
@@ -57,36 +57,36 @@ class KeySet:
     """``math.inf`` if an integer of the key has no bound."""
 
     @classmethod
-    def of_states(cls, space: Space, key: Key, states: Diagram) -> KeySet:
+    def of_states(cls, space: StateSpace, key: Key, states: Diagram) -> KeySet:
         """The keys of some states."""
-        logic = space.logic
+        encoder = space.encoder
         branches: dict[_Branch, Diagram] = {(): states}
-        for holds in map(logic.truth, key.conditions):
+        for holds in map(encoder.truth, key.conditions):
             sides = (
                 ((*b, t), at & side) for b, at in branches.items() for t, side in enumerate((~holds, holds))
             )
             branches = {branch: at for branch, at in sides if at.satisfiable()}
             if len(branches) > _MOST_BRANCHES:
                 raise Undecided
-        return cls._counted(space, key, {b: logic.project(at, key.variables) for b, at in branches.items()})
+        return cls._counted(space, key, {b: encoder.project(at, key.variables) for b, at in branches.items()})
 
     @classmethod
-    def whole(cls, space: Space, key: Key) -> KeySet:
+    def whole(cls, space: StateSpace, key: Key) -> KeySet:
         """Every value of a key made of variables. It takes no proof."""
-        return cls(space, key, {(): space.logic.true}, _product(space, key.variables))
+        return cls(space, key, {(): space.encoder.true}, _product(space, key.variables))
 
     @classmethod
-    def empty(cls, space: Space, key: Key) -> KeySet:
+    def empty(cls, space: StateSpace, key: Key) -> KeySet:
         return cls(space, key, {}, 0)
 
     @classmethod
-    def _counted(cls, space: Space, key: Key, branches: Mapping[_Branch, Diagram]) -> KeySet:
-        listed = [variable for variable in key.variables if space.logic.values(variable)]
-        count = sum(space.logic.count(values, listed) for values in branches.values())
+    def _counted(cls, space: StateSpace, key: Key, branches: Mapping[_Branch, Diagram]) -> KeySet:
+        listed = [variable for variable in key.variables if space.encoder.values(variable)]
+        count = sum(space.encoder.count(values, listed) for values in branches.values())
         return cls(space, key, branches, times(count, _product(space, sorted({*key.variables} - {*listed}))))
 
     def __sub__(self, other: KeySet) -> KeySet:
-        nothing = self.space.logic.false
+        nothing = self.space.encoder.false
         rest = {
             branch: values & ~other.branches.get(branch, nothing) for branch, values in self.branches.items()
         }
@@ -98,18 +98,18 @@ class KeySet:
         return build.any_of(
             build.all_of([*map(build.equal, self.key.conditions, map(build.constant, branch)), within])
             for branch, values in self.branches.items()
-            for within in [self.space.logic.expression(values)]
+            for within in [self.space.encoder.expression(values)]
         )
 
     def rows(self) -> list[tuple[int, ...]]:
         """Each key, with one number for each part."""
-        logic, variables = self.space.logic, self.key.variables
-        if self.count and not all(map(logic.values, variables)):
-            wide = next(variable for variable in variables if not logic.values(variable))
+        encoder, variables = self.space.encoder, self.key.variables
+        if self.count and not all(map(encoder.values, variables)):
+            wide = next(variable for variable in variables if not encoder.values(variable))
             raise LimitError(f"'{wide.name}' has too many values for a table; bound it in state-invariants")
         reserve(min(self.count, 1 << 80) * _BYTES_FOR_A_PART * len(self.key.parts), "listing a table's keys")
         rows = (
-            itertools.product([branch], logic.assignments(values, variables))
+            itertools.product([branch], encoder.assignments(values, variables))
             for branch, values in self.branches.items()
         )
         return [(*branch, *row) for branch, row in itertools.chain(*rows)]
@@ -124,6 +124,6 @@ def total(counts: Sequence[int]) -> int:
     return UNBOUNDED if UNBOUNDED in counts else sum(counts)
 
 
-def _product(space: Space, variables: Sequence[Variable]) -> int:
+def _product(space: StateSpace, variables: Sequence[Variable]) -> int:
     ranges = [space.model.values_of(variable) for variable in variables]
     return UNBOUNDED if None in ranges else math.prod(len(values or ()) for values in ranges)

@@ -52,7 +52,7 @@ def _breach(prover: Prover, rule: Rule) -> Breach | None:
     scope = tuple(sorted(influences(root, [*prover.relevant[root], broken])))
     prover.require_exact(root, scope)
     runs = Runs(space, scope)
-    runs.after(root, space.logic.project(space.starts, scope))
+    runs.after(root, space.encoder.project(space.starts, scope))
     for task, states in runs.decisions.items():
         for option in task.options:
             if isinstance(leaf := option.target, Leaf) and leaf in risks:

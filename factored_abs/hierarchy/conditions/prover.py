@@ -22,7 +22,7 @@ from factored_abs.hierarchy.runs import Runs
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.symbolic.encoder import Diagram
-from factored_abs.symbolic.space import EFFORT, Space
+from factored_abs.symbolic.space import EFFORT, StateSpace
 
 Scope = tuple[Variable, ...]
 
@@ -32,7 +32,7 @@ class Prover:
 
     def __init__(self, problem: Problem, effort: int = EFFORT) -> None:
         self.model = problem.model
-        self.space = Space(self.model, effort)
+        self.space = StateSpace.of_legal_states(self.model, effort)
         self.plain = ground_tasks(problem, self.space)
         """The graph without copies: one task for each binding."""
         self.graph, self.running = with_interruptions(self.plain, self.space)
@@ -194,7 +194,9 @@ class Prover:
 
         def proof() -> Diagram:
             space, scope = self.space, self.relevant[task]
-            stuck = space.where(self.running[task]) & ~self.runs(scope).before_target(task, space.logic.true)
+            stuck = space.where(self.running[task]) & ~self.runs(scope).before_target(
+                task, space.encoder.true
+            )
             self.require_exact(task)
             return stuck
 

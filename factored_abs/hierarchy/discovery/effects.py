@@ -30,9 +30,9 @@ class Survey:
     """The model on the variables that matter, from the prover of a root that calls each action and noop."""
 
     def __init__(self, prover: Prover) -> None:
-        self.space, self.logic, self.model = prover.space, prover.space.logic, prover.model
+        self.space, self.encoder, self.model = prover.space, prover.space.encoder, prover.model
         self.graph, self.scope = prover.graph, prover.relevant[prover.graph.root]
-        if wide := [variable for variable in self.scope if not self.logic.values(variable)]:
+        if wide := [variable for variable in self.scope if not self.encoder.values(variable)]:
             raise NoHierarchyError(f"`{wide[0].name}` has too many values; bound it in `state-invariants`")
         self.noop, *self.actions = self.graph.leaves
         self.legal = self.where(self.model.legal)
@@ -46,7 +46,7 @@ class Survey:
 
     def where(self, *conditions: Expr) -> Diagram:
         """The states in which the conditions may all hold, for some outcome of their draws."""
-        return self.logic.project(self.logic.all(map(self.logic.truth, conditions)), self.scope)
+        return self.encoder.project(self.encoder.all(map(self.encoder.truth, conditions)), self.scope)
 
     def _before(self, child: Leaf | Composite, returns: Diagram) -> Diagram:
         return (
@@ -61,7 +61,7 @@ class Survey:
         def move(child: Leaf | Composite, states: Diagram) -> Diagram:
             return within & self.before(child, states)
 
-        return self._runs.saturate(target, [partial(move, child) for child in children])
+        return self.encoder.saturate(target, [partial(move, child) for child in children])
 
     @property
     def flat_entries(self) -> int:
@@ -96,7 +96,7 @@ class Survey:
             more = build.less(self.noop.model.reward, reward) if self.can_wait else build.TRUE
             return self.where(leaf.available, build.less(build.ZERO, reward), more)
 
-        uses = {leaf: self.logic.any([pays(leaf), *self.effects[leaf].values()]) for leaf in self.actions}
+        uses = {leaf: self.encoder.any([pays(leaf), *self.effects[leaf].values()]) for leaf in self.actions}
         return {leaf: states for leaf, states in uses.items() if (states & self.running).satisfiable()}
 
     @cached_property
@@ -113,10 +113,10 @@ class Survey:
         """That booleans of which no run has two true do have, where no invariant rules that out."""
         found = []
         for group in _families(self.scope):
-            truths = [self.logic.truth(variable) for variable in group]
-            single = self.logic.at_most(1, truths)
+            truths = [self.encoder.truth(variable) for variable in group]
+            single = self.encoder.at_most(1, truths)
             if (self.legal & ~single).satisfiable() and not (self.reached & ~single).satisfiable():
-                count, some = build.add(group), self.logic.any(truths)
+                count, some = build.add(group), self.encoder.any(truths)
                 if (self.reached & ~some).satisfiable():
                     found.append((group, build.less(build.constant(1), count)))
                 else:
@@ -133,11 +133,11 @@ class Survey:
         return {variable: drift(variable) for variable in self.scope}
 
     def _count(self, states: Diagram) -> int:
-        return self.logic.count(states, self.scope)
+        return self.encoder.count(states, self.scope)
 
     def _reach(self) -> Diagram:
         root, runs = self.graph.root, Runs(self.space, self.scope)
-        starts = self.logic.project(self.space.starts, self.scope)
+        starts = self.encoder.project(self.space.starts, self.scope)
         return self.legal & (runs.after(root, starts) | runs.decisions[root])
 
 

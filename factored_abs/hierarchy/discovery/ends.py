@@ -31,7 +31,7 @@ def find_ends(survey: Survey) -> Ends:
     model, is_discounted = survey.model, survey.model.discount < 1
     resting = _settled(survey, 0)
     rewards = [reward for leaf in survey.graph.leaves for reward in _rewards(survey, leaf, build.TRUE)]
-    thriving = _settled(survey, max(rewards)) if max(rewards, default=0) > 0 else survey.logic.false
+    thriving = _settled(survey, max(rewards)) if max(rewards, default=0) > 0 else survey.encoder.false
     rest, bliss = _words(survey, resting), _words(survey, thriving)
     goal = _best(survey, [*build.operands(model.terminal, Op.OR), rest]) if bliss is build.FALSE else bliss
     if is_discounted:
@@ -54,12 +54,12 @@ def _settled(survey: Survey, level: float) -> Diagram:
         for leaf in leaves
     }
     steady = {leaf: survey.where(leaf.available) & ~otherwise[leaf] for leaf in leaves}
-    states = survey.running & survey.logic.any(steady.values())
+    states = survey.running & survey.encoder.any(steady.values())
     if states.satisfiable():
         states &= ~survey.leading_to(_earning(survey, level) & survey.running, leaves, survey.running)
     while states.satisfiable():
         elsewhere = survey.reached & ~states
-        staying = states & survey.logic.any(
+        staying = states & survey.encoder.any(
             at & ~survey.before(leaf, elsewhere) for leaf, at in steady.items()
         )
         if staying == states:
@@ -69,7 +69,7 @@ def _settled(survey: Survey, level: float) -> Diagram:
 
 
 def _earning(survey: Survey, level: float) -> Diagram:
-    return survey.logic.any(
+    return survey.encoder.any(
         survey.where(leaf.available, build.less(build.constant(level), leaf.model.reward))
         for leaf in survey.graph.leaves
     )
@@ -92,12 +92,12 @@ def _best(survey: Survey, endings: list[Expr]) -> Expr:
 
 
 def _rewards(survey: Survey, leaf: Leaf, step: Expr) -> Iterator[float]:
-    logic = survey.logic
-    steps = survey.running & logic.truth(leaf.available) & logic.truth(step)
-    return (r for r, at in (logic.cases(leaf.model.reward) or {}).items() if (at & steps).satisfiable())
+    encoder = survey.encoder
+    steps = survey.running & encoder.truth(leaf.available) & encoder.truth(step)
+    return (r for r, at in (encoder.cases(leaf.model.reward) or {}).items() if (at & steps).satisfiable())
 
 
 def _words(survey: Survey, states: Diagram) -> Expr:
-    if (condition := phrase(survey.logic, states, survey.running & ~states)) is None:
+    if (condition := phrase(survey.encoder, states, survey.running & ~states)) is None:
         raise Undecided
     return condition

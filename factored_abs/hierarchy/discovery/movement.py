@@ -29,28 +29,28 @@ class Movement:
     """Some actions, and the *position*: the variables that they move back and forth."""
 
     def __init__(self, survey: Survey, moves: Sequence[Leaf]) -> None:
-        self.survey, self.logic, self.moves = survey, survey.logic, moves
+        self.survey, self.encoder, self.moves = survey, survey.encoder, moves
         self.changed = sorted({variable for leaf in moves for variable in survey.effects[leaf]})
         both_ways = self._fluents_that_go(up=True) & self._fluents_that_go(up=False)
         self.position = [variable for variable in self.changed if variable.fluent in both_ways]
 
     @cached_property
     def places(self) -> Diagram:
-        return self.logic.project(self.survey.reached, self.position)
+        return self.encoder.project(self.survey.reached, self.position)
 
     def needs(self, wanted: Diagram) -> list[tuple[Diagram, list[Diagram]]]:
         """Each context of the other variables, with the places to go to for one of the wanted states."""
-        logic = self.logic
+        encoder = self.encoder
         found: list[tuple[Diagram, list[Diagram]]] = []
-        others = [variable for variable in logic.support(wanted) if variable not in self.position]
-        left = logic.project(wanted & self.survey.running, others)
+        others = [variable for variable in encoder.support(wanted) if variable not in self.position]
+        left = encoder.project(wanted & self.survey.running, others)
         while left.satisfiable():
             if len(found) == _MOST_CONTEXTS:
                 raise Undecided
-            example = logic.assignment(logic.witness(left, others) or {})
-            places = self.places & logic.exists(wanted & example, others)
-            context = left & ~logic.exists(self.places & (wanted ^ places), self.position)
-            visited = logic.project(wanted & context & self.survey.running, self.position)
+            example = encoder.assignment(encoder.witness(left, others) or {})
+            places = self.places & encoder.exists(wanted & example, others)
+            context = left & ~encoder.exists(self.places & (wanted ^ places), self.position)
+            visited = encoder.project(wanted & context & self.survey.running, self.position)
             found.append((context, self._apart(visited, places)))
             left &= ~context
         return found
@@ -74,18 +74,20 @@ class Movement:
         places = self._singles(
             self._arrivals(lambda leaf: build.negate(build.equal(leaf.after(variable), variable)))
         )
-        effects = self.logic.any(survey.effects[leaf].get(variable, self.logic.false) for leaf in self.moves)
-        changed = ~self.logic.project(effects & survey.running, [variable])
+        effects = self.encoder.any(
+            survey.effects[leaf].get(variable, self.encoder.false) for leaf in self.moves
+        )
+        changed = ~self.encoder.project(effects & survey.running, [variable])
         return [changed] if len(places) == 1 and changed.satisfiable() else places
 
     def _arrivals(self, step: Callable[[Leaf], Expr]) -> Diagram:
         """The places in which some kind of step can end."""
-        logic, found = self.logic, self.logic.false
+        encoder, found = self.encoder, self.encoder.false
         for leaf in self.moves:
             if (
-                steps := self.survey.running & logic.truth(leaf.available) & logic.truth(step(leaf))
+                steps := self.survey.running & encoder.truth(leaf.available) & encoder.truth(step(leaf))
             ).satisfiable():
-                found |= logic.image({v: leaf.after(v) for v in self.position}, [steps])(logic.true)
+                found |= encoder.image({v: leaf.after(v) for v in self.position}, [steps])(encoder.true)
         return found
 
     def _apart(self, visited: Diagram, region: Diagram) -> list[Diagram]:
@@ -96,15 +98,15 @@ class Movement:
 
     def _singles(self, places: Diagram) -> list[Diagram]:
         """Each of the places, or none if they are many."""
-        if self.logic.count(places, self.position) > _MOST_SINGLE_PLACES:
+        if self.encoder.count(places, self.position) > _MOST_SINGLE_PLACES:
             return []
-        rows = self.logic.assignments(places, self.position)
-        return [self.logic.assignment(dict(zip(self.position, row, strict=True))) for row in rows]
+        rows = self.encoder.assignments(places, self.position)
+        return [self.encoder.assignment(dict(zip(self.position, row, strict=True))) for row in rows]
 
     def _fluents_that_go(self, up: bool) -> set[str]:
         def goes(leaf: Leaf, variable: Variable) -> bool:
-            after, cases = self.logic.cases(leaf.after(variable)) or {}, self.logic.cases_of(variable)
-            steps, passed = self.survey.running & self.survey.effects[leaf][variable], self.logic.false
+            after, cases = self.encoder.cases(leaf.after(variable)) or {}, self.encoder.cases_of(variable)
+            steps, passed = self.survey.running & self.survey.effects[leaf][variable], self.encoder.false
             for value in sorted(cases, reverse=not up):
                 if value in after and (passed & after[value] & steps).satisfiable():
                     return True
@@ -135,7 +137,7 @@ def movements(survey: Survey, actions: Sequence[Leaf]) -> Iterator[Movement]:
 def _cuts(survey: Survey, groups: Iterable[list[Leaf]]) -> Iterator[tuple[float, set[Leaf]]]:
     """The most frequent groups, for each number of them, after the factor by which they lead the next."""
     shares = [
-        (survey.share(survey.logic.any(survey.uses[leaf] for leaf in group)), group) for group in groups
+        (survey.share(survey.encoder.any(survey.uses[leaf] for leaf in group)), group) for group in groups
     ]
     shares.sort(key=lambda entry: -entry[0])
     fast: set[Leaf] = set()

@@ -39,11 +39,11 @@ class Proposal:
 
 class Proposer:
     def __init__(self, survey: Survey) -> None:
-        self._survey, self._logic, self.ends = survey, survey.logic, find_ends(survey)
+        self._survey, self._encoder, self.ends = survey, survey.encoder, find_ends(survey)
         self._maker = TaskMaker(survey, self.ends)
         nearest = closure(survey.model.transitions, [self.ends.goal, survey.model.reward, *survey.scope])
         self._rank = {variable: rank for rank, variable in enumerate(nearest)}
-        self._support = cache(self._logic.support)
+        self._support = cache(self._encoder.support)
 
     def flat(self) -> Subtask:
         return self._maker.root(self._survey.actions)
@@ -102,7 +102,7 @@ class Proposer:
                     pairs = [
                         (value, task)
                         for at, [task] in needs
-                        for value, _ in self._logic.branches(at, variable)
+                        for value, _ in self._encoder.branches(at, variable)
                     ]
                     if len(dict(pairs)) == len(pairs):
                         return [Binding(variable, dict(pairs))]
@@ -138,11 +138,11 @@ class Proposer:
 
     def _stages(self, leaf: Leaf, variable: Variable) -> list[Diagram]:
         """The values that an action takes a variable out of: all as one, or one by one if it counts."""
-        survey, logic = self._survey, self._logic
+        survey, encoder = self._survey, self._encoder
         effect = survey.effects[leaf][variable] & survey.running
-        values = [value for value, _ in logic.branches(effect, variable)]
-        stages = [logic.cases_of(variable)[value] for value in values]
-        old = logic.any(stages)
+        values = [value for value, _ in encoder.branches(effect, variable)]
+        stages = [encoder.cases_of(variable)[value] for value in values]
+        old = encoder.any(stages)
         if any((effect & stage & survey.before(leaf, old & ~stage)).satisfiable() for stage in stages):
             is_slow = survey.share(effect) < _SHARE_OF_A_SLOW_CHANGE
             return stages if is_slow and len(stages) <= _MOST_VALUES_APART else []
@@ -188,14 +188,14 @@ class Proposer:
 
     def _finish(self, actions: Sequence[Leaf], children: list[Child]) -> list[Child]:
         """One task that reaches the actions' share of the goal or, if they have none, uses them up."""
-        survey, logic = self._survey, self._logic
+        survey, encoder = self._survey, self._encoder
         changed = sorted({variable for leaf in actions for variable in survey.effects[leaf]})
         if not changed or len(actions) == len(survey.uses):
             return children
-        target = logic.project(survey.legal & survey.where(self.ends.goal), changed)
+        target = encoder.project(survey.legal & survey.where(self.ends.goal), changed)
         if self.ends.goal is build.FALSE or not (survey.running & ~target).satisfiable():
-            target = ~logic.project(
-                logic.any(survey.uses[leaf] for leaf in actions) & survey.running, changed
+            target = ~encoder.project(
+                encoder.any(survey.uses[leaf] for leaf in actions) & survey.running, changed
             )
         fluent = min(changed, key=self._rank.__getitem__).fluent
         purpose = f"Sees one part of the job through: {', '.join(dict.fromkeys(v.fluent for v in changed))}."

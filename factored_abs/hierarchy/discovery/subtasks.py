@@ -45,8 +45,8 @@ class Binding:
     tasks: Mapping[int, Subtask]
 
     def before(self, survey: Survey, returns: Diagram) -> Diagram:
-        cases = survey.logic.cases_of(self.variable)
-        return survey.logic.any(
+        cases = survey.encoder.cases_of(self.variable)
+        return survey.encoder.any(
             cases[value] & survey.before(task, returns) for value, task in self.tasks.items()
         )
 
@@ -69,7 +69,7 @@ class TaskMaker:
     """Makes tasks that can end wherever they run. Equal requests get the same task."""
 
     def __init__(self, survey: Survey, ends: Ends) -> None:
-        self._survey, self._logic, self._ends = survey, survey.logic, ends
+        self._survey, self._encoder, self._ends = survey, survey.encoder, ends
         self._valid = survey.valid
         self._stops = build.any_of([ends.rest, ends.dead, survey.malformed])
         self.alive = self._valid & ~survey.where(build.any_of([survey.model.terminal, self._stops]))
@@ -81,7 +81,7 @@ class TaskMaker:
         survey, ends, calls = self._survey, self._ends, list(dict.fromkeys(children))
         if survey.effects[survey.noop] and survey.noop not in calls:
             calls.append(survey.noop)
-        stuck = self._stuck(calls, self._logic.false)
+        stuck = self._stuck(calls, self._encoder.false)
         for leaf in survey.graph.leaves:
             if stuck.satisfiable() and leaf not in calls:
                 stuck, before = self._stuck([*calls, leaf], survey.reached & ~stuck), stuck
@@ -101,11 +101,11 @@ class TaskMaker:
         survey = self._survey
         within = survey.reached & self.alive
         if survey.model.discount < 1:
-            return within & ~self._logic.any(self._callable(child) for child in children)
+            return within & ~self._encoder.any(self._callable(child) for child in children)
         return within & ~survey.leading_to(safe | (survey.reached & ~self.alive), children, within)
 
     def _callable(self, child: Child) -> Diagram:
-        return self._survey.before(child, self._logic.true)
+        return self._survey.before(child, self._encoder.true)
 
     def _achieve(
         self, stem: str, purpose: str, target: Diagram, children: tuple[Child, ...]
@@ -143,19 +143,21 @@ class TaskMaker:
         self, target: Diagram, children: Sequence[Child], hopeful: Diagram, leaves: Sequence[Leaf]
     ) -> Expr:
         """The first that is short to say of: no run needs the task, it is hopeless, it cannot end."""
-        survey, logic, trying = self._survey, self._logic, self.alive & ~target
-        read = closure(any_next_value(leaves), [*logic.support(target), *(leaf.available for leaf in leaves)])
-        needed = hopeful & logic.project(survey.reached, read)
+        survey, encoder, trying = self._survey, self._encoder, self.alive & ~target
+        read = closure(
+            any_next_value(leaves), [*encoder.support(target), *(leaf.available for leaf in leaves)]
+        )
+        needed = hopeful & encoder.project(survey.reached, read)
         for running, most in {needed: _FEW_CLAUSES, hopeful: 2 * _FEW_CLAUSES}.items():
-            if (short := phrase(logic, trying & ~running, running, most)) is not None:
+            if (short := phrase(encoder, trying & ~running, running, most)) is not None:
                 return short
         ending = trying & survey.leading_to(self._valid & ~trying, children, trying)
-        for care in (logic.true, survey.reached):
-            if (long := phrase(logic, care & trying & ~ending, care & ending, MOST_CLAUSES)) is not None:
+        for care in (encoder.true, survey.reached):
+            if (long := phrase(encoder, care & trying & ~ending, care & ending, MOST_CLAUSES)) is not None:
                 return long
         raise Undecided
 
     def _words(self, target: Diagram) -> Expr:
-        if (words := phrase(self._logic, self._valid & target, self._valid & ~target)) is None:
+        if (words := phrase(self._encoder, self._valid & target, self._valid & ~target)) is None:
             raise Undecided
         return words

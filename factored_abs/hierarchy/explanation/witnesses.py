@@ -8,7 +8,7 @@ from factored_abs.hierarchy.graph import Leaf, Option
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable, walk
 from factored_abs.symbolic.encoder import Undecided
-from factored_abs.symbolic.space import Space, State
+from factored_abs.symbolic.space import State, StateSpace
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,13 @@ class Step:
     """The variables that the step changes, with their new values."""
 
 
-def contrast(space: Space, expression: Expr, variable: Variable, running: Expr) -> tuple[State, State] | None:
+def contrast(
+    space: StateSpace, expression: Expr, variable: Variable, running: Expr
+) -> tuple[State, State] | None:
     """Two legal states that differ in one variable only, and in which an expression comes out otherwise."""
-    if not space.logic.values(variable):
+    if not space.encoder.values(variable):
         raise Undecided
-    twin = space.logic.twin(variable)
+    twin = space.encoder.primed(variable)
     vary = build.Substitution({variable: twin})
     probabilities = [arg for node in walk([expression]) if node.random for arg in node.args if not arg.random]
     for context in (running, build.TRUE):
@@ -44,17 +46,19 @@ def contrast(space: Space, expression: Expr, variable: Variable, running: Expr) 
 
 
 def last_step(
-    space: Space, running: Expr, option: Option, into: Expr, scope: tuple[Variable, ...]
+    space: StateSpace, running: Expr, option: Option, into: Expr, scope: tuple[Variable, ...]
 ) -> Step | None:
     """A step with which the option returns in a state where a condition holds."""
-    logic, target = space.logic, option.target
+    encoder, target = space.encoder, option.target
     returns = into if isinstance(target, Leaf) else build.all_of((target.ends, into))
     for leaf, guard in option.steps.items():
         conditions = (running, guard, leaf.after(returns))
         if (steps := space.where(*conditions)).satisfiable():
-            twins = {v: logic.twin(v) for v in scope if v in leaf.changes and logic.values(v)}
+            twins = {v: encoder.primed(v) for v in scope if v in leaf.changes and encoder.values(v)}
             space.require_exact([*conditions, *map(leaf.after, twins)])
-            steps &= logic.all(logic.takes(twin, leaf.after(variable)) for variable, twin in twins.items())
+            steps &= encoder.all(
+                encoder.takes(twin, leaf.after(variable)) for variable, twin in twins.items()
+            )
             state = space.example(steps, [*scope, *twins.values()])
             after = {variable: state.pop(twin) for variable, twin in twins.items()}
             return Step(state, leaf, {v: value for v, value in after.items() if value != state[v]})

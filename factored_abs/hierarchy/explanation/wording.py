@@ -10,7 +10,7 @@ from factored_abs.hierarchy.interruption import endings
 from factored_abs.model.display import show
 from factored_abs.model.expr import BOOL, Expr, Variable
 from factored_abs.model.mdp import Model
-from factored_abs.symbolic.space import Space, State
+from factored_abs.symbolic.space import State, StateSpace
 from factored_abs.words import series
 
 _WIDTH = 80
@@ -20,21 +20,21 @@ _MOST_FACTS = 12
 _MOST_NODES_TO_REWORD = 40
 
 
-def words(space: Space, expression: Expr, model: Model) -> str:
+def words(space: StateSpace, expression: Expr, model: Model) -> str:
     """An expression as short RDDL text: by its name, as written, or as its decision diagram reads."""
 
     def reworded() -> str | None:
         space.require_exact([expression])
-        diagram = space.logic.truth(expression)
+        diagram = space.encoder.truth(expression)
         small = diagram.node_count() <= _MOST_NODES_TO_REWORD
-        return show(space.logic.expression(diagram), width=_WIDTH) if small else None
+        return show(space.encoder.expression(diagram), width=_WIDTH) if small else None
 
     written = model.names.get(expression) or show(expression, model, _WIDTH)
     is_look_up = expression.type is BOOL and not expression.random and "switch" in written
     return min(written, (is_look_up and space.attempt(None, reworded, None)) or written, key=len)
 
 
-def ending(space: Space, task: Task) -> str:
+def ending(space: StateSpace, task: Task) -> str:
     """A clause for where a task ends, which spells out the condition if that is short."""
     text = " | ".join(words(space, end.condition, space.model) for end in endings(task))
     return f"`{task.name}` has ended" if not 0 < len(text) < _WIDTH else f"`{text}`"

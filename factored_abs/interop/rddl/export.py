@@ -50,11 +50,11 @@ def _only_start(model: Model) -> Mapping[Variable, float]:
     if starts.is_single:
         return starts.fixed
     free = [variable for variable in starts.variables if variable not in starts.fixed]
-    logic = Encoder(replace(model, ranges=starts.ranges), [starts.condition, *free])
+    encoder = Encoder(replace(model, ranges=starts.ranges), [starts.condition, *free])
     with suppress(Undecided):
-        allowed = logic.truth(starts.condition)
-        if logic.is_exact(starts.condition) and logic.count(allowed, free) == 1:
-            return {**starts.fixed, **dict(zip(free, *logic.assignments(allowed, free), strict=True))}
+        allowed = encoder.truth(starts.condition)
+        if encoder.is_exact(starts.condition) and encoder.count(allowed, free) == 1:
+            return {**starts.fixed, **dict(zip(free, *encoder.assignments(allowed, free), strict=True))}
     raise InputError(
         "an RDDL instance has one start state, and this condition allows several; "
         f"pick one by giving every state variable a value, as in --starts '{_some_start(model)}'",

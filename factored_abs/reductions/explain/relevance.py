@@ -199,7 +199,7 @@ def _reachable(model: Model) -> int | None:
     if len(model.variables) <= _MOST_VARIABLES_COUNTED:
         context = Context(model, frozenset(), 2 * _EFFORT_TO_COUNT)
         with suppress(Undecided):
-            if all(map(context.logic.values, model.variables)):
+            if all(map(context.encoder.values, model.variables)):
                 for states in context.reach(model.variables, _EFFORT_TO_COUNT):
-                    return context.logic.count(states.diagram, model.variables)
+                    return context.encoder.count(states.diagram, model.variables)
     return None

@@ -97,9 +97,9 @@ def _never_pays(context: Context, action: Variable, rewards: Sequence[Expr]) -> 
     bounds = Intervals({v: declared_interval(context.model, v) for v in taken.reads | idle.reads})
     if build.less_equal(bounds(taken)[1], bounds(idle)[0]) is build.TRUE:
         return True
-    with suppress(Undecided), (logic := context.logic).attempt(_EFFORT_FOR_AN_ACTION):
+    with suppress(Undecided), (encoder := context.encoder).attempt(_EFFORT_FOR_AN_ACTION):
         if taken.random or idle.random:
-            if not (logic.is_exact(taken) and logic.is_exact(idle)):
+            if not (encoder.is_exact(taken) and encoder.is_exact(idle)):
                 return False
             steps = [step_distribution({}, reward) for reward in (taken, idle)]
             if any(step.latents for step in steps):
@@ -127,16 +127,16 @@ def _enabling(condition: Expr) -> set[Expr]:
 
 
 def _is_optional(context: Context, action: Variable, rules: Sequence[Expr]) -> bool:
-    with suppress(Undecided), context.logic.attempt(_EFFORT_FOR_AN_ACTION):
+    with suppress(Undecided), context.encoder.attempt(_EFFORT_FOR_AN_ACTION):
         before = build.all_of(rules)
-        context.logic.spend(4 * sum(len(node.args) for node in walk(rules)))
+        context.encoder.spend(4 * sum(len(node.args) for node in walk(rules)))
         after = build.Substitution.of_values({action: action.default})(before)
         return _never(context, build.all_of([before, build.negate(after)]))
     return not rules
 
 
 def _never(context: Context, condition: Expr) -> bool:
-    holds = context.logic.truth(condition)
+    holds = context.encoder.truth(condition)
     return not (
         holds.satisfiable() and (holds & context.stepping.on(context.scope(condition.reads))).satisfiable()
     )

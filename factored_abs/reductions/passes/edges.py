@@ -17,9 +17,10 @@ from factored_abs.model.mdp import Rule
 from factored_abs.reductions.passes.algebra import Algebra
 from factored_abs.reductions.passes.rewriting import without_idle_rules
 from factored_abs.reductions.reduction import Reduction
-from factored_abs.symbolic.context import Constraints, Context
+from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Diagram
 from factored_abs.symbolic.pieces import Cut, Piece, bundles, pieces
+from factored_abs.symbolic.space import Constraints
 
 _MOST_VALUES_TRIED = 3
 
@@ -58,21 +59,21 @@ class _Simplifier:
     """Rewrites trees so that they read less, and mean the same wherever some constraints hold."""
 
     def __init__(self, context: Context, known: Sequence[Constraints]) -> None:
-        self._context, self._logic, self._known = context, context.logic, known
+        self._context, self._encoder, self._known = context, context.encoder, known
         self._simpler: dict[Expr, Expr] = {}
-        self._algebra = Algebra(self._logic.spend)
+        self._algebra = Algebra(self._encoder.spend)
 
     def cancelled(self, total: Expr) -> Expr:
-        with self._logic.attempt():
+        with self._encoder.attempt():
             return self._algebra.cancelled(total)
         return total
 
     def __call__(self, tree: Expr) -> Expr:
         changes = {}
-        with self._logic.attempt():
-            if not self._logic.is_exact(tree):
+        with self._encoder.attempt():
+            if not self._encoder.is_exact(tree):
                 tree = self._algebra.simplified(tree)
-            for piece in pieces(self._logic, tree):
+            for piece in pieces(self._encoder, tree):
                 if piece.node not in self._simpler:
                     self._simpler[piece.node] = build.Substitution.of_values(self._idle(piece))(piece.node)
                 if self._simpler[piece.node] is not piece.node:
@@ -81,12 +82,12 @@ class _Simplifier:
 
     def _idle(self, piece: Piece) -> dict[Variable, float]:
         """Values for variables that the piece can do without, all at once."""
-        logic, law, idle = self._logic, piece.law, {}
+        encoder, law, idle = self._encoder, piece.law, {}
         scope = self._context.scope(self._context.reads([piece.node]))
-        care = logic.all(constraints.on(scope) for constraints in self._known)
+        care = encoder.all(constraints.on(scope) for constraints in self._known)
         size = care.node_count() + sum(diagram.node_count() for diagram in law[:1])
         for variable in sorted(piece.node.reads, reverse=True):
-            logic.spend(size // 4 + 32)
+            encoder.spend(size // 4 + 32)
             for value in self._values(variable, care):
                 if (same := self._unchanged(law, care, variable, value)) is not None:
                     idle[variable], law = value, same
@@ -96,11 +97,11 @@ class _Simplifier:
     def _values(self, variable: Variable, care: Diagram) -> Sequence[float]:
         if self._context.is_exclusive(variable):
             return [variable.default]
-        values = self._logic.values(variable) or ()
+        values = self._encoder.values(variable) or ()
         if len(values) <= _MOST_VALUES_TRIED:
             return values
         return [
-            value for value, _ in itertools.islice(self._logic.branches(care, variable), _MOST_VALUES_TRIED)
+            value for value, _ in itertools.islice(self._encoder.branches(care, variable), _MOST_VALUES_TRIED)
         ]
 
     def _unchanged(

@@ -22,7 +22,7 @@ _COST_OF_A_NODE = 40
 
 def settle_comparisons(context: Context) -> Reduction | None:
     model = context.model
-    numbers = {v for v in model.variables if v.type in (INT, REAL) and not context.logic.values(v)}
+    numbers = {v for v in model.variables if v.type in (INT, REAL) and not context.encoder.values(v)}
     nodes = walk([*model.outputs, *(rule.condition for rule in model.rules)]) if numbers else ()
     tests = [node for node in nodes if node.op in _COMPARISONS and not numbers.isdisjoint(node.reads)]
     if not tests:
@@ -47,7 +47,7 @@ def _extents(
     starts = {v: node for v in numbers if (node := context.model.start_values[v]).op is Op.CONSTANT}
 
     def after_a_step(extents: Mapping[Variable, Interval]) -> dict[Variable, Interval]:
-        context.logic.spend(_COST_OF_A_NODE * context.size)
+        context.encoder.spend(_COST_OF_A_NODE * context.size)
         bounds = Intervals({**declared, **extents})
         step = {v: bounds(context.model.transitions[v]) for v in starts}
         return {v: declared[v] if any(math.isnan(end.tag) for end in step[v]) else step[v] for v in step}

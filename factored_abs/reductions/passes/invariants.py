@@ -17,8 +17,9 @@ from factored_abs.model.mdp import Rule
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.rewriting import substituted, without_idle_rules
 from factored_abs.reductions.reduction import Reduction
-from factored_abs.symbolic.context import Constraint, Context
+from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Diagram, Encoder, among
+from factored_abs.symbolic.space import Constraint
 
 _LARGEST_DEFINITION = 64
 """In nodes. A longer one would cost more to evaluate, and to read, than the variable does to store."""
@@ -46,12 +47,14 @@ def drop_proved_invariants(context: Context) -> Reduction | None:
 
 def _holds(context: Context, now: Expr, at_start: Expr, afterwards: Expr) -> bool:
     """By induction over the steps."""
-    logic, known = context.logic, (context.reachable, context.stepping)
-    with logic.attempt(_EFFORT_FOR_A_RULE):
-        if (context.start_condition.on(at_start.reads) & ~logic.truth(at_start)).satisfiable():
+    encoder, known = context.encoder, (context.reachable, context.stepping)
+    with encoder.attempt(_EFFORT_FOR_A_RULE):
+        if (context.start_condition.on(at_start.reads) & ~encoder.truth(at_start)).satisfiable():
             return False
         scope = context.scope(now.reads | afterwards.reads)
-        return not logic.all([~logic.truth(afterwards), *(facts.on(scope) for facts in known)]).satisfiable()
+        return not encoder.all(
+            [~encoder.truth(afterwards), *(facts.on(scope) for facts in known)]
+        ).satisfiable()
     return False
 
 
@@ -88,7 +91,7 @@ def _itself(type: Type) -> Variable:
 def drop_determined(context: Context) -> Reduction | None:
     definitions: dict[Variable, Expr] = {}
     for part in context.reachable.parts:
-        with context.logic.attempt():
+        with context.encoder.attempt():
             for variable, definition in _definitions(context, part):
                 definitions[variable] = definition
     if not definitions:
@@ -108,30 +111,30 @@ def drop_determined(context: Context) -> Reduction | None:
 
 def _definitions(context: Context, part: Constraint) -> Iterator[tuple[Variable, Expr]]:
     """Of two that fix each other, the one declared later goes. A group that is stored as one goes last."""
-    logic, states, size = context.logic, part.diagram, part.diagram.node_count()
+    encoder, states, size = context.encoder, part.diagram, part.diagram.node_count()
     for variable in sorted(part.variables, key=lambda v: (v in context.recoded, -v.index)):
         if variable in context.protected:
             continue
-        logic.spend(size)
-        where = _if_disjoint(logic, logic.branches(states, variable))
-        if not where or _completes_a_group(logic, variable, where):
+        encoder.spend(size)
+        where = _if_disjoint(encoder, encoder.branches(states, variable))
+        if not where or _completes_a_group(encoder, variable, where):
             continue
         for other in reversed(part.variables):
-            fewer = ((value, logic.exists(rest, [other])) for value, rest in where.items())
-            where = _if_disjoint(logic, fewer) or where
+            fewer = ((value, encoder.exists(rest, [other])) for value, rest in where.items())
+            where = _if_disjoint(encoder, fewer) or where
         *tests, (last, _) = sorted(where.items(), key=lambda item: (item[1].node_count(), -item[0]))
         if sum(test.node_count() for _, test in tests) <= _LARGEST_DEFINITION:
             definition = build.constant(last, variable.type)
             for value, test in reversed(tests):
                 definition = build.if_else(
-                    logic.expression(test), build.constant(value, variable.type), definition
+                    encoder.expression(test), build.constant(value, variable.type), definition
                 )
-            states = logic.exists(states, [variable])
+            states = encoder.exists(states, [variable])
             yield variable, definition
 
 
-def _if_disjoint(logic: Encoder, cases: Iterator[tuple[int, Diagram]]) -> dict[int, Diagram] | None:
-    found, union = {}, logic.false
+def _if_disjoint(encoder: Encoder, cases: Iterator[tuple[int, Diagram]]) -> dict[int, Diagram] | None:
+    found, union = {}, encoder.false
     for value, where in cases:
         if (union & where).satisfiable():
             return None
@@ -139,28 +142,28 @@ def _if_disjoint(logic: Encoder, cases: Iterator[tuple[int, Diagram]]) -> dict[i
     return found
 
 
-def _completes_a_group(logic: Encoder, variable: Variable, where: Mapping[int, Diagram]) -> bool:
+def _completes_a_group(encoder: Encoder, variable: Variable, where: Mapping[int, Diagram]) -> bool:
     """Whether it is one of three or more booleans of which exactly one is true. Those are stored as one."""
     if variable.type is not BOOL or len(where) < 2:
         return False
-    flags = (logic.truth(other) for other in logic.support(where[1]) if other.type is BOOL)
+    flags = (encoder.truth(other) for other in encoder.support(where[1]) if other.type is BOOL)
     rivals = [flag for flag in flags if not (flag & where[1]).satisfiable()]
     both = where[0] | where[1]
     return (
         len(rivals) > 1
-        and both & logic.any(rivals) == where[0]
-        and (both & ~logic.at_most(1, rivals)) == logic.false
+        and both & encoder.any(rivals) == where[0]
+        and (both & ~encoder.at_most(1, rivals)) == encoder.false
     )
 
 
 def confine_values(context: Context) -> Reduction | None:
     """Note the values that are never taken, and narrow the ranges of integers to the others."""
-    model, logic = context.model, context.logic
+    model, encoder = context.model, context.encoder
     findings, ranges = [], {}
-    with logic.attempt():
+    with encoder.attempt():
         for variable in (v for part in context.reachable.parts for v in part.variables if v.type is not BOOL):
-            values = logic.values(variable) or range(0)
-            taken = [value for value, _ in logic.branches(context.reachable.on([variable]), variable)]
+            values = encoder.values(variable) or range(0)
+            taken = [value for value, _ in encoder.branches(context.reachable.on([variable]), variable)]
             if 0 < len(taken) < len(values):
                 findings.append(Finding(variable, Fact.CONFINED, among(variable, taken, values)))
                 if not variable.type.labels and taken[-1] - taken[0] + 1 < len(values):

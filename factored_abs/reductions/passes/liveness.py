@@ -50,7 +50,7 @@ class Liveness:
     """Who reads whom in a model, and the resets made in it so far."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.logic = context, context.logic
+        self.context, self.encoder = context, context.encoder
         model, cut = context.model, Cut(context.model)
         self.transitions = dict(model.transitions)
         self.resets: list[tuple[Reset, Expr]] = []
@@ -67,9 +67,9 @@ class Liveness:
         for variable, node in model.transitions.items():
             for read in context.reads([tree := cut.apply(node)]):
                 self.children[read][variable] = tree
-        self.pieces: Callable[[Expr], list[Piece]] = cache(lambda tree: list(pieces(self.logic, tree)))
+        self.pieces: Callable[[Expr], list[Piece]] = cache(lambda tree: list(pieces(self.encoder, tree)))
         self._compose = cache(self._composition)
-        self._hidden = cache(lambda width: self.logic.others(model.variables))
+        self._hidden = cache(lambda width: self.encoder.others(model.variables))
 
     def apply(self, reset: Reset) -> None:
         self.resets_of[reset.variable].append(len(self.resets))
@@ -80,28 +80,28 @@ class Liveness:
 
     def into(self, states: Diagram) -> Diagram:
         """The steps that end in some states."""
-        self.logic.spend(self.logic.width // 4)
-        return self._compose(tuple((v, self.transitions[v]) for v in self.logic.support(states)))(states)
+        self.encoder.spend(self.encoder.width // 4)
+        return self._compose(tuple((v, self.transitions[v]) for v in self.encoder.support(states)))(states)
 
     def sources(self, steps: Diagram) -> Diagram:
         """The states where some steps start."""
-        self.logic.spend(self.logic.width // 16)
-        return steps.exists(self._hidden(self.logic.width))
+        self.encoder.spend(self.encoder.width // 16)
+        return steps.exists(self._hidden(self.encoder.width))
 
     def _composition(self, values: Collection[tuple[Variable, Expr]]) -> Callable[[Diagram], Diagram]:
-        known = {v: cases for v, node in values if (cases := self.logic.cases(node)) is not None}
+        known = {v: cases for v, node in values if (cases := self.encoder.cases(node)) is not None}
         if len(known) < len(values):
             raise Undecided
-        return self.logic.composition(known)
+        return self.encoder.composition(known)
 
 
 class Question:
     """Where does it matter which of some values a variable has?"""
 
     def __init__(self, liveness: Liveness, variable: Variable, values: Sequence[int]) -> None:
-        self._liveness, self._logic, self._variable = liveness, liveness.logic, variable
-        self._among = self._logic.any(self._logic.cases_of(variable)[value] for value in values)
-        self._carried = self._logic.false
+        self._liveness, self._encoder, self._variable = liveness, liveness.encoder, variable
+        self._among = self._encoder.any(self._encoder.cases_of(variable)[value] for value in values)
+        self._carried = self._encoder.false
         self._felt = self._felt_at_once()
 
     def live(self, may_read: Callable[[Variable], bool]) -> Diagram:
@@ -114,8 +114,8 @@ class Question:
 
     def _felt_at_once(self) -> Diagram:
         """The states where it can change something but itself. Notes the steps that carry the change on."""
-        liveness, logic, variable = self._liveness, self._logic, self._variable
-        children, felt = liveness.children[variable], logic.false
+        liveness, encoder, variable = self._liveness, self._encoder, self._variable
+        children, felt = liveness.children[variable], encoder.false
         plain = [
             tree
             for child, tree in children.items()
@@ -125,22 +125,22 @@ class Question:
             if (felt := self._widened(felt | liveness.sources(self._varies(tree)))).valid():
                 return felt
         changes = self._after_resets({child: self._varies(tree) for child, tree in children.items()})
-        self._carried = changes.pop(variable, logic.false)
+        self._carried = changes.pop(variable, encoder.false)
         strays = self._carried & self._somehow(liveness.into(~self._among))
-        return felt | liveness.sources(logic.any([strays, *changes.values()]))
+        return felt | liveness.sources(encoder.any([strays, *changes.values()]))
 
     def _after_resets(self, changes: dict[Variable, Diagram]) -> dict[Variable, Diagram]:
         """Follow the steps in which each next value may change through the resets, in their order."""
-        liveness, logic, done = self._liveness, self._logic, -1
+        liveness, encoder, done = self._liveness, self._encoder, -1
         ahead = sorted(i for v in changes for i in (*liveness.resets_of[v], *liveness.resets_reading[v]))
         while ahead:
             if (index := heapq.heappop(ahead)) > done:
                 done, (reset, matters) = index, liveness.resets[index]
-                own = changes.get(reset.variable, logic.false)
+                own = changes.get(reset.variable, encoder.false)
                 if reset.member is None and own.satisfiable():
-                    own &= self._somehow(logic.truth(matters))
-                changes[reset.variable] = logic.any(
-                    [own, *(changes.get(v, logic.false) for v in sorted(reset.live.reads))]
+                    own &= self._somehow(encoder.truth(matters))
+                changes[reset.variable] = encoder.any(
+                    [own, *(changes.get(v, encoder.false) for v in sorted(reset.live.reads))]
                 )
                 for later in liveness.resets_reading[reset.variable]:
                     heapq.heappush(ahead, later)
@@ -150,19 +150,19 @@ class Question:
         """The steps in which it can change the distribution of a tree."""
         liveness, context = self._liveness, self._liveness.context
         laws = (piece.law for piece in liveness.pieces(tree) if self._variable in piece.node.reads)
-        change = self._logic.any(self._somehow(case) & self._somehow(~case) for law in laws for case in law)
+        change = self._encoder.any(self._somehow(case) & self._somehow(~case) for law in laws for case in law)
         allowed = context.allowed.on(() if tree in liveness.rules else context.scope(tree.reads))
         return change & self._somehow(allowed)
 
     def _somehow(self, diagram: Diagram) -> Diagram:
-        return self._logic.exists(diagram & self._among, [self._variable])
+        return self._encoder.exists(diagram & self._among, [self._variable])
 
     def _widened(self, live: Diagram, may_read: Callable[[Variable], bool] = bool) -> Diagram:
         """A condition short enough to read and to test. Groups and the same object's variables stay."""
-        support = self._logic.support(self._logic.checked(live))
+        support = self._encoder.support(self._encoder.checked(live))
         near = list(filter(may_read, support))
         if len(near) > _MOST_VARIABLES_IN_A_CONDITION:
             groups = [other for other in near if other in self._liveness.context.recoded]
             own = [other for other in near if other.arguments[:1] in ((), self._variable.arguments[:1])]
             near = list(dict.fromkeys([*groups, *own]))[:_MOST_VARIABLES_IN_A_CONDITION]
-        return self._logic.exists(live, (other for other in support if other not in near))
+        return self._encoder.exists(live, (other for other in support if other not in near))

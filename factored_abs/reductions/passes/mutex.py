@@ -14,8 +14,9 @@ from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Draw, Expr, Variable, walk
 from factored_abs.reductions.passes.merging import Group, merged
 from factored_abs.reductions.reduction import Reduction
-from factored_abs.symbolic.context import Constraint, Context
+from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.pieces import shared_nodes
+from factored_abs.symbolic.space import Constraint
 
 _LARGEST_GROUP = 2_000
 _EFFORT_FOR_A_GROUP = 6_000_000
@@ -25,7 +26,7 @@ def merge_groundings(context: Context) -> Reduction | None:
     groups, taken, shared = [], set[Variable](), set(shared_nodes(context.model))
     for members in _candidates(_flags(context, context.model.variables)):
         if 1 < len(members) <= _LARGEST_GROUP and taken.isdisjoint(members):
-            with context.logic.attempt(_EFFORT_FOR_A_GROUP):
+            with context.encoder.attempt(_EFFORT_FOR_A_GROUP):
                 if (group := _by_induction(context, members, shared)) is not None:
                     groups.append(group)
                     taken.update(members)
@@ -35,7 +36,7 @@ def merge_groundings(context: Context) -> Reduction | None:
 def merge_exclusive(context: Context) -> Reduction | None:
     groups: list[Group] = []
     for part in context.reachable.parts:
-        with context.logic.attempt():
+        with context.encoder.attempt():
             groups += _cliques(context, part)
     return merged(context.model, groups, context.reachable_facts()) if groups else None
 
@@ -61,22 +62,22 @@ def _candidates(flags: Sequence[Variable]) -> Iterator[list[Variable]]:
 def _by_induction(context: Context, members: Sequence[Variable], shared: set[Expr]) -> Group | None:
     if sum(context.model.start_values[member] is build.TRUE for member in members) > 1:
         return None
-    logic, transitions = context.logic, context.model.transitions
-    now = [logic.truth(member) for member in members]
-    starts, exclusive, some = context.starts(members), logic.at_most(1, now), logic.any(now)
+    encoder, transitions = context.encoder, context.model.transitions
+    now = [encoder.truth(member) for member in members]
+    starts, exclusive, some = context.starts_of(members), encoder.at_most(1, now), encoder.any(now)
     if (starts & ~exclusive).satisfiable():
         return None
     scope = context.scope(context.reads([*members, *(transitions[member] for member in members)]))
-    before = logic.checked(exclusive & context.stepping.on(scope))
-    possible = certain = logic.false
+    before = encoder.checked(exclusive & context.stepping.on(scope))
+    possible = certain = encoder.false
     for member in members:
         # Draws of its own go at once, or the diagrams would have to remember whose turn it is.
         node = transitions[member]
-        own = logic.draws(part.tag for part in walk([node], known=shared) if isinstance(part.tag, Draw))
-        may, must = logic.truth(node).exists(own), logic.truth(node).forall(own)
+        own = encoder.draws(part.tag for part in walk([node], known=shared) if isinstance(part.tag, Draw))
+        may, must = encoder.truth(node).exists(own), encoder.truth(node).forall(own)
         if (possible & may).satisfiable():
             return None
-        possible, certain = logic.checked(possible | (before & may)), certain | (before & must)
+        possible, certain = encoder.checked(possible | (before & may)), certain | (before & must)
     return Group(members, exhaustive=not ((starts & ~some) | (before & some & ~certain)).satisfiable())
 
 
@@ -85,16 +86,16 @@ def _fact(group: Group) -> Expr:
 
 
 def _cliques(context: Context, part: Constraint) -> Iterator[Group]:
-    logic, size = context.logic, part.diagram.node_count()
+    encoder, size = context.encoder, part.diagram.node_count()
     left = _flags(context, part.variables)
     while left:
         members = [left.pop(0)]
-        covered = part.diagram & logic.truth(members[0])
+        covered = part.diagram & encoder.truth(members[0])
         for other in left:
-            logic.spend(size // 8 + 8)
-            if not (covered & logic.truth(other)).satisfiable():
+            encoder.spend(size // 8 + 8)
+            if not (covered & encoder.truth(other)).satisfiable():
                 members.append(other)
-                covered |= part.diagram & logic.truth(other)
+                covered |= part.diagram & encoder.truth(other)
         if members[1:]:
             left = [variable for variable in left if variable not in members]
             yield Group(members, exhaustive=covered == part.diagram)

@@ -32,14 +32,14 @@ def reset_dead_variables(context: Context) -> Reduction | None:
     for variable in closure(model.transitions, outputs(model)):
         if variable in model.transitions and variable not in context.protected:
             for member, values in _alike(context, variable):
-                with context.logic.attempt(_EFFORT_FOR_A_VARIABLE):
+                with context.encoder.attempt(_EFFORT_FOR_A_VARIABLE):
                     resetter.consider(variable, member, values)
     return resetter.reduction()
 
 
 def _alike(context: Context, variable: Variable) -> Iterator[tuple[int | None, Sequence[int]]]:
     """Values that may mean the same: all of them, and in a group each member and none."""
-    if values := context.logic.values(variable):
+    if values := context.encoder.values(variable):
         yield None, values
         if variable in context.recoded and NONE in variable.type.labels and len(values) <= _MOST_MEMBERS:
             yield from ((member, (0, member)) for member in values[1:])
@@ -47,7 +47,7 @@ def _alike(context: Context, variable: Variable) -> Iterator[tuple[int | None, S
 
 class _Resetter:
     def __init__(self, context: Context) -> None:
-        self._context, self._logic = context, context.logic
+        self._context, self._encoder = context, context.encoder
         self._liveness, self._ties = Liveness(context), _Ties(context)
         self._encoding: dict[Variable, Expr] = {}
         self._findings: list[Finding] = []
@@ -66,7 +66,7 @@ class _Resetter:
     def _decide(
         self, variable: Variable, member: int | None, default: int, live: Diagram, saving: float
     ) -> None:
-        condition = self._logic.expression(live)
+        condition = self._encoder.expression(live)
         reachable = self._context.reachable.on(condition.reads)
         fact = Fact.RESET if (reachable & live).satisfiable() else Fact.DEAD
         involved = {variable, *condition.reads}
@@ -107,12 +107,12 @@ class _Resetter:
 
     def _saving(self, variable: Variable, values: Sequence[int], live: Diagram) -> float:
         """About what share of the reachable states a reset would merge into others."""
-        logic, reachable = self._logic, self._context.reachable
-        states = reachable.on({*reachable.beside(variable), *logic.support(live)})
-        seen, merging = logic.false, 0.0
-        for value, rest in logic.branches(logic.checked(states & ~live), variable):
+        encoder, reachable = self._encoder, self._context.reachable
+        states = reachable.on({*reachable.beside(variable), *encoder.support(live)})
+        seen, merging = encoder.false, 0.0
+        for value, rest in encoder.branches(encoder.checked(states & ~live), variable):
             if value in values:
-                merging += logic.share(seen & rest & logic.cases_of(variable)[value], states)
+                merging += encoder.share(seen & rest & encoder.cases_of(variable)[value], states)
                 seen |= rest
         return merging
 
@@ -128,21 +128,22 @@ class _Ties:
         """Tie these too, if that saves enough, and no step could leave too many of the tied to
         probability.
         """
-        context, logic = self._context, self._context.logic
+        context, encoder = self._context, self._context.encoder
         tied = list(dict.fromkeys([*self._tied, *variables]))
         if tied == self._tied or saving < _LEAST_SAVING_FOR_A_TIE:
             return tied == self._tied
         fits = len(tied) <= _MOST_TIED_AT_ONCE
         if not fits:
-            with logic.attempt():
+            with encoder.attempt():
                 nodes = [context.model.transitions[variable] for variable in tied]
                 scope = context.scope(context.reads(nodes))
                 steps = context.reachable.on(scope) & context.stepping.on(scope)
                 outcomes = [
-                    [logic.project(case, scope) for case in (logic.cases(n) or {}).values()] for n in nodes
+                    [encoder.project(case, scope) for case in (encoder.cases(n) or {}).values()]
+                    for n in nodes
                 ]
-                uncertain = [~logic.at_most(1, cases) for cases in outcomes]
-                fits = not (steps & ~logic.at_most(_MOST_TIED_AT_ONCE, uncertain)).satisfiable()
+                uncertain = [~encoder.at_most(1, cases) for cases in outcomes]
+                fits = not (steps & ~encoder.at_most(_MOST_TIED_AT_ONCE, uncertain)).satisfiable()
         if fits:
             self._tied = tied
         return fits
