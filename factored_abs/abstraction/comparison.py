@@ -11,12 +11,12 @@ import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction, Weighting
 from factored_abs.abstraction.budget import BY_DEFAULT, ON_REQUEST, Budget, SkippedError, TooCostlyError
+from factored_abs.abstraction.criteria.description import description, tree_over
 from factored_abs.abstraction.criteria.refinement import Refinement
-from factored_abs.abstraction.description import description, tree_over
-from factored_abs.abstraction.dynamics import Members
+from factored_abs.abstraction.dynamics.intervals import IntervalMDP, interval_mdp
+from factored_abs.abstraction.dynamics.sets import Members
 from factored_abs.abstraction.families import Answer, Family
 from factored_abs.abstraction.ground import Ground
-from factored_abs.abstraction.intervals import IntervalMDP, interval_mdp
 from factored_abs.abstraction.partition import Criterion
 from factored_abs.abstraction.plans import as_policy
 from factored_abs.arrays import Ints

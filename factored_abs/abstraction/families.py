@@ -20,12 +20,12 @@ from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import SkippedError, TooCostlyError
 from factored_abs.abstraction.concepts import Concept, neutral, optimistic, pessimistic
 from factored_abs.abstraction.criteria.equality import NOISE
-from factored_abs.abstraction.dynamics import Dynamics, Game, Members, Solved
-from factored_abs.abstraction.intervals import Intervals
+from factored_abs.abstraction.dynamics.intervals import Intervals
+from factored_abs.abstraction.dynamics.sets import Dynamics, Game, Members, Solved
+from factored_abs.abstraction.dynamics.witness import explain, find_witness
 from factored_abs.abstraction.memory.history import WindowPlan, Windows
-from factored_abs.abstraction.naming import name_of
+from factored_abs.abstraction.partition import name_of
 from factored_abs.abstraction.plans import Memoryless, Plan
-from factored_abs.abstraction.witness import explain, find_witness
 from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.solvers.dp.dispatch import optimise
@@ -84,9 +84,9 @@ def extreme_cases(below: Dynamics, above: Dynamics) -> tuple[Solved, Solved]:
     """The pessimistic solution of the one and the optimistic of the other, at any horizon and discount."""
     if not below.abstraction.is_endless:
         return below.solve(pessimistic), above.solve(optimistic)
-    from factored_abs.abstraction import endless
+    from factored_abs.abstraction.dynamics import undiscounted
 
-    return endless.solve_pessimistic(below), endless.solve_optimistic(above)
+    return undiscounted.solve_pessimistic(below), undiscounted.solve_optimistic(above)
 
 
 def exact(abstraction: Abstraction) -> Answer:
@@ -111,9 +111,9 @@ def weighted(abstraction: Abstraction) -> Answer:
 def projected(abstraction: Abstraction) -> Answer:
     if not abstraction.is_endless:
         return estimate(abstraction, Game, neutral)
-    from factored_abs.abstraction import endless
+    from factored_abs.abstraction.dynamics import undiscounted
 
-    optimum = _optimum(endless.drawn_members(abstraction))
+    optimum = _optimum(undiscounted.drawn_members(abstraction))
     picks = optimum.picks[0][abstraction.size :]
     return Answer(abstraction.shared(Game).plan([picks]), value=optimum.value)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -75,3 +76,14 @@ class Criterion:
     partition: Callable[[Ground], Partition]
     reads: tuple[Expr, ...] = ()
     """What it asks of a state, which pruning must leave in the model."""
+
+
+def name_of(function: Callable[..., object], taken: Container[str] = ()) -> str:
+    """What the report calls a user's criterion or family: its name, numbered if that is taken.
+
+    >>> name_of(partial(round, ndigits=2)), name_of(lambda: 0, taken=["lambda"])
+    ('round', 'lambda 2')
+    """
+    function = function.func if isinstance(function, partial) else function
+    name = getattr(function, "__name__", type(function).__name__).strip("<>")
+    return name if name not in taken else next(f"{name} {n}" for n in count(2) if f"{name} {n}" not in taken)

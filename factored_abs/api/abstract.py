@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from factored_abs.abstraction import chosen, weights
+from factored_abs.abstraction import weights
 from factored_abs.abstraction.aggregation import Weighting, uniform
 from factored_abs.abstraction.comparison import Comparison, compare
+from factored_abs.abstraction.criteria import chosen
 from factored_abs.abstraction.criteria.named import named_criterion
 from factored_abs.abstraction.criteria.refinement import refining
 from factored_abs.abstraction.families import NAMES, Family, named
 from factored_abs.abstraction.ground import Ground
-from factored_abs.abstraction.naming import name_of
-from factored_abs.abstraction.partition import Criterion, Partition
+from factored_abs.abstraction.partition import Criterion, Partition, name_of
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, near_miss
 from factored_abs.explicit.mdp import ExplicitMDP

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from factored_abs.abstraction.chosen import variables_named
 from factored_abs.abstraction.comparison import Comparison
+from factored_abs.abstraction.criteria.chosen import variables_named
 from factored_abs.errors import InputError
 from factored_abs.frontends.rddl.fingerprint import fingerprint
 from factored_abs.frontends.rddl.problem import Problem

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from factored_abs.abstraction.intervals import IntervalMDP
+from factored_abs.abstraction.dynamics.intervals import IntervalMDP
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import factored_abs as fa
-from factored_abs.abstraction import chosen
 from factored_abs.abstraction.criteria import bisimulation as signatures
+from factored_abs.abstraction.criteria import chosen
 from factored_abs.abstraction.criteria.equality import levels
 from factored_abs.abstraction.criteria.metric import distances
 from factored_abs.abstraction.criteria.named import NAMES, named_criterion

@@ -8,9 +8,9 @@ from hypothesis import assume, given
 from pytest import approx  # noqa: PT013
 
 import factored_abs as fa
-from factored_abs.abstraction.dynamics import Game, Members
+from factored_abs.abstraction.dynamics.intervals import Intervals
+from factored_abs.abstraction.dynamics.sets import Game, Members
 from factored_abs.abstraction.families import extreme_cases
-from factored_abs.abstraction.intervals import Intervals
 from tests.abstraction.brute import Case, random_case, unfolded
 from tests.abstraction.test_families import SLACK, abstract, ascending, bounds
 from tests.abstraction.test_models import model

@@ -15,14 +15,14 @@ from factored_abs.abstraction import families
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import Budget
 from factored_abs.abstraction.concepts import neutral, optimistic, pessimistic
-from factored_abs.abstraction.dynamics import Game, Members
+from factored_abs.abstraction.dynamics.intervals import Intervals
+from factored_abs.abstraction.dynamics.sets import Game, Members
+from factored_abs.abstraction.dynamics.witness import find_witness
 from factored_abs.abstraction.ground import Ground
-from factored_abs.abstraction.intervals import Intervals
 from factored_abs.abstraction.memory.point_based import point_plan
 from factored_abs.abstraction.memory.points import Points
 from factored_abs.abstraction.memory.sawtooth import upper_bound
 from factored_abs.abstraction.partition import Criterion, Partition
-from factored_abs.abstraction.witness import find_witness
 from factored_abs.solvers.dp.dispatch import optimise
 from tests.abstraction.brute import Case, random_case, unfolded
 from tests.models import seeds
@@ -306,7 +306,7 @@ def test_intervals_are_looser_than_members():
 
 
 def test_bounds_are_widened_by_the_stopping_error(monkeypatch):
-    monkeypatch.setattr("factored_abs.abstraction.iteration._MOST_SWEEPS", 3)
+    monkeypatch.setattr("factored_abs.abstraction.dynamics.iteration._MOST_SWEEPS", 3)
     for seed in range(20):
         case = replace(unfolded(random_case(seed), seed), horizon=None, discount=0.99)
         result = abstract(case, "robust,game,interval")

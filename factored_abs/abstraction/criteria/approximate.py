@@ -19,7 +19,7 @@ from factored_abs.abstraction.criteria.equality import NOISE, by_legal_actions
 from factored_abs.abstraction.criteria.irrelevance import q_star
 from factored_abs.abstraction.criteria.optimal import choices_in, duration, reward_range, stages
 from factored_abs.abstraction.criteria.quotient import Quotient
-from factored_abs.abstraction.dynamics import extremes
+from factored_abs.abstraction.dynamics.sets import extremes
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import grouped, number
 from factored_abs.abstraction.partition import Partition

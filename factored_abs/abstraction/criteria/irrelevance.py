@@ -13,10 +13,10 @@ from factored_abs.abstraction.budget import STORING
 from factored_abs.abstraction.criteria.cost import afford
 from factored_abs.abstraction.criteria.equality import NOISE, by_legal_actions, levels
 from factored_abs.abstraction.criteria.optimal import stages
-from factored_abs.abstraction.dynamics import extremes
+from factored_abs.abstraction.dynamics.iteration import for_ever
+from factored_abs.abstraction.dynamics.sets import extremes
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import number, number_segments
-from factored_abs.abstraction.iteration import for_ever
 from factored_abs.abstraction.partition import Partition
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from factored_abs.abstraction.criteria.equality import NOISE, reward_noise
-from factored_abs.abstraction.dynamics import first_best
+from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments

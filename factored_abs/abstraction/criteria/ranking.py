@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import ON_REQUEST, STORING, Budget, sweeps
-from factored_abs.abstraction.chosen import keeping
+from factored_abs.abstraction.criteria.chosen import keeping
 from factored_abs.abstraction.families import robust
 from factored_abs.abstraction.ground import Ground
 from factored_abs.limits import progress, seconds_left

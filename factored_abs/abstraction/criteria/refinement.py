@@ -20,7 +20,7 @@ from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import Budget, sweeps
 from factored_abs.abstraction.criteria.equality import NOISE
 from factored_abs.abstraction.criteria.ranking import Ranking, ranking
-from factored_abs.abstraction.dynamics import Members, extremes, first_best
+from factored_abs.abstraction.dynamics.sets import Members, extremes, first_best
 from factored_abs.abstraction.families import extreme_cases, gap
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import number

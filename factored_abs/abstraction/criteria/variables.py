@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from factored_abs.abstraction.chosen import keeping
+from factored_abs.abstraction.criteria.chosen import keeping
 from factored_abs.abstraction.criteria.cost import afford
+from factored_abs.abstraction.criteria.description import tree_over
 from factored_abs.abstraction.criteria.equality import by_legal_actions
 from factored_abs.abstraction.criteria.irrelevance import a_star
 from factored_abs.abstraction.criteria.optimal import stages
-from factored_abs.abstraction.description import tree_over
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import firsts, number
 from factored_abs.abstraction.partition import Partition

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from factored_abs.abstraction.dynamics.iteration import for_ever
 from factored_abs.abstraction.grouping import grouped
-from factored_abs.abstraction.iteration import for_ever
 from factored_abs.abstraction.memory.points import Points, Rows, rows_of
 from factored_abs.abstraction.plans import Memoryless, Plan, choices_of
 from factored_abs.arrays import Floats, Ints

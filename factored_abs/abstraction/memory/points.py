@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from factored_abs.abstraction.aggregation import Abstraction
-from factored_abs.abstraction.dynamics import first_best
+from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.grouping import firsts
 from factored_abs.abstraction.memory.beliefs import EqualBeliefs, Filter, Observations
 from factored_abs.arrays import Floats, Ints

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array, identity
 
 from factored_abs.abstraction.budget import TooCostlyError
-from factored_abs.abstraction.dynamics import first_best
+from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.memory.beliefs import Observations
 from factored_abs.abstraction.memory.points import Points, Rows, rows_of
 from factored_abs.arrays import Floats, Ints

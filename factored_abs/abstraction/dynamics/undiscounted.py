@@ -16,9 +16,9 @@ from scipy.sparse.csgraph import dijkstra
 
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.concepts import optimistic, pessimistic
-from factored_abs.abstraction.dynamics import Dynamics, Game, Solved
+from factored_abs.abstraction.dynamics.intervals import Intervals
+from factored_abs.abstraction.dynamics.sets import Dynamics, Game, Solved
 from factored_abs.abstraction.grouping import grouped
-from factored_abs.abstraction.intervals import Intervals
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP

@@ -1,16 +1,4 @@
-"""Abstract dynamics as uncertainty sets, under one operator.
-
-The planner picks an action, and nature picks what the block does from a set. With q(s, a) the reward of a
-member s plus the discounted value of the next block, a solution concept turns each set into a number:
-
-    =============  =========================  ===========  =========  ==========
-    dynamics       v(b)                       pessimistic  neutral    optimistic
-    =============  =========================  ===========  =========  ==========
-    ``Members``    max_a concept_s q(s, a)    robust       weighted   robust
-    ``Intervals``  the same, on a wider set   interval     weighted   interval
-    ``Game``       concept_s max_a q(s, a)    game         projected  game
-    =============  =========================  ===========  =========  ==========
-"""
+"""The uncertainty sets whose elements are the members of a block."""
 
 from __future__ import annotations
 
@@ -23,7 +11,7 @@ import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.concepts import Concept, Outcomes
-from factored_abs.abstraction.iteration import iterate
+from factored_abs.abstraction.dynamics.iteration import iterate
 from factored_abs.abstraction.plans import Memoryless
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments

@@ -15,7 +15,7 @@ import numpy as np
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import STORING
 from factored_abs.abstraction.concepts import Outcomes
-from factored_abs.abstraction.dynamics import Members, extremes
+from factored_abs.abstraction.dynamics.sets import Members, extremes
 from factored_abs.abstraction.grouping import firsts, grouped, number
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments

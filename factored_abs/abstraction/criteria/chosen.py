@@ -10,8 +10,7 @@ import numpy as np
 
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import rounded
-from factored_abs.abstraction.naming import name_of
-from factored_abs.abstraction.partition import Criterion, Partition
+from factored_abs.abstraction.partition import Criterion, Partition, name_of
 from factored_abs.errors import InputError, Source, near_miss
 from factored_abs.explicit.table import KeyTable
 from factored_abs.frontends.rddl import load

@@ -8,8 +8,8 @@ import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.criteria.equality import CHANCE_NOISE, WIDEST, reward_noise
-from factored_abs.abstraction.dynamics import Members, extremes
-from factored_abs.abstraction.intervals import interval_mdp
+from factored_abs.abstraction.dynamics.intervals import interval_mdp
+from factored_abs.abstraction.dynamics.sets import Members, extremes
 from factored_abs.arrays import Floats
 from factored_abs.explicit import segments
 
