@@ -28,6 +28,7 @@ class RDDLWarning(UserWarning):
 def load(
     *models: PathLike,
     text: str | None = None,
+    instance: str | None = None,
     horizon: float | None = None,
     discount: float | None = None,
     non_fluents: NonFluents = (),
@@ -37,7 +38,8 @@ def load(
 
     Each of ``models`` is an RDDL file or the name of a bundled model, and ``text`` is RDDL itself.
     Together they hold a domain, an instance and perhaps a hierarchy. An instance or a hierarchy given
-    beside a bundled model replaces the bundled one.
+    beside a bundled model replaces the bundled one. If they hold several instances, ``instance`` names
+    the one to use.
 
     ``horizon`` (``math.inf`` for none) and ``discount`` replace the instance's. ``non_fluents`` replaces
     values, as in ``{"COST(a)": 2.5}``. ``starts`` is an RDDL condition: the start is then uniform over the
@@ -47,7 +49,15 @@ def load(
     >>> problem.program.horizon
     50
     """
-    problem = read(models, text, horizon=horizon, discount=discount, non_fluents=non_fluents, starts=starts)
+    problem = read(
+        models,
+        text,
+        instance=instance,
+        horizon=horizon,
+        discount=discount,
+        non_fluents=non_fluents,
+        starts=starts,
+    )
     for warning in problem.program.warnings:
         warnings.warn(str(warning), RDDLWarning, stacklevel=2)
     return problem
@@ -57,6 +67,7 @@ def read(
     models: Sequence[PathLike],
     text: str | None = None,
     *,
+    instance: str | None = None,
     horizon: float | None = None,
     discount: float | None = None,
     non_fluents: NonFluents = (),
@@ -71,7 +82,7 @@ def read(
     if text is not None:
         sources.append(Source("<text>", text.removeprefix("\ufeff").replace("\r\n", "\n")))
     fallbacks = [Source(f"{name}.rddl", read_source(known[str(name)]).text) for name in dict.fromkeys(names)]
-    overrides = Overrides(horizon, discount, _assignments(non_fluents), starts)
+    overrides = Overrides(horizon, discount, _assignments(non_fluents), starts, instance)
     return Problem(load_sources(sources, overrides, fallbacks))
 
 

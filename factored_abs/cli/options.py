@@ -52,6 +52,7 @@ SECONDS = _Parsed("SECONDS", _positive, "a positive number of seconds")
 SIZE = _Parsed("SIZE", _size, "a size such as 8GiB or 500MB")
 
 models = click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+instance = click.option("--instance", metavar="NAME", help="Use this instance, if the files hold several.")
 horizon = click.option("--horizon", type=HORIZON, metavar="N|inf", help="Replace the instance's horizon.")
 discount = click.option("--discount", type=float, metavar="G", help="Replace the instance's discount.")
 non_fluents = click.option(

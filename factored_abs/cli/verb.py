@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Work = Callable[..., Result]
 _OVERRIDES = {
+    "instance": options.instance,
     "horizon": options.horizon,
     "discount": options.discount,
     "non_fluents": options.non_fluents,
@@ -40,7 +41,7 @@ def verb(
     """Make a command of a function from a ``Problem``, and its own options, to a result.
 
     The command takes ``MODEL...``, the options of ``reporting``, and those that change the model:
-    ``horizon``, ``discount``, ``non_fluents`` and ``starts``, less any named in ``without``.
+    ``instance``, ``horizon``, ``discount``, ``non_fluents`` and ``starts``, less any named in ``without``.
     """
     overrides = [key for key in _OVERRIDES if key not in without]
 

@@ -108,6 +108,8 @@ class Interpreter:
                 return {node.name: 1.0}
             case syntax.Parameter():
                 return {scope[node.name]: 1.0}
+            case syntax.Upcast():
+                return self.outcomes(node.operand, scope)
             case syntax.Prefix():
                 return apply(each([node.operand]), PREFIX[node.operator])
             case syntax.Chain():

@@ -81,7 +81,7 @@ def test_a_fallback_yields_to_a_block_of_its_kind():
         ([DOMAIN, INSTANCE], "non-fluents 'corner' was not given"),
         ([DOMAIN, changed("corner", "mall", NON_FLUENTS), INSTANCE], "non-fluents 'corner' was not given"),
         ([SHOP, DOMAIN], "already defined at file1.rddl:1:8"),
-        ([SHOP, changed("monday", "tuesday", INSTANCE)], "give only one instance"),
+        ([SHOP, changed("monday", "tuesday", INSTANCE)], "2 instances: monday, tuesday"),
         ([SHOP, changed("plan", "other", HIERARCHY)], "give only one hierarchy"),
         ([SHOP, "// nothing\n"], "no RDDL here"),
     ],

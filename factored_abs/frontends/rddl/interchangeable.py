@@ -35,8 +35,10 @@ def interchangeable(program: Program) -> Iterator[Sequence[str]]:
         if isinstance(node, Aggregate) and node.operator in ("argmin", "argmax")
     }
     stored = {f.range for f in program.fluents.values() if f.kind not in (Kind.INTERMEDIATE, Kind.DERIVED)}
+    # An object of a subtype belongs to several types, and a swap within one of them would miss the others.
+    related = {*program.supertypes, *program.supertypes.values()}
     for type, objects in program.types.items():
-        if type not in ordered | stored and len(objects) <= MOST_OBJECTS:
+        if type not in ordered | stored | related and len(objects) <= MOST_OBJECTS:
             classes = _classes(program, type, [name for name in objects if name not in named])
             yield from (members for members in classes if len(members) > 1)
 

@@ -164,6 +164,28 @@ class _Generic(Compiler):
         value, *others = {*facts.values(), *[fluent.default] * unset} or {None}
         return None if others or isinstance(value, str) else value
 
+    def _translate(self, node: syntax.Expression, varying: Set[str]) -> Ground:
+        """Where the objects of a type would have to be listed, the node is an opaque leaf instead."""
+        match node:
+            case syntax.Upcast(supertype=name):
+                pass
+            case syntax.Label(type=name) | syntax.Discrete(type=name) if not self._types[name].labels:
+                pass
+            case syntax.Switch(cases=[(first, _), *_]) if not self._types[first.type].labels:
+                at, last = node.position, node.default or node.cases[-1][1]
+                tests = [(syntax.Chain(at, (node.subject, label), ("==",)), to) for label, to in node.cases]
+                return self._translate(syntax.Conditional(at, tuple(tests), last), varying)
+            case _:
+                return super()._translate(node, varying)
+        parts = [self.compile(part, frozenset()) for part in syntax.parts(node)]
+
+        def ground(environment: Environment) -> Expr:
+            leaf = Variable("", type=self._types[name])
+            self._below[leaf] = tuple(part(environment) for part in parts)
+            return leaf
+
+        return ground
+
     def _aggregate(self, node: syntax.Aggregate, varying: Set[str]) -> Ground:
         body = self.compile(node.body, frozenset())
 

@@ -18,7 +18,7 @@ from factored_abs.frontends.rddl.checking.instance import Facts, check_facts, re
 from factored_abs.frontends.rddl.checking.selection import Selection, select
 from factored_abs.frontends.rddl.checking.tasks import check_hierarchy
 from factored_abs.frontends.rddl.checking.vocabulary import Vocabulary
-from factored_abs.frontends.rddl.parsing.blocks import PRECONDITIONS, Block
+from factored_abs.frontends.rddl.parsing.blocks import CPFS, PRECONDITIONS, Block
 from factored_abs.frontends.rddl.parsing.parser import parse_expression, parse_facts, parse_file
 from factored_abs.frontends.rddl.program import Kind, Program
 from factored_abs.frontends.rddl.syntax import Expression, Literal
@@ -28,7 +28,7 @@ MAX_CHARACTERS = 32 << 20
 
 @dataclass(frozen=True)
 class Overrides:
-    """What options replace in the files."""
+    """What options choose or replace in the files."""
 
     horizon: float | None = None
     """A whole number, or ``math.inf`` for no horizon."""
@@ -36,6 +36,8 @@ class Overrides:
     non_fluents: Sequence[str] = ()
     """Assignments such as ``COST(a)=2``."""
     starts: str | None = None
+    instance: str | None = None
+    """The name of the instance to use, if the files hold several."""
 
 
 _AS_WRITTEN = Overrides()
@@ -60,7 +62,7 @@ def load_sources(
     if not (sources or fallbacks):
         raise InputError("no model was given")
     faults = Faults()
-    selection = select(_blocks(sources), _blocks(fallbacks), faults)
+    selection = select(_blocks(sources), _blocks(fallbacks), overrides.instance, faults)
     program = _check(selection, overrides, faults)
     faults.raise_any()
     return program
@@ -85,7 +87,7 @@ def with_hierarchy(program: Program, source: Source) -> Program:
 
 
 def _checker(program: Program) -> Checker:
-    checker = Checker(Vocabulary(program.types, program.fluents, Faults()))
+    checker = Checker(Vocabulary(program.types, program.supertypes, program.fluents, Faults()))
     checker.random = random_fluents(program.definitions, program.fluents)
     return checker
 
@@ -106,7 +108,7 @@ def _check(selection: Selection, overrides: Overrides, faults: Faults) -> Progra
     domain = selection.domain
     vocabulary = declare(selection, faults)
     checker = Checker(vocabulary)
-    definitions = check_definitions(domain.lines("cpfs"), checker)
+    definitions = check_definitions([line for name in CPFS for line in domain.lines(name)], checker)
 
     def conditions(place: scope.Scope, *sections: str) -> tuple[Expression, ...]:
         return tuple(checker.check(line, "bool", place) for name in sections for line in domain.lines(name))
@@ -117,12 +119,13 @@ def _check(selection: Selection, overrides: Overrides, faults: Faults) -> Progra
         domain=domain.name.text,
         instance=selection.instance.name.text if selection.instance else None,
         types=vocabulary.types,
+        supertypes=vocabulary.supertypes,
         fluents=vocabulary.fluents,
         definitions=definitions,
         reward=_reward(domain, checker),
         preconditions=conditions(scope.PRECONDITION, *PRECONDITIONS),
         invariants=conditions(scope.of_state("a state invariant"), "state-invariants"),
-        terminations=conditions(scope.of_state("a termination condition"), "termination"),
+        terminations=_terminations(selection, checker),
         facts=facts,
         starts=starts,
         max_actions=_finite(instance.MAX_ACTIONS.read(selection.instance, None, faults)),
@@ -138,6 +141,14 @@ def _reward(domain: Block, checker: Checker) -> Expression:
         return checker.check(written, "real", scope.REWARD)
     checker.faults.error(f"domain '{domain.name.text}' has no 'reward'", domain.name.position)
     return Literal(domain.name.position, 0)
+
+
+def _terminations(selection: Selection, checker: Checker) -> tuple[Expression, ...]:
+    """The domain's ``termination`` lines, and the instance's ``horizon = terminate-when (...)``."""
+    lines = list(selection.domain.lines("termination"))
+    if selection.instance and isinstance(until := selection.instance.setting("horizon"), Expression):
+        lines.append(until)
+    return tuple(checker.check(line, "bool", scope.of_state("a termination condition")) for line in lines)
 
 
 def _starts(hierarchy: Block | None, override: str | None, checker: Checker) -> Expression | None:

@@ -95,7 +95,9 @@ class Program:
     instance: str | None
     """``None`` for a domain alone, whose object types are then empty."""
     types: Mapping[str, tuple[str, ...]]
-    """The objects or enum values of each type, in declaration order."""
+    """The objects or enum values of each type, in declaration order. Those of its subtypes come last."""
+    supertypes: Mapping[str, str]
+    """The direct supertype of each type that has one."""
     fluents: Mapping[str, Fluent]
     definitions: Mapping[str, Definition]
     """By unprimed name; each comes after those that it reads in the same step."""

@@ -1,6 +1,7 @@
 """RDDL expressions as written. Every node keeps its position.
 
 Runs of one precedence level and ``else if`` ladders are flat, so a tree is only as deep as its brackets.
+The class names and fields of checked nodes enter the fingerprint that saved policies hold.
 """
 
 from __future__ import annotations
@@ -112,9 +113,7 @@ class Distribution(Expression):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Discrete(Expression):
-    """``Discrete(type, @a : p, ...)``, or ``UnnormDiscrete`` if the probabilities are still to be
-    normalised.
-    """
+    """``Discrete(type, @a : p, ...)``, or ``UnnormDiscrete`` if ``normalise`` is set."""
 
     type: str
     probabilities: tuple[tuple[Label, Expression], ...]
@@ -122,8 +121,17 @@ class Discrete(Expression):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Upcast(Expression):
+    """An object of a subtype where its supertype is wanted. Only the checker makes this node."""
+
+    operand: Expression
+    subtype: str
+    supertype: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Bracketed(Expression):
-    """``(e)`` or ``[e]``. Only warnings care: a checked tree has none."""
+    """``(e)`` or ``[e]``. It is kept for diagnostics of precedence; a checked tree has none."""
 
     inner: Expression
 
@@ -135,7 +143,7 @@ def parts(node: Expression) -> tuple[Expression, ...]:
             return inside
         case Chain(operands=operands):
             return operands
-        case Prefix(operand=only) | Aggregate(body=only) | Bracketed(inner=only):
+        case Prefix(operand=only) | Aggregate(body=only) | Bracketed(inner=only) | Upcast(operand=only):
             return (only,)
         case Conditional():
             return (*(part for branch in node.branches for part in branch), node.otherwise)
@@ -163,7 +171,7 @@ def free_parameters(node: Expression) -> frozenset[str]:
 
 
 def draws(root: Expression) -> bool:
-    """Whether a checked expression holds a distribution, so that two groundings of it are never one."""
+    """Whether a checked expression holds a distribution, so that its groundings cannot be shared."""
     return any(
         isinstance(node, Distribution | Discrete)
         or (isinstance(node, Aggregate) and node.operator.endswith("Discrete"))

@@ -1,28 +1,33 @@
 """Checks the names and types of an expression, and rebuilds it with each name resolved and no brackets.
 
-A faulty part gets the type ``UNKNOWN``, which fits everywhere: checking goes on, and one fault is one error.
+A faulty part gets the type ``UNKNOWN``, which fits everywhere: checking goes on without further errors.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from factored_abs.errors import Position
 from factored_abs.frontends.rddl import signatures, syntax
 from factored_abs.frontends.rddl.checking import wording
 from factored_abs.frontends.rddl.checking.faults import suggestion
 from factored_abs.frontends.rddl.checking.scope import Scope
-from factored_abs.frontends.rddl.checking.surprises import warn_of_surprises
-from factored_abs.frontends.rddl.checking.vocabulary import UNKNOWN, Vocabulary, fits
+from factored_abs.frontends.rddl.checking.surprises import report_surprises
+from factored_abs.frontends.rddl.checking.vocabulary import UNKNOWN, Vocabulary
 from factored_abs.frontends.rddl.parsing.expressions import limit_depth
 from factored_abs.frontends.rddl.signatures import DISTRIBUTIONS, FUNCTIONS, NUMBERS
 from factored_abs.frontends.rddl.syntax import Expression
 
 Typed = tuple[Expression, str]
+_NUMBERED = re.compile(r"@\d{1,15}")
 
 
 class Checker:
+    """Checks expressions against a vocabulary, and reports to its ``Faults``."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary, self.faults = vocabulary, vocabulary.faults
         self.random: set[str] = set()
@@ -31,20 +36,21 @@ class Checker:
     def check(self, node: Expression, wanted: str | None, scope: Scope, place: str = "") -> Expression:
         """A whole expression, whose type must fit the wanted one if there is one."""
         limit_depth(node)
-        warn_of_surprises(node, self.faults)
+        report_surprises(node, self.faults)
         if wanted is None:
             return self._typed(node, scope)[0]
         return self._expect(node, wanted, scope, place or scope.reader)
 
     def bind(self, bindings: Iterable[syntax.Binding], scope: Scope) -> Scope:
-        parameters = dict(scope.parameters)
+        """The scope inside these bindings, which hide outer parameters of the same name."""
+        own: dict[str, str] = {}
         for binding in bindings:
             type = self.vocabulary.type(binding.type, binding.position)
-            if binding.parameter in parameters:
-                self.faults.error(f"'{binding.parameter}' is already in use here", binding.position)
+            if binding.parameter in own:
+                self.faults.error(f"'{binding.parameter}' stands twice in this list", binding.position)
                 type = UNKNOWN
-            parameters[binding.parameter] = type
-        return replace(scope, parameters=parameters)
+            own[binding.parameter] = type
+        return replace(scope, parameters={**scope.parameters, **own})
 
     def arity(self, name: str, parameters: Sequence[str], given: int, position: Position) -> Sequence[str]:
         """The type wanted of each given argument."""
@@ -55,12 +61,17 @@ class Checker:
 
     def _expect(self, node: Expression, wanted: str, scope: Scope, place: str) -> Expression:
         checked, found = self._typed(node, scope, wanted)
-        self._require(checked, found, wanted, place)
-        return checked
+        return self._convert(checked, found, wanted, place)
 
-    def _require(self, node: Expression, found: str, wanted: str, place: str) -> None:
-        if not fits(found, wanted):
+    def _convert(self, node: Expression, found: str, wanted: str, place: str) -> Expression:
+        """A checked node as a value of the wanted type, which its own must fit."""
+        if not self.vocabulary.fits(found, wanted):
             self.faults.error(wording.wrong_type(place, wanted, node, found), node.position)
+        elif found != wanted and found in self.vocabulary.supertypes:
+            if isinstance(node, syntax.Label):
+                return replace(node, type=wanted)
+            return syntax.Upcast(node.position, node, found, wanted)
+        return node
 
     def _fault(self, node: Expression, message: str) -> Typed:
         self.faults.error(message, node.position)
@@ -133,13 +144,20 @@ class Checker:
 
     def _numbers(self, nodes: Iterable[Expression], scope: Scope, place: str) -> tuple[list[Expression], str]:
         """The operands of arithmetic, and the type of their sum."""
-        typed = [self._typed(node, scope) for node in nodes]
-        for node, found in typed:
-            self._require(node, found, "real", place)
-        return [node for node, _ in typed], _widest(["int", *(found for _, found in typed)])
+        typed = [self._as_number(*self._typed(node, scope)) for node in nodes]
+        operands = [self._convert(node, found, "real", place) for node, found in typed]
+        return operands, _widest(["int", *(found for _, found in typed)])
+
+    def _as_number(self, node: Expression, type: str) -> Typed:
+        """In arithmetic, a value of an enum type such as ``{@1, @2}`` counts as its number."""
+        labels, at = self.vocabulary.types.get(type), node.position
+        if not labels or not all(_NUMBERED.fullmatch(label) for label in labels):
+            return node, type
+        cases = tuple((syntax.Label(at, label, type), syntax.Literal(at, int(label[1:]))) for label in labels)
+        return syntax.Switch(at, node, cases, None), "int"
 
     def _together(self, nodes: Sequence[Expression], scope: Scope, hint: str = "") -> list[Typed]:
-        """Nodes that should have one type. Labels come last, so that the others can say which."""
+        """Nodes that should have one type. Labels are checked last, with the others' type as a hint."""
         typed: dict[int, Typed] = {}
         for index in sorted(range(len(nodes)), key=lambda index: self.vocabulary.is_label(nodes[index])):
             typed[index] = self._typed(nodes[index], scope, hint)
@@ -148,17 +166,17 @@ class Checker:
         return [typed[index] for index in range(len(nodes))]
 
     def _alike(self, nodes: Sequence[Expression], scope: Scope, hint: str) -> tuple[list[Expression], str]:
-        """The results of an ``if`` or a ``switch``, and their common type. A misfit is blamed itself."""
+        """The results of an ``if`` or a ``switch``, each converted to their common type."""
         typed = self._together(nodes, scope, hint)
-        types = [found for _, found in typed]
+        types, fits = [found for _, found in typed], self.vocabulary.fits
         if any(found != UNKNOWN and fits(found, hint) for found in types):
             wanted = hint
         else:
             wanted = "real" if types[0] in NUMBERS else types[0]
-        for node, found in typed:
-            self._require(node, found, wanted, "each branch here")
+        wanted = reduce(self.vocabulary.common_supertype, types, wanted)
+        results = [self._convert(node, found, wanted, "each branch here") for node, found in typed]
         fitting = [found if fits(found, wanted) else UNKNOWN for found in types]
-        return [node for node, _ in typed], _widest(fitting) if wanted in NUMBERS else wanted
+        return results, _widest(fitting) if wanted in NUMBERS else wanted
 
     def _conditional(self, node: syntax.Conditional, scope: Scope, hint: str) -> Typed:
         tests = [self._expect(test, "bool", scope, "the condition of 'if'") for test, _ in node.branches]
@@ -172,16 +190,24 @@ class Checker:
         if operator in signatures.CONNECTIVES:
             operands, result = [self._expect(part, "bool", scope, place) for part in node.operands], "bool"
         elif operator in ("==", "~="):
-            (left, left_type), (right, right_type) = self._together(node.operands[:2], scope)
-            wanted = "real" if left_type in NUMBERS else left_type
-            self._require(right, right_type, wanted, f"what is compared with {wording.named(left)}")
-            operands, result = [left, right, *self._numbers(node.operands[2:], scope, place)[0]], "bool"
+            rest = self._numbers(node.operands[2:], scope, place)[0]
+            operands, result = [*self._compared(node.operands[:2], scope), *rest], "bool"
         else:
             operands, widest = self._numbers(node.operands, scope, place)
             result = "real" if "/" in node.operators else widest
             if operator in signatures.COMPARISONS:
                 result = "bool"
         return replace(node, operands=tuple(operands)), result
+
+    def _compared(self, nodes: Sequence[Expression], scope: Scope) -> list[Expression]:
+        """The two sides of an equation, converted to one type."""
+        sides = self._together(nodes, scope)
+        if any(type in NUMBERS for _, type in sides):
+            sides = [self._as_number(*side) for side in sides]
+        (left, left_type), (_, right_type) = sides
+        wanted = "real" if left_type in NUMBERS else self.vocabulary.common_supertype(left_type, right_type)
+        place = f"what is compared with {wording.named(left)}"
+        return [self._convert(side, type, wanted, place) for side, type in sides]
 
     def _switch(self, node: syntax.Switch, scope: Scope, hint: str) -> Typed:
         subject, type = self._typed(node.subject, scope)
@@ -253,10 +279,28 @@ class Checker:
         self._draw(node, "Discrete", scope)
         type = self.vocabulary.type(node.type, node.position)
         labels = self.vocabulary.labels([label for label, _ in node.probabilities], type)
-        probabilities = [
-            self._expect(probability, "real", scope, "a probability") for _, probability in node.probabilities
-        ]
+        *others, last = syntax.parts(node)
+        probabilities = [self._expect(probability, "real", scope, "a probability") for probability in others]
+        if self._is_otherwise(last) and not node.normalise and not any(map(syntax.draws, probabilities)):
+            probabilities.append(_remainder(probabilities, last.position))
+        else:
+            probabilities.append(self._expect(last, "real", scope, "a probability"))
         return replace(node, probabilities=tuple(zip(labels, probabilities, strict=True))), type
+
+    def _is_otherwise(self, node: Expression) -> bool:
+        match node:
+            case syntax.Reference(name="otherwise", arguments=(), primed=False):
+                return node.name not in self.vocabulary.fluents
+        return False
+
+
+def _remainder(probabilities: Sequence[Expression], at: Position) -> Expression:
+    """1 minus the probabilities. Rounding must not make it negative."""
+    one = syntax.Literal(at, 1)
+    if not probabilities:
+        return one
+    difference = syntax.Chain(at, (one, *probabilities), ("-",) * len(probabilities))
+    return syntax.Call(at, "max", (syntax.Literal(at, 0), difference))
 
 
 def _widest(types: Sequence[str]) -> str:

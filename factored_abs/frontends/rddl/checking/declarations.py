@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from factored_abs.frontends.rddl.checking.faults import Faults
 from factored_abs.frontends.rddl.checking.selection import Selection
-from factored_abs.frontends.rddl.checking.vocabulary import Vocabulary, bare
+from factored_abs.frontends.rddl.checking.vocabulary import Vocabulary, bare, lineage
 from factored_abs.frontends.rddl.parsing.blocks import FluentLine, TypeLine
-from factored_abs.frontends.rddl.parsing.tokens import Word
 from factored_abs.frontends.rddl.program import Fluent, Kind
 from factored_abs.frontends.rddl.signatures import NUMBERS, RESERVED
 
@@ -18,23 +17,69 @@ Line = TypeVar("Line", TypeLine, FluentLine)
 
 def declare(selection: Selection, faults: Faults) -> Vocabulary:
     declared = _by_name(selection.domain.lines("types"), "type", faults)
-    listed = _by_name([line for block in selection.data for line in block.lines("objects")], "type", faults)
     object_types = [name for name, line in declared.items() if line.members is None]
-    types = {name: _members(line, listed.get(name), faults) for name, line in declared.items()}
-    fluents: dict[str, Fluent] = {}
-    vocabulary = Vocabulary(types, fluents, faults)
-    vocabulary.open_types = {name for name in object_types if name not in listed}
-    for name, line in _by_name(selection.domain.lines("pvariables"), "fluent", faults).items():
-        fluents[name] = _fluent(line, vocabulary)
-
-    strays = [line.name for name, line in listed.items() if name not in object_types]
+    supertypes = _supertypes(declared, object_types, faults)
+    listed = [
+        line
+        for block in (selection.domain, *selection.data)
+        for line in _by_name(block.lines("objects"), "type", faults).values()
+    ]
+    strays = [line.name for line in listed if line.name.text not in object_types]
     for name, position in strays:
         faults.once(f"the domain has no object type '{name}'", position, name, object_types)
+    objects = _objects([line for line in listed if line.name not in strays], supertypes, faults)
+    if not selection.instance:  # An instance may add objects to those that the domain lists.
+        objects = {}
+    types = {
+        name: objects.get(name, ()) if line.members is None else _enum_values(line, faults)
+        for name, line in declared.items()
+    }
+    fluents: dict[str, Fluent] = {}
+    vocabulary = Vocabulary(types, supertypes, fluents, faults)
+    lines = _by_name(selection.domain.lines("pvariables"), "fluent", faults)
+    unlisted = [name for name in object_types if name not in objects]
+    vocabulary.open_types = set(unlisted)
     if selection.instance and not strays:
-        for name in (name for name in object_types if name not in listed):
+        used = {word.text for line in lines.values() for word in (*line.parameters, line.range)}
+        for name in unlisted:
             message = f"no objects of type '{name}' are listed; add objects {{ {name} : {{...}}; }};"
-            faults.error(message, selection.data[0].name.position)
+            if name in used and name not in supertypes:
+                faults.error(message, selection.data[0].name.position)
+            else:
+                faults.warn(message, selection.data[0].name.position)
+                vocabulary.open_types.remove(name)
+    for name, line in lines.items():
+        fluents[name] = _fluent(line, vocabulary)
     return vocabulary
+
+
+def _supertypes(declared: Mapping[str, TypeLine], object_types: list[str], faults: Faults) -> dict[str, str]:
+    """The direct supertype of each subtype. A link that would close a cycle is left out."""
+    supertypes: dict[str, str] = {}
+    for name, line in declared.items():
+        if line.supertype is None:
+            continue
+        parent, position = line.supertype
+        if parent not in object_types:
+            message = f"a supertype must be an object type, and '{parent}' is not one"
+            faults.once(message, position, parent, ["object", *(t for t in object_types if t != name)])
+        elif name in lineage(parent, supertypes):
+            faults.error(f"type '{name}' would be its own supertype", position)
+        else:
+            supertypes[name] = parent
+    return supertypes
+
+
+def _objects(
+    lines: Iterable[TypeLine], supertypes: Mapping[str, str], faults: Faults
+) -> dict[str, tuple[str, ...]]:
+    """The objects of each type that is listed or has a listed subtype: its own, then its subtypes'."""
+    own = [(line.name.text, _members(line, "", faults)) for line in lines]
+    inherited = [(above, names) for type, names in own for above in lineage(type, supertypes)[1:]]
+    objects: dict[str, dict[str, None]] = {}
+    for type, names in (*own, *inherited):
+        objects.setdefault(type, {}).update(dict.fromkeys(names))
+    return {type: tuple(names) for type, names in objects.items()}
 
 
 def _by_name(lines: Iterable[Line], noun: str, faults: Faults) -> dict[str, Line]:
@@ -50,17 +95,19 @@ def _by_name(lines: Iterable[Line], noun: str, faults: Faults) -> dict[str, Line
     return found
 
 
-def _members(declared: TypeLine, listed: TypeLine | None, faults: Faults) -> tuple[str, ...]:
-    """Enum values are spelled with an ``@`` and objects without, however they were written."""
-    is_enum = declared.members is not None
-    words: tuple[Word, ...] = (listed.members if listed and not is_enum else declared.members) or ()
-    if is_enum and not words:
-        faults.error(f"enum type '{declared.name.text}' has no values", declared.name.position)
+def _enum_values(line: TypeLine, faults: Faults) -> tuple[str, ...]:
+    if not line.members:
+        faults.error(f"enum type '{line.name.text}' has no values", line.name.position)
+    return _members(line, "@", faults)
+
+
+def _members(line: TypeLine, prefix: str, faults: Faults) -> tuple[str, ...]:
+    """The listed names, each with this prefix in place of the one that it was written with."""
     labels: dict[str, None] = {}
-    for text, position in words:
-        label = "@" * is_enum + bare(text)
+    for text, position in line.members or ():
+        label = prefix + bare(text)
         if label in labels:
-            faults.error(f"'{text}' is listed twice in type {declared.name.text}", position)
+            faults.error(f"'{text}' is listed twice in type {line.name.text}", position)
         labels[label] = None
     return tuple(labels)
 

@@ -1,4 +1,4 @@
-"""Checks what an instance says: the values of non-fluents, the initial state, and its three numbers."""
+"""Checks an instance: its non-fluents, initial state, horizon, discount and limit on actions."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from factored_abs.frontends.rddl.checking.wording import wrong_arity
 from factored_abs.frontends.rddl.parsing import tokens
 from factored_abs.frontends.rddl.parsing.blocks import Block, FactLine
 from factored_abs.frontends.rddl.program import Fluent, Kind, Value, ground_name
+from factored_abs.frontends.rddl.syntax import Expression
 
 Facts = dict[str, dict[tuple[str, ...], Value]]
 
@@ -74,7 +75,7 @@ def require_values(facts: Facts, kind: Kind, vocabulary: Vocabulary, position: P
 
 
 class Setting(NamedTuple):
-    """A number of the instance."""
+    """A numeric setting of an instance, such as its horizon."""
 
     name: str
     wanted: str
@@ -88,6 +89,8 @@ class Setting(NamedTuple):
         word = instance and instance.setting(self.name)
         if override is not None:
             value, text, position = override, str(override), None
+        elif isinstance(word, Expression):  # horizon = terminate-when (...)
+            return math.inf
         elif word:
             text, position = word
             value = tokens.constant(text, position) if tokens.is_constant(text) else math.nan

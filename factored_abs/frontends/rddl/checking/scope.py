@@ -1,4 +1,4 @@
-"""Who may read what, and who may draw."""
+"""Which fluents an expression may read, and whether it may be random, by its place in the model."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Scope:
     """The place where an expression stands."""
 
     reader: str
-    """How a message calls it."""
+    """The name of the place in messages."""
     kinds: frozenset[Kind]
     next_state: bool = False
     draws: bool = False
@@ -45,5 +45,5 @@ DEFINITIONS = {
     Kind.DERIVED: Scope("a derived-fluent", _STATE, draws=True),
     Kind.INTERMEDIATE: Scope("an interm-fluent", _STEP, draws=True),
     Kind.STATE: Scope("a state-fluent", _STEP, next_state=True, draws=True),
-    Kind.OBSERVATION: Scope("an observ-fluent", _STEP - {Kind.STATE}, next_state=True, draws=True),
+    Kind.OBSERVATION: Scope("an observ-fluent", _STEP, next_state=True, draws=True),
 }

@@ -9,6 +9,7 @@ from factored_abs.errors import InputError
 from factored_abs.frontends.rddl.checking.faults import Faults, suggestion
 from factored_abs.frontends.rddl.parsing.blocks import Block
 from factored_abs.frontends.rddl.parsing.tokens import Word
+from factored_abs.options import option
 
 
 class Selection(NamedTuple):
@@ -23,7 +24,9 @@ class Selection(NamedTuple):
         return [block for block in (self.non_fluents, self.instance) if block]
 
 
-def select(blocks: Sequence[Block], fallbacks: Sequence[Block], faults: Faults) -> Selection:
+def select(
+    blocks: Sequence[Block], fallbacks: Sequence[Block], instance_name: str | None, faults: Faults
+) -> Selection:
     """Match blocks by name. A fallback counts only if the user's blocks have none of its kind."""
     kinds = {block.kind for block in blocks}
     if "instance" in kinds:
@@ -32,7 +35,7 @@ def select(blocks: Sequence[Block], fallbacks: Sequence[Block], faults: Faults) 
     blocks = [*blocks, *(block for block in fallbacks if block.kind not in kinds)]
     _refuse_duplicates(blocks)
 
-    instance, hierarchy = _pick(blocks, "instance"), _pick(blocks, "hierarchy")
+    instance, hierarchy = _instance(blocks, instance_name), _pick(blocks, "hierarchy")
     user = instance or hierarchy
     domain = _pick(blocks, "domain", user and user.setting("domain"))
     if domain is None:
@@ -48,11 +51,34 @@ def select(blocks: Sequence[Block], fallbacks: Sequence[Block], faults: Faults) 
     return Selection(domain, non_fluents, instance, hierarchy)
 
 
+def _instance(blocks: Sequence[Block], wanted: str | None) -> Block | None:
+    """The instance that the user named, or else the only one."""
+    instances = {block.name.text: block for block in blocks if block.kind == "instance"}
+    names = ", ".join(instances)
+    if wanted is not None:
+        if wanted not in instances:
+            known = f"the instances are {names}" if instances else "add the file that holds it"
+            raise InputError(f"there is no instance '{wanted}'; {known}")
+        return instances[wanted]
+    if len(instances) > 1:
+        message = f"there are {len(instances)} instances: {names}; choose one with {option('instance')}"
+        raise InputError(message, list(instances.values())[1].name.position)
+    return next(iter(instances.values()), None)
+
+
 def _non_fluents(blocks: Sequence[Block], instance: Block | None, faults: Faults) -> Block | None:
-    """An instance that names no block gets the only one, unless it holds non-fluents itself."""
-    if instance and (instance.setting("non-fluents") or "non-fluents" not in instance.sections):
-        return _pick(blocks, "non-fluents", instance.setting("non-fluents"))
-    for name, position in (block.name for block in blocks if block.kind == "non-fluents"):
+    """The block that the instance names.
+
+    An instance that names none, and holds no non-fluents itself, gets the only block that no other
+    instance names.
+    """
+    wanted = instance.setting("non-fluents") if instance else None
+    taken = {word.text for block in blocks if (word := block.setting("non-fluents"))}
+    taken -= {wanted.text} if wanted else set()
+    free = [block for block in blocks if block.kind == "non-fluents" and block.name.text not in taken]
+    if instance and (wanted or "non-fluents" not in instance.sections):
+        return _pick(free, "non-fluents", wanted)
+    for name, position in (block.name for block in free):
         faults.warn(f"non-fluents '{name}' is not used, since no instance names it", position)
     return None
 

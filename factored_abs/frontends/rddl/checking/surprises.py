@@ -1,10 +1,13 @@
-"""Warns where RDDL's precedence probably differs from what the author meant.
+"""Reports where RDDL's precedence probably differs from what the author meant.
 
 Each rule asks for a sign of the other intent, such as a term inside a sum that ignores the sum's parameters.
-Brackets around the intended reading always silence it.
+Brackets around the intended reading always silence it. All are warnings, but for an aggregate that runs on
+over another that binds the same parameter.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator, Set
 
 from factored_abs.frontends.rddl import syntax
 from factored_abs.frontends.rddl.checking.faults import Faults
@@ -21,14 +24,43 @@ _CHANGED_BY = {
 """The operators that give another result inside each aggregate than after it."""
 
 
-def warn_of_surprises(root: Expression, faults: Faults) -> None:
+def report_surprises(root: Expression, faults: Faults) -> None:
     """Look through an expression as it was parsed, with its brackets."""
     stack: list[tuple[Expression, Expression | None]] = [(root, None)]
     while stack:
         node, parent = stack.pop()
-        if message := _surprise(node, parent):
+        if isinstance(node, Aggregate) and (binding := _rebound_by_extent(node)):
+            name = f"{node.operator}_"
+            faults.error(
+                f"'{binding.parameter}' is already bound by the '{name}' on line {node.position.line}, which "
+                f"runs on as far right as it can; put brackets around that aggregate, as in "
+                f"[{name}{{...}} a], or around its whole body",
+                binding.position,
+            )
+        elif message := _surprise(node, parent):
             faults.warn(message, node.position)
         stack.extend((part, node) for part in reversed(syntax.parts(node)))
+
+
+def _rebound_by_extent(node: Aggregate) -> syntax.Binding | None:
+    """A second binding of one of the aggregate's parameters, in operands that were meant to follow it."""
+    bound = {binding.parameter for binding in node.bindings}
+    inside = (part for operand in _trailing(node.body, bound) for part in syntax.subexpressions(operand))
+    bindings = (binding for part in inside if isinstance(part, Aggregate) for binding in part.bindings)
+    return next((binding for binding in bindings if binding.parameter in bound), None)
+
+
+def _trailing(node: Expression, bound: Set[str]) -> Iterator[Expression]:
+    """The operands, outside all brackets, that follow the last use of the bound parameters."""
+    match node:
+        case Chain(operands=(first, *others)):
+            while others and not bound & syntax.free_parameters(others[-1]):
+                yield others.pop()
+            yield from _trailing(others[-1] if others else first, bound)
+        case Prefix(operand=last) | Conditional(otherwise=last):
+            yield from _trailing(last, bound)
+        case Aggregate():
+            yield from _trailing(node.body, bound | {binding.parameter for binding in node.bindings})
 
 
 def _surprise(node: Expression, parent: Expression | None) -> str | None:

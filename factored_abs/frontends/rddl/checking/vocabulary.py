@@ -16,11 +16,12 @@ UNKNOWN = "?"
 """The type of whatever has a fault that is already reported. It fits everywhere, so no error follows."""
 
 
-def fits(found: str, wanted: str) -> bool:
-    """Whether a value of one type may stand where another is wanted."""
-    if found in NUMBERS and wanted in NUMBERS:
-        return NUMBERS.index(found) <= NUMBERS.index(wanted)
-    return found == wanted or UNKNOWN in (found, wanted)
+def lineage(type: str, supertypes: Mapping[str, str]) -> list[str]:
+    """A type and its supertypes, nearest first."""
+    types = [type]
+    while types[-1] in supertypes:
+        types.append(supertypes[types[-1]])
+    return types
 
 
 def bare(label: str) -> str:
@@ -29,8 +30,16 @@ def bare(label: str) -> str:
 
 
 class Vocabulary:
-    def __init__(self, types: Mapping[str, tuple[str, ...]], fluents: Mapping[str, Fluent], faults: Faults):
-        self.types, self.fluents, self.faults = types, fluents, faults
+    """Resolves the names of types, objects and enum values, and reports those that are unknown."""
+
+    def __init__(
+        self,
+        types: Mapping[str, tuple[str, ...]],
+        supertypes: Mapping[str, str],
+        fluents: Mapping[str, Fluent],
+        faults: Faults,
+    ) -> None:
+        self.types, self.supertypes, self.fluents, self.faults = types, supertypes, fluents, faults
         self.members = {type: {bare(label): label for label in labels} for type, labels in types.items()}
         """For each type, the declared spelling of each bare name."""
         self.open_types: set[str] = set()
@@ -38,12 +47,26 @@ class Vocabulary:
 
     @cached_property
     def owners(self) -> Mapping[str, list[str]]:
-        """The types that have a member of each bare name."""
+        """The narrowest types that have a member of each bare name."""
         owners: dict[str, list[str]] = {}
         for type, members in self.members.items():
             for name in members:
                 owners.setdefault(name, []).append(type)
+        for types in owners.values():
+            wider = {self.supertypes.get(type) for type in types}
+            types[:] = [type for type in types if type not in wider]
         return owners
+
+    def fits(self, found: str, wanted: str) -> bool:
+        """Whether a value of one type may stand where another is wanted."""
+        if found in NUMBERS and wanted in NUMBERS:
+            return NUMBERS.index(found) <= NUMBERS.index(wanted)
+        return wanted in lineage(found, self.supertypes) or UNKNOWN in (found, wanted)
+
+    def common_supertype(self, type: str, other: str) -> str:
+        """The narrowest type that holds both, or the first if they are unrelated."""
+        others = lineage(other, self.supertypes)
+        return next((above for above in lineage(type, self.supertypes) if above in others), type)
 
     def type(self, name: str, position: Position, also: Iterable[str] = ()) -> str:
         """The name, if it is that of a declared type or one of ``also``."""
@@ -74,13 +97,15 @@ class Vocabulary:
         fluent, owners = self.fluents.get(node.name), self.owners.get(node.name, [])
         if fluent is None:
             return bool(owners) or hint in self.open_types
-        return hint in owners and (fluent.range != hint or bool(fluent.parameters))
+        is_member = node.name in self.members.get(hint, ())
+        return is_member and (hint not in lineage(fluent.range, self.supertypes) or bool(fluent.parameters))
 
     def label(self, node: syntax.Label, hint: str) -> tuple[syntax.Label, str]:
         """The label as declared, and its type. The hint decides among types that share the name."""
         owners = self.owners.get(bare(node.name), [])
-        if hint in self.types and (hint in owners or len(owners) != 1):
-            known = hint in owners or hint in self.open_types
+        is_member = bare(node.name) in self.members.get(hint, ())
+        if hint in self.types and (is_member or len(owners) != 1):
+            known = is_member or hint in self.open_types
             return self.labels([node], hint)[0], hint if known else UNKNOWN
         if len(owners) == 1:
             return self.labels([node], owners[0])[0], owners[0]

@@ -15,7 +15,7 @@ _LONGEST_NAME = 100
 
 
 def named(node: syntax.Expression) -> str:
-    """How a message points at an expression."""
+    """A phrase for an expression in a message."""
     match node:
         case syntax.Reference() | syntax.Label() | syntax.Parameter() | syntax.Distribution():
             return f"'{node.name}'"
@@ -25,6 +25,8 @@ def named(node: syntax.Expression) -> str:
             return f"the result of '{'/' if '/' in operators else operators[-1]}'"
         case syntax.Prefix(operator=word) | syntax.Aggregate(operator=word) | syntax.Call(function=word):
             return f"the result of '{word}'"
+        case syntax.Upcast(operand=operand):
+            return named(operand)
         case syntax.Conditional():
             return "this 'if'"
     return "this 'switch'" if isinstance(node, syntax.Switch) else "this 'Discrete'"
@@ -57,7 +59,7 @@ def unknown_name(node: syntax.Reference, fluents: Collection[str], labels: Itera
     if name in FUNCTIONS and node.arguments:
         return f"{message}; a function takes square brackets, as in {name}[...]"
     if name == "otherwise":
-        return "'otherwise' is not supported; write this probability as 1 minus the others"
+        return "'otherwise' can only be the last probability of a 'Discrete' whose others hold no draw"
     for hyphen in re.finditer("-", name[:_LONGEST_NAME]):
         left, right = name[: hyphen.start()], name[hyphen.end() :]
         if left in fluents and (right in fluents or right.isdigit()):

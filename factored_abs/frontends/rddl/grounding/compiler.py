@@ -77,6 +77,11 @@ class Compiler:
                     key = itemgetter(*[part.name for part in arguments])  # type: ignore[attr-defined]
                     return lambda environment: table[key(environment)]
                 return _reference(table, each(arguments))
+            case syntax.Upcast():
+                subtype, supertype = self._types[node.subtype], self._types[node.supertype]
+                objects = dict(zip(supertype.labels, build.constants_of(supertype), strict=True))
+                entries = {(index,): objects[label] for index, label in enumerate(subtype.labels)}
+                return _reference(Table([subtype], entries), each([node.operand]))
             case syntax.Prefix(operator=operator, operand=operand):
                 return _applied(operators.PREFIX[operator], self.compile(operand, varying))
             case syntax.Chain():

@@ -66,7 +66,7 @@ class Guards:
                 table = self._non_fluents[name]
                 if table.default is None or table.default.tag == neutral:
                     rows = [row for row, value in table.entries.items() if value.tag != neutral]
-                    return _Fact(rows, self._terms(arguments, hidden))
+                    return self._fact(rows, arguments, hidden)
             case syntax.Prefix(operator="~", operand=operand):
                 return self.unless(operand, 1 - neutral, hidden)
             case syntax.Prefix(operand=operand) if neutral == 0:
@@ -95,25 +95,38 @@ class Guards:
         """An equation between objects, as a fact of the identity or of a non-fluent function."""
         if isinstance(right, syntax.Parameter):
             if isinstance(left, syntax.Parameter | syntax.Label):
-                return _Fact(self._identity, self._terms((left, right), hidden))
+                return self._fact(self._identity, (left, right), hidden)
             if isinstance(left, syntax.Reference) and left.name in self._non_fluents:
                 table = self._non_fluents[left.name]
                 if len(table.entries) == math.prod(len(type.labels) for type in table.parameters):
                     rows = [(*row, value.tag) for row, value in table.entries.items()]
-                    return _Fact(rows, self._terms((*left.arguments, right), hidden))
+                    return self._fact(rows, (*left.arguments, right), hidden)
         return _ALWAYS
 
     @cached_property
     def _identity(self) -> list[Row]:
         return [(index, index) for index in range(max(len(type.labels) for type in self._types.values()))]
 
-    def _terms(self, nodes: Iterable[syntax.Expression], hidden: Set[str]) -> tuple[str | int | None, ...]:
+    def _fact(self, rows: Sequence[Row], nodes: Sequence[syntax.Expression], hidden: Set[str]) -> _Fact:
+        """The fact that the nodes form one of the rows. An upcast node's column is indexed by its subtype."""
+        for place, node in enumerate(nodes):
+            if isinstance(node, syntax.Upcast):
+                own = {label: index for index, label in enumerate(self._types[node.subtype].labels)}
+                labels = self._types[node.supertype].labels
+                rows = [
+                    (*row[:place], own[labels[row[place]]], *row[place + 1 :])
+                    for row in rows
+                    if labels[row[place]] in own
+                ]
+
         def term(node: syntax.Expression) -> str | int | None:
+            if isinstance(node, syntax.Upcast):
+                return term(node.operand)
             if isinstance(node, syntax.Label):
                 return self._types[node.type].labels.index(node.name)
             return node.name if isinstance(node, syntax.Parameter) and node.name not in hidden else None
 
-        return tuple(map(term, nodes))
+        return _Fact(rows, tuple(map(term, nodes)))
 
 
 NEUTRAL = {"exists": 0, "sum": 0, "avg": 0, "forall": 1, "prod": 1}

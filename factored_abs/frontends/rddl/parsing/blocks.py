@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import pyparsing as pp
@@ -24,12 +24,15 @@ from factored_abs.frontends.rddl.parsing.tokens import (
 from factored_abs.frontends.rddl.program import Kind, Subtask
 from factored_abs.frontends.rddl.syntax import Binding, Expression
 
+MAX_ENUM_RANGE = 100_000
+
 
 class TypeLine(NamedTuple):
-    """``t : {a, b};``, or ``t : object;`` without members."""
+    """``t : {a, b};``, or ``t : object;`` or ``t : supertype;`` without members."""
 
     name: Word
-    members: tuple[Word, ...] | None = None
+    members: tuple[Word, ...] | None
+    supertype: Word | None = None
 
 
 class FluentLine(NamedTuple):
@@ -91,7 +94,7 @@ _FACT = re.compile(
 
 
 class _Facts(pp.Token):
-    """Any number of fact lines, at one match each. The pattern takes as much as is right of a faulty one."""
+    """Any number of fact lines, at one match each. A faulty line matches up to its fault."""
 
     def parseImpl(self, text: Any, offset: int, do_actions: bool = True) -> tuple[int, Any]:  # noqa: N802
         lines = []
@@ -120,6 +123,20 @@ def _block(position: Position, kind: Word, name: Word, parameters: tuple[Binding
     return Block(kind.text, name, parameters, sections, tuple(p for p in body if isinstance(p, Block)))
 
 
+def _type_line(name: Word, meaning: Word | tuple[Word, ...]) -> TypeLine:
+    if isinstance(meaning, Word):
+        return TypeLine(name, None, None if meaning.text == "object" else meaning)
+    return TypeLine(name, meaning)
+
+
+def _enum_range(text: str, position: Position) -> tuple[Word, ...]:
+    """The values that ``@1..@4`` stands for."""
+    first, last = map(int, re.findall(r"\d+", text))
+    if not 0 <= last - first < MAX_ENUM_RANGE:
+        raise InputError(f"a range must rise, and may hold at most {MAX_ENUM_RANGE:,} values", position)
+    return tuple(Word(f"@{number}", position) for number in range(first, last + 1))
+
+
 def _optional_list(item: pp.ParserElement) -> pp.ParserElement:
     return pp.Opt(enclosed("(", item, ")"), default=())
 
@@ -138,7 +155,7 @@ def _formula(word: str) -> pp.ParserElement:
     return _setting(word, expression, _expression_end)
 
 
-def _lines(rule: pp.ParserElement, line: type) -> pp.ParserElement:
+def _lines(rule: pp.ParserElement, line: Callable[..., object]) -> pp.ParserElement:
     return pp.ZeroOrMore(building(rule, lambda _, *parts: line(*parts)))
 
 
@@ -152,9 +169,9 @@ def _block_of(kind: str, *sections: pp.ParserElement, parameters: bool = False) 
 
 def _domain() -> pp.ParserElement:
     requirements = keyword("requirements") - pp.Opt(skip("=")) - enclosed("{", name("a requirement"), "}")
-    kinds = (skip("object") | _members).set_name(
-        "'object' or a list such as {@a, @b} (there are no subtypes)"
-    )
+    numbered = Terminal(r"@\d{1,15}\s*\.\.\s*@\d{1,15}", "a range such as @1..@4", _enum_range)
+    kinds = name("a type") | skip("{") + numbered - skip("}") | _members
+    kinds.set_name("'object', a supertype or a list such as {@a, @b}")
     attribute = skip("default") - skip("=") - _value | skip("level") - skip("=") - _value.suppress()
     fluent = name("a fluent") - _optional_list(name("a type")) - skip(":") - skip("{") - keyword(*Kind)
     fluent -= skip(",") - name("'bool', 'int', 'real' or a type")
@@ -165,9 +182,10 @@ def _domain() -> pp.ParserElement:
     return _block_of(
         "domain",
         building(requirements - pp.Opt(_end), lambda _, *pair: pair).set_name("requirements"),
-        _section("types", _lines(name("a type") - skip(":") - kinds - _end, TypeLine), "a type"),
+        _section("types", _lines(name("a type") - skip(":") - kinds - _end, _type_line), "a type"),
+        _objects,
         _section("pvariables", _lines(fluent, FluentLine), "a fluent"),
-        _section("cpfs", _lines(definition, DefinitionLine), "a definition"),
+        *(_section(word, _lines(definition.copy(), DefinitionLine), "a definition") for word in CPFS),
         _formula("reward"),
         *(_section(word, conditions, "a condition") for word in (*PRECONDITIONS, *STATE_CONDITIONS)),
     )
@@ -188,6 +206,7 @@ def _hierarchy() -> pp.ParserElement:
 
 def _instance() -> pp.ParserElement:
     named = pp.FollowedBy(skip("non-fluents") + skip("=")) + _setting("non-fluents", name("a name"))
+    until = skip("terminate-when") - expression
     return _block_of(
         "instance",
         _domain_name,
@@ -195,16 +214,19 @@ def _instance() -> pp.ParserElement:
         _objects,
         _non_fluents,
         _section("init-state", facts, "a fluent"),
-        *(_setting(word, _value) for word in ("max-nondef-actions", "horizon", "discount")),
+        _setting("max-nondef-actions", _value),
+        _setting("horizon", (until | _value).set_name(_value.name)),
+        _setting("discount", _value),
     )
 
 
+CPFS = ("cpfs", "cdfs")
 PRECONDITIONS = ("action-preconditions", "state-action-constraints")
 STATE_CONDITIONS = ("state-invariants", "termination")
 
 _end = skip(";")
 _expression_end = skip(";", "an operator or ';'")
-_value = Terminal(f"(?!terminate-when){tokens.VALUE}", "a value")
+_value = Terminal(tokens.VALUE, "a value")
 _member_list = Terminal(rf"(?:{_OBJECT}(?:\s*,\s*{_OBJECT})*+)?", "a name", tokens.words)
 _members = skip("{") - _member_list - pp.Opt(skip(",")) - skip("}", "a name, ',' or '}'")
 facts = _Facts().set_name("a fluent")

@@ -1,4 +1,4 @@
-"""Runs the grammar over a source, and puts a syntax error into words that name its cause."""
+"""Runs the grammar over a source, and reports a syntax error with its likely cause."""
 
 from __future__ import annotations
 
@@ -33,10 +33,8 @@ _HABITS = {
     "**": "a power is written pow[a, b]",
     "%": "a remainder is written mod[a, b]",
     "'": "a prime follows the name at once, as in f'(?x)",
-    "cdfs": "write 'cpfs'",
-    "terminate-when": "give a number, and put the condition in the domain's 'termination' section",
 }
-"""What people bring along from other languages and dialects."""
+"""Advice for the syntax of other languages."""
 
 
 def _entire(rule: pp.ParserElement, expected: str) -> pp.ParserElement:
