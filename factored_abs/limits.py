@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from factored_abs.errors import LimitError
+from factored_abs.options import option
 
 Advance = Callable[[float], None]
 """Reports how much more of a piece of work is done."""
@@ -107,7 +108,7 @@ def checkpoint(doing: str = "working") -> None:
     budget, now = _budget.get(), clock.now()
     if now > budget.deadline:
         raise LimitError(
-            f"the time limit of {budget.seconds:g} s was reached while {doing}; raise --time-limit"
+            f"the time limit of {budget.seconds:g} s was reached while {doing}; raise {option('time_limit')}"
         )
     if now > budget.memory_checked + _SECONDS_BETWEEN_MEMORY_CHECKS:
         budget.memory_checked = now
@@ -121,7 +122,7 @@ def reserve(size: float, doing: str) -> None:
         limit = memory_limit()
         raise LimitError(
             f"the memory limit of {format_bytes(limit)} is too low for {doing}, which takes at least "
-            f"{format_bytes(limit - left + size)}; raise --memory-limit or use a smaller instance"
+            f"{format_bytes(limit - left + size)}; raise {option('memory_limit')} or use a smaller instance"
         )
 
 

@@ -15,7 +15,7 @@ _IRREGULAR = {
     "families": ("--family", "families="),
     "no_prune": ("--no-prune", "prune=False"),
     "details": ("--details", "save('report.txt')"),
-    "map": ("--map", "save_map()"),
+    "map": ("--map", "state_map()"),
 }
 
 
@@ -34,6 +34,11 @@ def option(keyword: str, value: object = None) -> str:
     if value is None:
         return flag
     return f"{flag} '{value}'" if " " in str(value) else f"{flag} {value}"
+
+
+def source_name(keyword: str) -> str:
+    """What stands for a file's name in the place of a fault in an option's text."""
+    return option(keyword) if _on_command_line.get() else f"<{keyword}>"
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import seconds_left
 from factored_abs.model.naming import numbered_state
+from factored_abs.options import option
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.table import StateIndex
 from factored_abs.policies.tree import Tree
@@ -166,5 +167,9 @@ def compare(
 def _why(obstacle: Exception, name: str, requested: bool) -> str:
     if not isinstance(obstacle, TooCostlyError):
         return str(obstacle)
-    advice = "" if requested else f"; `--family {name}` allows {ON_REQUEST / BY_DEFAULT:g} times the work"
+    advice = (
+        ""
+        if requested
+        else f"; `{option('families', name)}` allows {ON_REQUEST / BY_DEFAULT:g} times the work"
+    )
     return f"too costly: {obstacle}{advice}"

@@ -28,6 +28,7 @@ from factored_abs.abstraction.partition import name_of
 from factored_abs.abstraction.plans import Memoryless, Plan
 from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.options import option
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.solvers.dp.optimum import Optimum
 
@@ -228,4 +229,6 @@ def _optimum(mdp: ExplicitMDP) -> Optimum:
     try:
         return optimise(mdp)
     except EndlessError:
-        raise SkippedError("its total reward is not finite; give `--horizon` or `--discount`") from None
+        raise SkippedError(
+            f"its total reward is not finite; give `{option('horizon')}` or `{option('discount')}`"
+        ) from None

@@ -27,6 +27,7 @@ from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.dbn import dbn, primed
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.options import option
 
 _BLOCK, _RUNNING, _START = "<block>", "<running>", "<start>"
 _A_NODE, _A_VISIT = 5000, 200
@@ -55,7 +56,7 @@ class LocalModel:
 def local_model(abstraction: Abstraction) -> LocalModel:
     model, local = abstraction.ground.model, abstraction.partition.kept
     if model is None or local is None:
-        raise SkippedError("it needs local variables, which only `--keep` gives")
+        raise SkippedError(f"it needs local variables, which only `{option('keep')}` gives")
     # Where a block was split, the agent also sees something of what the preconditions read.
     telling = _states(model.applicable.reads) if abstraction.is_split else []
     read = [model.transitions[variable] for variable in (*local, *_states(model.terminal.reads), *telling)]
@@ -64,7 +65,7 @@ def local_model(abstraction: Abstraction) -> LocalModel:
     if not sources:
         return LocalModel((), (), BeliefMDP.of(abstraction, _SameBlock(abstraction.size)))
     if model.horizon is None:
-        raise SkippedError("the influence changes from step to step, so it needs a `--horizon`")
+        raise SkippedError(f"the influence changes from step to step, so it needs a `{option('horizon')}`")
     nodes = (len(model.variables) + len(model.actions)) * model.horizon
     abstraction.budget.spend(nodes * (_A_NODE + _A_VISIT * model.horizon), f"a network of {nodes:,} nodes")
     found = _unrolled(abstraction, model, local, telling).d_sets([v.name for v in sources], model.horizon)

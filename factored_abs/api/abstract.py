@@ -23,6 +23,7 @@ from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.finite import require_finite
+from factored_abs.options import option, source_name
 from factored_abs.policies.policy import Policy
 from factored_abs.words import comma_separated
 
@@ -74,7 +75,7 @@ def abstract(
     to_run = _families(NAMES if families is None else families, window)
     grouping = _criterion(problem, keep, by, criterion, epsilon)
     if max_loss is not None or max_blocks is not None:
-        given = any(option is not None for option in (keep, by, criterion, epsilon))
+        given = any(value is not None for value in (keep, by, criterion, epsilon))
         grouping = refining(grouping if given else None, max_loss, max_blocks)
     weighting, read = _weighting(problem, weights)
     ground = _ground(problem, task, (*grouping.reads, *read), prune)
@@ -108,12 +109,15 @@ def _criterion(
             raise InputError("epsilon goes with a named criterion; your own must hold its tolerance itself")
         return criterion if isinstance(criterion, Criterion) else Criterion(name_of(criterion), criterion)
     if criterion is not None or epsilon is not None:
-        raise InputError("--criterion and --epsilon compute the blocks, so they go without --keep and --by")
+        raise InputError(
+            f"{option('criterion')} and {option('epsilon')} compute the blocks, "
+            f"so they go without {option('keep')} and {option('by')}"
+        )
     given = [] if by is None or callable(by) else [by] if isinstance(by, str) else list(by)
     texts = [text for text in given if isinstance(text, str)]
     if not callable(by) and len(texts) == len(given):
         kept = chosen.variables_named(_variables(problem), [keep] if isinstance(keep, str) else keep or ())
-        return chosen.by_values(kept, {text: _expression(problem, text, "--by") for text in texts})
+        return chosen.by_values(kept, {text: _expression(problem, text, source_name("by")) for text in texts})
     if keep is not None:
         raise InputError("a function or labels make the blocks alone, so they go without keep")
     if callable(by):
@@ -138,7 +142,7 @@ def _weighting(problem: Problem | ExplicitMDP, given: Weights) -> tuple[Weightin
     hint = near_miss(given, _WEIGHTINGS)
     if hint and isinstance(problem, Problem) and given.isalpha() and given not in problem.program.fluents:
         raise InputError(f"'{given}' is not a kind of weights{hint}")
-    expression = _expression(problem, given, "--weights")
+    expression = _expression(problem, given, source_name("weights"))
     if expression.type.labels:
         raise InputError(f"a weight must be a number, but '{given}' is of type {expression.type.name}")
     return weights.by_expression(expression), (expression,)
@@ -157,7 +161,9 @@ def _ground(problem: Problem | ExplicitMDP, task: str | None, roots: Sequence[Ex
 
     ground = Ground.of(subtask_model(problem, task), roots, prune=prune)
     if not len(ground.mdp.actions):
-        raise InputError(f"'{task}' is terminated in every start state; say where it begins with --starts")
+        raise InputError(
+            f"'{task}' is terminated in every start state; say where it begins with {option('starts')}"
+        )
     return ground
 
 
@@ -165,7 +171,7 @@ def _variables(problem: Problem | ExplicitMDP) -> tuple[Variable, ...]:
     return problem.model.variables if isinstance(problem, Problem) else problem.states.variables
 
 
-def _expression(problem: Problem | ExplicitMDP, text: str, option: str) -> Expr:
+def _expression(problem: Problem | ExplicitMDP, text: str, name: str) -> Expr:
     if not isinstance(problem, Problem):
         raise InputError(f"a plain table has no fluents for '{text}' to read; give an array or a function")
-    return chosen.state_expression(problem, text, option)
+    return chosen.state_expression(problem, text, name)

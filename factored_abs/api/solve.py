@@ -9,6 +9,7 @@ from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.model.finite import require_finite
+from factored_abs.options import option
 
 if TYPE_CHECKING:
     from factored_abs.hierarchy.solving.solution import RecursiveSolution
@@ -51,7 +52,7 @@ def solve(
             f"the method must be one of {', '.join(METHODS)}, not '{method}'{near_miss(method, METHODS)}"
         )
     if conditions is not None and method != "maxq":
-        raise InputError("--conditions goes with --method maxq")
+        raise InputError(f"{option('conditions')} goes with {option('method', 'maxq')}")
     if isinstance(problem, ExplicitMDP):
         from factored_abs.solvers.tabular import solve_table
 
@@ -73,4 +74,6 @@ def solve(
     try:
         return solve_exactly(model, prune=prune)
     except LimitError as error:
-        raise LimitError(f"{error}; --method bounds gives a policy and bounds at any size") from error
+        raise LimitError(
+            f"{error}; {option('method', 'bounds')} gives a policy and bounds at any size"
+        ) from error

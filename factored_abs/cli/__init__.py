@@ -12,6 +12,7 @@ import click
 
 from factored_abs.cli import status
 from factored_abs.errors import InputError, LimitError, near_miss
+from factored_abs.options import command_line
 
 _COMMANDS = (
     *("check", "analyze", "solve", "simulate", "maxq", "learn", "discover"),
@@ -37,7 +38,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with command_line():
+                return super().invoke(ctx)
         except InputError as error:
             status.fail(ctx, status.BAD_INPUT, str(error))
         except LimitError as error:

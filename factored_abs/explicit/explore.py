@@ -29,6 +29,7 @@ from factored_abs.jit import one_ahead
 from factored_abs.limits import Advance, progress, reserve
 from factored_abs.model.mdp import Model
 from factored_abs.model.polarity import without_idle_actions
+from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution
 
 _BRANCHES_AT_ONCE = 1 << 15
@@ -97,7 +98,7 @@ def _require_bounds(model: Model) -> None:
         if model.values_of(variable) is None:
             raise LimitError(
                 f"the integer '{variable}' has no known bounds, and new states still appear after "
-                f"{_MOST_STEPS_UNBOUNDED:,} steps; bound it, or give --horizon"
+                f"{_MOST_STEPS_UNBOUNDED:,} steps; bound it, or give {option('horizon')}"
             )
 
 

@@ -17,6 +17,7 @@ from factored_abs.model.expr import Op, Variable, walk
 from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import named_action, spell
+from factored_abs.options import option
 
 _USUAL_CAUSES = "look for a division by 0, a function outside its domain, or div or mod of 2^53 or more"
 
@@ -82,7 +83,8 @@ def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitE
             return InputError(f"{fault}; {_USUAL_CAUSES}", variable.position)
         if not all(ANY_INTEGER.start <= end < ANY_INTEGER.stop for end in ends):
             return LimitError(
-                f"the integer '{variable}' passes the limit of 2^52 {place}; bound it, or lower --horizon"
+                f"the integer '{variable}' passes the limit of 2^52 {place}; "
+                f"bound it, or lower {option('horizon')}"
             )
     for draw in draws:
         if Intervals({})(is_valid(draw))[0] is not build.TRUE:

@@ -11,6 +11,7 @@ from factored_abs.hierarchy.graph import Leaf, Task
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.options import option
 
 
 def subtask_model(problem: Problem, name: str) -> Model:
@@ -21,12 +22,14 @@ def subtask_model(problem: Problem, name: str) -> Model:
     model, task = problem.model, _find(problem, name)
     allowed, used = [], set[Variable]()
     for call in task.children:
-        for option in call.options:
-            if not isinstance(option.target, Leaf):
-                fault = f"--task needs a task whose children are actions, but '{task}' calls '{call}'"
+        for branch in call.options:
+            if not isinstance(branch.target, Leaf):
+                fault = (
+                    f"{option('task')} needs a task whose children are actions, but '{task}' calls '{call}'"
+                )
                 raise InputError(fault, task.position)
-            allowed.append(build.all_of((option.when, _taken(option.target, model))))
-            used.update(option.target.action)
+            allowed.append(build.all_of((branch.when, _taken(branch.target, model))))
+            used.update(branch.target.action)
     unused = {action: action.default for action in model.actions if action not in used}
     own = model.rewrite(build.Substitution.of_values(unused))
     rules = build.any_of(allowed), build.all_of(_is(action, value) for action, value in unused.items())

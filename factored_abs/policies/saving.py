@@ -74,7 +74,7 @@ def load_policy(path: PathLike, model: Model, class_of: Callable[[str], type[Pol
         TypeError,
         ValueError,
     ) as error:
-        raise InputError(f"{path} is cut off, damaged, or not a policy that solve -o saved") from error
+        raise InputError(f"{path} is cut off, damaged, or not a saved policy") from error
 
 
 def _require_match(path: PathLike, header: Mapping[str, Any], model: Model) -> None:

@@ -19,6 +19,7 @@ from factored_abs.limits import progress, reserve
 from factored_abs.model import build
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.naming import named_action, named_state
+from factored_abs.options import option
 from factored_abs.policies.policy import Policy
 from factored_abs.result import Result
 from factored_abs.symbolic.starts import sample_starts
@@ -131,7 +132,9 @@ class Simulator:
             if not len(running):
                 return
             if horizon is None and time == MOST_STEPS:
-                raise LimitError(f"an episode is still running after {time:,} steps; give --horizon")
+                raise LimitError(
+                    f"an episode is still running after {time:,} steps; give {option('horizon')}"
+                )
             actions = control(running, states, None if horizon is None else horizon - time)
             following, rewards, ended = self._step(states, actions, rng)
             yield _Steps(running, states, actions, rewards)

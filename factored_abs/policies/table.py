@@ -18,6 +18,7 @@ from factored_abs.explicit.segments import offsets_of
 from factored_abs.explicit.states import StateSet
 from factored_abs.model.expr import INT, Expr, Variable
 from factored_abs.model.mdp import Model, describe
+from factored_abs.options import option
 from factored_abs.policies.policy import Controller, Policy, actions_as_written
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.dp.optimum import for_steps_left
@@ -41,7 +42,9 @@ class StateIndex:
         """The index of each state. One that is not stored cannot be reached, and is an error."""
         values = self._evaluate(states)
         indices = np.where(values[:, -1] != 0, self.states.find(values[:, :-1].astype(np.int64)), -1)
-        self.require(indices >= 0, states, "cannot be reached from the start, so solve with --starts")
+        self.require(
+            indices >= 0, states, f"cannot be reached from the start, so solve with {option('starts')}"
+        )
         return indices
 
     def require(self, fine: Bools, states: Ints, complaint: str) -> None:
@@ -93,7 +96,9 @@ class TablePolicy(Policy):
 
     def _act(self, episodes: Ints, states: Ints, steps_left: int | None) -> Ints:
         if self.horizon is not None and (steps_left is None or steps_left > self.horizon):
-            raise InputError(f"the policy is for at most {self.horizon} steps; solve with a longer --horizon")
+            raise InputError(
+                f"the policy is for at most {self.horizon} steps; solve with a longer {option('horizon')}"
+            )
         self.index.require(self._terminal(states)[:, 0] == 0, states, "is terminal")
         indices = self.index(states)
         if self.layers is not None and self.horizon and steps_left:

@@ -10,6 +10,7 @@ import rich.table
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from factored_abs.options import option
 from factored_abs.report import document as doc
 from factored_abs.report.numbers import count
 
@@ -80,7 +81,9 @@ def _table(table: doc.Table, most_rows: int, width: int) -> Iterator[RenderableT
         grid.add_row(*row)
     yield grid
     if len(table.rows) > most_rows:
-        yield Text(f"... and {count(len(table.rows) - most_rows, 'more row')}; --details shows all.", "dim")
+        yield Text(
+            f"... and {count(len(table.rows) - most_rows, 'more row')}; {option('details')} shows all.", "dim"
+        )
 
 
 def _widths(columns: Sequence[Sequence[Text]], room: int) -> list[int]:

@@ -12,6 +12,7 @@ from queue import SimpleQueue
 
 from factored_abs.errors import InputError
 from factored_abs.limits import progress
+from factored_abs.options import option
 from factored_abs.result import Result
 from factored_abs.sweeping.run import Row, Run, perform
 from factored_abs.sweeping.table import SweepTable
@@ -76,7 +77,7 @@ def _cluster(address: str) -> Iterator[_Submit]:
         from distributed import Client
     except ImportError as error:
         raise InputError(
-            "--scheduler needs Dask; install it with: pip install 'dask[distributed]'"
+            f"{option('scheduler')} needs Dask; install it with: pip install 'dask[distributed]'"
         ) from error
     try:
         client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)

@@ -158,7 +158,7 @@ def test_a_discounted_task_that_never_ends_is_cut_off():
 def test_a_task_that_cannot_end_is_refused(solving, monkeypatch):
     if not solving:
         monkeypatch.setattr("factored_abs.hierarchy.learning.experiment._EFFORT_TO_SOLVE", -1)
-    with pytest.raises(fa.InputError, match=r"'root' cannot end from the state .*fallen.*--discount"):
+    with pytest.raises(fa.InputError, match=r"'root' cannot end from the state .*fallen.*discount="):
         fa.learn(corridor("task root { subtasks = { run, jump }; terminates = cell == 3; };"))
 
 

@@ -201,7 +201,7 @@ def test_the_short_report_has_a_witness_from_the_lowest_task_that_keeps_a_variab
     assert "navigate(@red) keeps taxi-y: " in text
     assert "get keeps passenger: " in text
     assert "get keeps taxi-y: " not in text
-    assert "--details" in text
+    assert "report.txt" in text
 
 
 def test_an_invariant_on_a_real_variable_is_left_undecided():

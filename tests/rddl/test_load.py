@@ -151,19 +151,22 @@ def test_options_replace_what_the_files_say():
     assert (program.horizon, program.discount) == (None, 1.0)
     assert program.facts["PRICE"] == {("top",): -1e-05, ("low",): 3.0}
     assert program.facts["STAFF"] == {(): 5}
-    assert str(program.starts.position) == "--starts:1:1"
+    assert str(program.starts.position) == "<starts>:1:1"
     assert read(changed("horizon = 4", "horizon = pos-inf")).horizon is None
 
 
 @pytest.mark.parametrize(
     ("option", "beginning"),
     [
-        ({"non_fluents": ["STAF=1"]}, "--set:1:1: error: unknown non-fluent 'STAF'; did you mean 'STAFF'?"),
-        ({"non_fluents": ["STAFF=x"]}, "--set:1:7: error: 'STAFF' is int"),
-        ({"non_fluents": ["=1"]}, "--set:1:1: error: expected NAME(objects)=VALUE"),
-        ({"starts": "opne"}, "--starts:1:1: error: unknown name 'opne'"),
-        ({"starts": ""}, "--starts:1:1: error: expected an expression"),
-        ({"starts": "fill(top)"}, "--starts:1:1: error: a start condition cannot read"),
+        (
+            {"non_fluents": ["STAF=1"]},
+            "<non_fluents>:1:1: error: unknown non-fluent 'STAF'; did you mean 'STAFF'?",
+        ),
+        ({"non_fluents": ["STAFF=x"]}, "<non_fluents>:1:7: error: 'STAFF' is int"),
+        ({"non_fluents": ["=1"]}, "<non_fluents>:1:1: error: expected NAME(objects)=VALUE"),
+        ({"starts": "opne"}, "<starts>:1:1: error: unknown name 'opne'"),
+        ({"starts": ""}, "<starts>:1:1: error: expected an expression"),
+        ({"starts": "fill(top)"}, "<starts>:1:1: error: a start condition cannot read"),
         ({"horizon": 0}, "error: the horizon must be"),
         ({"discount": math.nan}, "error: the discount must be"),
     ],

@@ -46,7 +46,7 @@ def test_random_tables_are_solved_or_rightly_refused(seed, rewards, solve):
         swings = any(gain > -1e-7 and exact[state] < -1e-7 for state, gain in gains)
         fault = "undefined" if swings else "not finite" if exact[0] == -math.inf else None
     if fault:
-        with pytest.raises(EndlessError, match=f"{fault}.*--discount.*--horizon"):
+        with pytest.raises(EndlessError, match=f"{fault}.*discount=.*horizon="):
             solve(flatten(table))
         return
     optimum = solve(flatten(table))

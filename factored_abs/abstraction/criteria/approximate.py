@@ -27,6 +27,7 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.limits import progress, reserve
+from factored_abs.options import option
 
 _DEAD_END = -1e300
 
@@ -76,7 +77,10 @@ def boltzmann(ground: Ground, epsilon: float) -> Partition:
 def multinomial(ground: Ground, epsilon: float) -> Partition:
     """Each action's share of the sum of the optimal values lies within ``epsilon`` in a block."""
     if ground.mdp.horizon is None and ground.mdp.discount == 1:
-        raise InputError("multinomial rescales values to be positive, so it needs --horizon or --discount")
+        raise InputError(
+            f"multinomial rescales values to be positive, "
+            f"so it needs {option('horizon')} or {option('discount')}"
+        )
     table = _QTable(ground)
     rescaled = table.rescaled()
     rescaled[rescaled < NOISE * rescaled.max(initial=1)] = 0
@@ -157,7 +161,7 @@ def _probabilities(quotient: Quotient, blocks: Ints, epsilon: float) -> tuple[In
     places[np.flatnonzero(wide)[ranked]] = np.arange(len(ranked)) - starts[homes[wide][ranked]]
     offsets, listed = segments.offsets_of(np.diff(starts)[blocks]), wide[columns]
     need = f"{offsets[-1]:,} probabilities to be compared"
-    afford(STORING * offsets[-1], "epsilon model reduction", need, "q-star with --epsilon")
+    afford(STORING * offsets[-1], "epsilon model reduction", need, f"q-star with {option('epsilon')}")
     reserve(8 * offsets[-1], need)
     features = np.zeros(offsets[-1])
     features[offsets[states[listed]] + places[columns[listed]]] = matrix.data[listed]

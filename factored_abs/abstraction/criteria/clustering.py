@@ -9,6 +9,7 @@ from factored_abs.abstraction.grouping import number
 from factored_abs.arrays import Floats, Ints
 from factored_abs.jit import kernel
 from factored_abs.limits import progress, reserve
+from factored_abs.options import option
 
 _ITEMS_AT_ONCE = 1 << 10
 _COST_OF_A_TRIAL = 10
@@ -36,7 +37,7 @@ def clusters(groups: Ints, offsets: Ints, features: Floats, epsilon: float) -> I
             oldest, count = _first_fit(items, *arrays, epsilon * (1 + _ROUNDING), oldest, count)
             cost = _COST_OF_A_TRIAL * (count - oldest) * (len(order) - start)
             need = f"{len(order):,} states to be compared with {count - oldest:,} blocks each"
-            afford(cost, "clustering", need, "a larger --epsilon, or --max-blocks")
+            afford(cost, "clustering", need, f"a larger {option('epsilon')}, or {option('max_blocks')}")
             advance(len(items))
     return number(cluster_of)
 

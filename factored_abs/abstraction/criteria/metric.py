@@ -27,11 +27,12 @@ from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint, progress, reserve
+from factored_abs.options import option
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_NAME, _INSTEAD = "the bisimulation metric", "bisimulation or q-star with --epsilon"
+_NAME = "the bisimulation metric"
 _PRECISION = 1e-3
 _FLOWS_AT_ONCE, _COST_OF_A_FLOW, _COST_OF_A_PAIR = 4000, 6000, 15
 _TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
@@ -52,19 +53,21 @@ def metric(ground: Ground, epsilon: float) -> Partition:
 def distances(mdp: ExplicitMDP, quotient: Quotient, error: float) -> Floats:
     """Between the states of the quotient: never too small, and too large by at most ``error``."""
     if mdp.horizon is None and mdp.discount == 1:
-        raise InputError(f"{_NAME} needs --horizon or a --discount below 1")
+        raise InputError(f"{_NAME} needs {option('horizon')} or a {option('discount')} below 1")
     size, span = len(quotient.legal), reward_range(mdp)[1]
     longest = duration(mdp.discount, mdp.horizon)
     steps = next(n for n in count(1) if span * (longest - duration(mdp.discount, n)) <= error)
     pairs = int(np.bincount(quotient.actions) @ np.bincount(quotient.actions)) + size**2
     need = f"{steps:,} rounds over all pairs of {size:,} classes of bisimilar states"
-    afford(_COST_OF_A_PAIR * steps * pairs, _NAME, need, _INSTEAD)
+    afford(_COST_OF_A_PAIR * steps * pairs, _NAME, need, _instead())
     reserve(64 * size**2, need)
     offsets, order = grouped(quotient.actions, 0)
     by_action = np.split(order, offsets[1:-1])
     transports = [_Transport(quotient.matrix[choices]) for choices in by_action]
     flows = sum(transport.flows for transport in transports)
-    afford(_COST_OF_A_FLOW * steps * flows, _NAME, f"{need}, each with {flows:,} flows to optimise", _INSTEAD)
+    afford(
+        _COST_OF_A_FLOW * steps * flows, _NAME, f"{need}, each with {flows:,} flows to optimise", _instead()
+    )
     owners, unlike = segments.owners(quotient.offsets), quotient.legal[:, None] != quotient.legal
     apart = np.zeros((size, size))
     with progress("measuring distances", steps) as advance:
@@ -120,5 +123,9 @@ def _cheapest(supply: csr_array, demand: csr_array, apart: Floats) -> Floats:
     amounts = np.append(supply.data, demand.data)
     plan = linprog(prices / apart.max(), A_eq=ends, b_eq=amounts, method="highs-ds", options=_TOLERANCES)  # type: ignore[call-overload]
     if not plan.success:
-        raise LimitError(f"{_NAME} met a transport problem too delicate to solve; try {_INSTEAD}")
+        raise LimitError(f"{_NAME} met a transport problem too delicate to solve; try {_instead()}")
     return np.bincount(problems[sources], prices * plan.x).astype(np.float64)
+
+
+def _instead() -> str:
+    return f"bisimulation or q-star with {option('epsilon')}"

@@ -12,6 +12,7 @@ from factored_abs.abstraction.criteria.metric import metric
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.partition import Criterion, Partition
 from factored_abs.errors import InputError, near_miss
+from factored_abs.options import option
 
 EXACT: dict[str, Callable[[Ground], Partition]] = {
     "factors": variables.factors,
@@ -40,11 +41,11 @@ def named_criterion(name: str, epsilon: float | None = None) -> Criterion:
         hint = near_miss(name, NAMES) or f"; choose from {', '.join(NAMES)}"
         raise InputError(f"'{name}' is not a criterion{hint}")
     if epsilon is not None and not 0 <= epsilon < math.inf:
-        raise InputError(f"--epsilon must be finite and not negative, but it is {epsilon:g}")
+        raise InputError(f"{option('epsilon')} must be finite and not negative, but it is {epsilon:g}")
     if not epsilon and name in EXACT:
         return Criterion(name, EXACT[name])
     if name not in APPROXIMATE:
-        raise InputError(f"{name} is exact; --epsilon goes with {', '.join(APPROXIMATE)}")
+        raise InputError(f"{name} is exact; {option('epsilon')} goes with {', '.join(APPROXIMATE)}")
     tolerance = float(epsilon or 0)
 
     def partition(ground: Ground) -> Partition:

@@ -13,6 +13,7 @@ from factored_abs.abstraction.partition import Partition
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator, reserve_matrix
+from factored_abs.options import option
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -39,7 +40,7 @@ class Quotient:
         rows, operator = mdp.lump(bisimulation.blocks)
         entries = operator.entries * max(1, len(choices) / max(1, operator.shape[0]))
         need = f"the probabilities between {len(states):,} classes of bisimilar states, {entries:.2g} of them"
-        afford(_USUAL_VISITS * STORING * entries, criterion, need, "q-star with --epsilon")
+        afford(_USUAL_VISITS * STORING * entries, criterion, need, f"q-star with {option('epsilon')}")
         reserve_matrix(3 * entries)
         matrix = operator.matrix()[rows[choices]]
         matrix.eliminate_zeros()

@@ -30,6 +30,7 @@ from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, progress, seconds_left
+from factored_abs.options import option
 
 _GROWTH = 0.2
 """The share of the blocks that one round may split."""
@@ -65,7 +66,7 @@ class Refinement(Partition):
 def refining(start: Criterion | None, max_loss: float | None, max_blocks: int | None) -> Criterion:
     """Begins with the blocks of ``start``, or else with as few as the legal actions allow."""
     if max_loss is not None and not 0 <= max_loss < math.inf:
-        raise InputError(f"--max-loss must be finite and not negative, but it is {max_loss:g}")
+        raise InputError(f"{option('max_loss')} must be finite and not negative, but it is {max_loss:g}")
 
     def partition(ground: Ground) -> Partition:
         first = start.partition(ground) if start else Partition(np.zeros(ground.mdp.size, np.int32))
@@ -80,7 +81,8 @@ def _refine(ground: Ground, first: Partition, max_loss: float | None, max_blocks
     abstraction, curve = Abstraction(ground, first), []
     if abstraction.size > max_blocks:
         raise InputError(
-            f"--max-blocks must be at least {abstraction.size:,} here, the number that refinement begins "
+            f"{option('max_blocks')} must be at least {abstraction.size:,} here, "
+            f"the number that refinement begins "
             "with; each block needs an action that is legal in all its states"
         )
     reserved = seconds_left() / 2  # For the families that follow.
@@ -215,10 +217,10 @@ def _both_bounds(
     for block in range(len(least)):
         for pair in range(offsets[block], offsets[block + 1]):
             feared, sure, hoped, row = np.inf, np.inf, -np.inf, 0
-            for option in range(np.uint64(options[pair]), np.uint64(options[pair + 1])):
-                at = np.uint32(rows[option])
-                low, high = rewards[option] + lower[at], rewards[option] + upper[at]
-                row = rows[option] if low < feared else row
+            for choice in range(np.uint64(options[pair]), np.uint64(options[pair + 1])):
+                at = np.uint32(rows[choice])
+                low, high = rewards[choice] + lower[at], rewards[choice] + upper[at]
+                row = rows[choice] if low < feared else row
                 feared, sure, hoped = min(feared, low), min(sure, high), max(hoped, high)
             best[block] = max(best[block], hoped)
             if common[pair]:

@@ -17,6 +17,7 @@ import numpy as np
 from factored_abs.abstraction.budget import SkippedError
 from factored_abs.arrays import Floats, Ints
 from factored_abs.limits import progress
+from factored_abs.options import option
 
 Backup = Callable[[Floats], tuple[Floats, Ints]]
 """From the values of blocks to those with one more step left, and the picks that attain them."""
@@ -41,7 +42,8 @@ def iterate(backup: Backup, blocks: int, horizon: int | None, discount: float) -
         return _induction(backup, blocks, horizon)
     if discount == 1:
         raise SkippedError(
-            "with no horizon and no discount it need not converge; give `--horizon` or `--discount`"
+            f"with no horizon and no discount it need not converge; "
+            f"give `{option('horizon')}` or `{option('discount')}`"
         )
     values, width = np.zeros(blocks), np.inf
     with progress("solving the abstraction") as advance:

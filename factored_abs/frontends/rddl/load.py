@@ -22,6 +22,7 @@ from factored_abs.frontends.rddl.parsing.blocks import CPFS, PRECONDITIONS, Bloc
 from factored_abs.frontends.rddl.parsing.parser import parse_expression, parse_facts, parse_file
 from factored_abs.frontends.rddl.program import Kind, Program
 from factored_abs.frontends.rddl.syntax import Expression, Literal
+from factored_abs.options import source_name
 
 MAX_CHARACTERS = 32 << 20
 
@@ -154,7 +155,7 @@ def _terminations(selection: Selection, checker: Checker) -> tuple[Expression, .
 def _starts(hierarchy: Block | None, override: str | None, checker: Checker) -> Expression | None:
     written = [hierarchy.setting("starts")] if hierarchy else []
     if override is not None:
-        written.append(parse_expression(Source("--starts", override)))
+        written.append(parse_expression(Source(source_name("starts"), override)))
     checked = [checker.check(node, "bool", scope.of_state("a start condition")) for node in written if node]
     return checked[-1] if checked else None
 
@@ -165,7 +166,9 @@ def _facts(
     lines = [line for block in selection.data for line in block.lines("non-fluents")]
     facts = check_facts(lines, Kind.NON_FLUENT, vocabulary)
     for assignment in assignments:
-        replaced = check_facts(parse_facts(Source("--set", assignment)), Kind.NON_FLUENT, vocabulary)
+        replaced = check_facts(
+            parse_facts(Source(source_name("non_fluents"), assignment)), Kind.NON_FLUENT, vocabulary
+        )
         for name, values in replaced.items():
             facts.setdefault(name, {}).update(values)
     if selection.instance:

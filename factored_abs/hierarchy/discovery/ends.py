@@ -14,6 +14,7 @@ from factored_abs.hierarchy.discovery.phrasing import phrase
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op
+from factored_abs.options import option
 from factored_abs.symbolic.encoder import Diagram, Undecided
 
 
@@ -41,7 +42,7 @@ def find_ends(survey: Survey) -> Ends:
     if not over.satisfiable() or (endless & _earning(survey, 0)).satisfiable():
         raise NoHierarchyError(
             "its runs can go on for ever without reaching a goal, and at discount 1 every task must end; "
-            "try a `--discount` below 1"
+            f"try a `{option('discount')}` below 1"
         )
     return Ends(goal, build.any_of([rest, bliss]), _words(survey, endless))
 

@@ -19,6 +19,7 @@ from factored_abs.hierarchy.solving.tasks import Solver, endless_error
 from factored_abs.limits import progress
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
+from factored_abs.options import option
 from factored_abs.result import Result
 
 _EFFORT_TO_SOLVE = 1e7
@@ -109,7 +110,9 @@ def compare(
             skipped[name] = str(error)
     if not curves:
         reason = next(reversed(skipped.values()))
-        raise LimitError(f"no learner fits in memory: {reason}; lower --steps or raise --memory-limit")
+        raise LimitError(
+            f"no learner fits in memory: {reason}; lower {option('steps')} or raise {option('memory_limit')}"
+        )
     return Learning(prover.model, curves, skipped, target, frozenset(conditions), steps, runs, seed)
 
 

@@ -17,6 +17,7 @@ from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.expr import Expr
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import numbered_state
+from factored_abs.options import option
 from factored_abs.policies.policy import Controller, Policy
 
 ENDED = -1
@@ -45,7 +46,7 @@ class TaskPolicy:
             state = describe(dict(zip(self.states.variables, states[places.argmin()], strict=True)))
             raise InputError(
                 f"the policy has no action for the state {state}: no start leads '{self.name}' there, "
-                "so solve with --starts"
+                f"so solve with {option('starts')}"
             )
         return places
 

@@ -25,6 +25,7 @@ from factored_abs.hierarchy.solving.semi_mdp import EndlessError, SemiMDP
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import describe
+from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution
 
 
@@ -175,7 +176,7 @@ class TaskSolver(TaskPolicy):
 def endless_error(task: Task, fault: str, state: str) -> InputError:
     return InputError(
         f"the task '{task.name}' {fault} from the state {state}; "
-        "at discount 1 every task must end, so change the hierarchy or give a --discount below 1",
+        f"at discount 1 every task must end, so change the hierarchy or give a {option('discount')} below 1",
         task.position,
     )
 

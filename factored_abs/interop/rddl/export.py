@@ -15,6 +15,7 @@ from factored_abs.model import build
 from factored_abs.model.display import show
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
+from factored_abs.options import option
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.verdicts import verdicts
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -57,7 +58,7 @@ def _only_start(model: Model) -> Mapping[Variable, float]:
             return {**starts.fixed, **dict(zip(free, *encoder.assignments(allowed, free), strict=True))}
     raise InputError(
         "an RDDL instance has one start state, and this condition allows several; "
-        f"pick one by giving every state variable a value, as in --starts '{_some_start(model)}'",
+        f"pick one by giving every state variable a value, as in {option('starts', _some_start(model))}",
         starts.position,
     )
 

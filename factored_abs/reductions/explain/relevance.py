@@ -19,6 +19,7 @@ from factored_abs.model import build
 from factored_abs.model.dbn import dbn
 from factored_abs.model.expr import Role, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.options import option
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.explanation import Explanation, Link, explain, unknown_name
 from factored_abs.reductions.explain.verdicts import Kind, Verdict, verdicts
@@ -116,7 +117,7 @@ def relevance(
     program = problem.program
     if program.instance is None:
         if symbolic:
-            raise InputError("--symbolic needs an instance; add the file that holds one")
+            raise InputError(f"{option('symbolic')} needs an instance; add the file that holds one")
         return _lifted(program, why, None)
     try:
         written = _within_limit(problem.model)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from factored_abs.files import replacing
+from factored_abs.options import option
 from factored_abs.report.document import (
     Block,
     Bullets,
@@ -199,5 +200,9 @@ def _block_table(result: Comparison) -> Table:
     rows: list[list[Cell]] = [
         [block, int(partition.sizes[block]), code(result.describe(block))] for block in shown
     ]
-    caption = "" if len(shown) == result.blocks else f"The first {len(shown)} blocks; `--map` writes them all"
+    caption = (
+        ""
+        if len(shown) == result.blocks
+        else f"The first {len(shown)} blocks; `{option('map')}` writes them all"
+    )
     return Table(["block", "states", "holds"], rows, caption)

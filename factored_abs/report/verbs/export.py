@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from factored_abs.interop.export import Export, Written
+from factored_abs.options import option
 from factored_abs.report.document import Document, Paragraph, code
 from factored_abs.report.numbers import number
 
@@ -37,7 +38,7 @@ def _in_storm(file: Written) -> str:
     if not file.formulas:
         return (
             "Storm has no formula for an unbounded total of intervals, or of rewards of both signs; "
-            "give `--horizon` or `--discount`."
+            f"give `{option('horizon')}` or `{option('discount')}`."
         )
     parts = " and ".join(f"{_QUANTITIES[name]} is {code(formula)}" for name, formula in file.formulas.items())
     mean = f", averaged over the {number(file.initial_states)} initial states"

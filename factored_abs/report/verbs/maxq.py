@@ -12,6 +12,7 @@ from factored_abs.hierarchy.conditions.findings import MaxqReport, TableSummary,
 from factored_abs.hierarchy.conditions.keys import times, total
 from factored_abs.hierarchy.conditions.tables import Condition
 from factored_abs.hierarchy.explanation.reason import Reason
+from factored_abs.options import option
 from factored_abs.report import document as doc
 from factored_abs.report.document import code, listed
 from factored_abs.report.figures.grid import KEPT, Grid, Verdict
@@ -206,7 +207,7 @@ def _notes(report: MaxqReport) -> str:
     if not report.faults:
         notes.append("The checks of the hierarchy found no fault.")
     if any(reason.routine for reason in report.reasons):
-        notes.append("On a terminal, `--details` adds the other reasons and witnesses.")
+        notes.append(f"On a terminal, `{option('details')}` adds the other reasons and witnesses.")
     return " ".join(notes)
 
 

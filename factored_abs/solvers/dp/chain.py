@@ -19,6 +19,7 @@ from factored_abs.errors import LimitError
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint
+from factored_abs.options import option
 from factored_abs.solvers.dp.graph import unsigned_rows
 
 if TYPE_CHECKING:
@@ -108,7 +109,8 @@ class Chain(AnyChain):
             return splu(system, diag_pivot_thresh=0, relax=1, panel_size=2)
         except MemoryError:
             raise LimitError(
-                f"memory ran out while evaluating a policy on {self.size:,} states; try a lower --discount"
+                f"memory ran out while evaluating a policy on {self.size:,} states; "
+                f"try a lower {option('discount')}"
             ) from None
 
     @np.errstate(all="ignore")  # A breakdown gives NaN, which never counts as progress.

@@ -22,6 +22,7 @@ from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint
 from factored_abs.model.mdp import describe
+from factored_abs.options import option
 from factored_abs.solvers.dp.backup import backup
 from factored_abs.solvers.dp.chain import NEGLIGIBLE
 from factored_abs.solvers.dp.graph import STOP, ChoiceGraph
@@ -44,7 +45,10 @@ class EndlessError(InputError):
         values = mdp.states.values(np.array([state]))[0]
         named = dict(zip(mdp.states.variables, values, strict=True))
         shown = f"the state {describe(named)}" if named else "the start"
-        super().__init__(f"the total reward {fault.format(shown)}; set a --discount below 1, or a --horizon")
+        super().__init__(
+            f"the total reward {fault.format(shown)}; "
+            f"set a {option('discount')} below 1, or a {option('horizon')}"
+        )
 
 
 def solve(mdp: ExplicitMDP) -> Optimum:
@@ -128,7 +132,7 @@ def _error(iteration: PolicyIteration, policy: Ints, values: Floats) -> float:
     if steps > _MOST_STEPS or failure > BALANCED * size:
         raise LimitError(
             "episodes last too many steps for their total reward to be found in floating point; "
-            "set a --discount below 1, or a --horizon"
+            f"set a {option('discount')} below 1, or a {option('horizon')}"
         )
     # The probabilities themselves are rounded, which a long episode magnifies even if no equation seems to
     # fail.
