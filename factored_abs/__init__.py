@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from factored_abs.frontends.arrays import from_arrays as from_arrays
     from factored_abs.frontends.arrays import from_gymnasium as from_gymnasium
     from factored_abs.frontends.rddl.problem import Problem as Problem
+    from factored_abs.model.mdp import Model as Model
     from factored_abs.policies.policy import Policy as Policy
     from factored_abs.result import Result as Result
 
@@ -46,6 +47,7 @@ _HOMES = {
     **dict.fromkeys(["environment", "observe", "agent"], "api.toolchain"),
     **dict.fromkeys(["from_arrays", "from_gymnasium"], "frontends.arrays"),
     "Problem": "frontends.rddl.problem",
+    "Model": "model.mdp",
     "Result": "result",
     "Policy": "policies.policy",
     "InputError": "errors",

@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Reading a text file, and writing a file so that a failure leaves the old one whole."""
 
 from __future__ import annotations
 
@@ -8,9 +8,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from factored_abs.errors import InputError
+from factored_abs.errors import InputError, Source
 
 PathLike = str | os.PathLike[str]
+MAX_CHARACTERS = 32 << 20
+
+
+def read_source(path: PathLike) -> Source:
+    """Read a file. Bytes that are not UTF-8 are replaced, which is harmless in a comment."""
+    try:
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    except OSError as error:
+        raise InputError(f"cannot read '{path}': {(error.strerror or str(error)).lower()}") from None
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"'{path}' is larger than the limit of {MAX_CHARACTERS >> 20} MiB for a file")
+    return Source(str(path), text)
 
 
 @contextmanager

@@ -22,9 +22,9 @@ from factored_abs.abstraction.plans import as_policy
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import seconds_left
 from factored_abs.model.naming import numbered_state
+from factored_abs.model.values import Value
 from factored_abs.options import option
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.table import StateIndex

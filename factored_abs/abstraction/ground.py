@@ -13,11 +13,11 @@ from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore, faults_as_written
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
+from factored_abs.model.values import Value
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.solvers.dp.optimum import Optimum

@@ -23,10 +23,10 @@ from factored_abs.abstraction.grouping import firsts, number
 from factored_abs.abstraction.memory.beliefs import BeliefMDP, EqualBeliefs, Observations
 from factored_abs.abstraction.memory.separation import Node, Unrolled
 from factored_abs.arrays import Ints
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.dbn import dbn, primed
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
 from factored_abs.options import option
 
 _BLOCK, _RUNNING, _START = "<block>", "<running>", "<start>"

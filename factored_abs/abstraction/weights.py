@@ -11,9 +11,9 @@ from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
+from factored_abs.model.values import Value
 from factored_abs.policies.policy import Controller, Policy
 from factored_abs.policies.simulation import Simulator
 from factored_abs.policies.table import StateIndex

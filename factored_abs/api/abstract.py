@@ -16,13 +16,14 @@ from factored_abs.abstraction.criteria.refinement import refining
 from factored_abs.abstraction.families import NAMES, Family, named
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.partition import Criterion, Partition, name_of
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, near_miss
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.finite import require_finite
+from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
 from factored_abs.options import option, source_name
 from factored_abs.policies.policy import Policy
 from factored_abs.words import comma_separated
@@ -40,7 +41,7 @@ _MOST_WINDOW = 100
 
 
 def abstract(
-    problem: Problem | ExplicitMDP,
+    problem: ModelLike | ExplicitMDP,
     *,
     keep: Names | None = None,
     by: Names | chosen.StateFunction | Sequence[int] | Ints | None = None,
@@ -71,7 +72,7 @@ def abstract(
     if not 1 <= window <= _MOST_WINDOW:
         raise InputError(f"the window must hold between 1 and {_MOST_WINDOW:,} steps, not {window}")
     if not isinstance(problem, ExplicitMDP):
-        require_finite(problem)
+        require_finite(problem := as_model(problem))
     to_run = _families(NAMES if families is None else families, window)
     grouping = _criterion(problem, keep, by, criterion, epsilon)
     if max_loss is not None or max_blocks is not None:
@@ -96,7 +97,7 @@ def _families(wanted: str | Family | Iterable[str | Family], window: int) -> dic
 
 
 def _criterion(
-    problem: Problem | ExplicitMDP,
+    problem: Model | ExplicitMDP,
     keep: Names | None,
     by: Names | chosen.StateFunction | Sequence[int] | Ints | None,
     criterion: str | Criterion | Callable[[Ground], Partition] | None,
@@ -125,7 +126,7 @@ def _criterion(
     return Criterion("labels", lambda ground: chosen.labelled(given))
 
 
-def _weighting(problem: Problem | ExplicitMDP, given: Weights) -> tuple[Weighting, Sequence[Expr]]:
+def _weighting(problem: Model | ExplicitMDP, given: Weights) -> tuple[Weighting, Sequence[Expr]]:
     """The weighting, and what it reads."""
     if isinstance(given, Policy):
         return weights.sampled_occupancy(given), ()
@@ -135,12 +136,12 @@ def _weighting(problem: Problem | ExplicitMDP, given: Weights) -> tuple[Weightin
         return lambda ground: np.asarray(given, np.float64), ()
     if given in _WEIGHTINGS:
         return _WEIGHTINGS[given], ()
-    if given.startswith("occupancy:") and isinstance(problem, Problem):
+    if given.startswith("occupancy:") and isinstance(problem, Model):
         from factored_abs.api.simulate import load_policy
 
         return weights.sampled_occupancy(load_policy(given.removeprefix("occupancy:"), problem)), ()
     hint = near_miss(given, _WEIGHTINGS)
-    if hint and isinstance(problem, Problem) and given.isalpha() and given not in problem.program.fluents:
+    if hint and isinstance(problem, Model) and given.isalpha() and given not in problem.origin.fluents:
         raise InputError(f"'{given}' is not a kind of weights{hint}")
     expression = _expression(problem, given, source_name("weights"))
     if expression.type.labels:
@@ -148,14 +149,12 @@ def _weighting(problem: Problem | ExplicitMDP, given: Weights) -> tuple[Weightin
     return weights.by_expression(expression), (expression,)
 
 
-def _ground(problem: Problem | ExplicitMDP, task: str | None, roots: Sequence[Expr], prune: bool) -> Ground:
+def _ground(problem: Model | ExplicitMDP, task: str | None, roots: Sequence[Expr], prune: bool) -> Ground:
     if task is None:
         return (
-            Ground.of(problem.model, roots, prune=prune)
-            if isinstance(problem, Problem)
-            else Ground.of_table(problem)
+            Ground.of(problem, roots, prune=prune) if isinstance(problem, Model) else Ground.of_table(problem)
         )
-    if not isinstance(problem, Problem):
+    if not isinstance(problem, Model):
         raise InputError("a plain table has no tasks")
     from factored_abs.hierarchy.subtask import subtask_model
 
@@ -167,11 +166,11 @@ def _ground(problem: Problem | ExplicitMDP, task: str | None, roots: Sequence[Ex
     return ground
 
 
-def _variables(problem: Problem | ExplicitMDP) -> tuple[Variable, ...]:
-    return problem.model.variables if isinstance(problem, Problem) else problem.states.variables
+def _variables(problem: Model | ExplicitMDP) -> tuple[Variable, ...]:
+    return problem.variables if isinstance(problem, Model) else problem.states.variables
 
 
-def _expression(problem: Problem | ExplicitMDP, text: str, name: str) -> Expr:
-    if not isinstance(problem, Problem):
+def _expression(problem: Model | ExplicitMDP, text: str, name: str) -> Expr:
+    if not isinstance(problem, Model):
         raise InputError(f"a plain table has no fluents for '{text}' to read; give an array or a function")
     return chosen.state_expression(problem, text, name)

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from factored_abs.api.given import ModelLike, as_model
+from factored_abs.errors import InputError, LimitError
+from factored_abs.frontends.rddl.lifted import lifted_relevance, why_not_grounded
 from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.model.finite import require_problem
-from factored_abs.reductions.explain.relevance import LiftedRelevance, Relevance, relevance
+from factored_abs.options import option
+from factored_abs.reductions.explain.lifted import LiftedRelevance
+from factored_abs.reductions.explain.relevance import Relevance, relevance
 
 
 def analyze(
-    problem: Problem, *, why: str | Iterable[str] = (), symbolic: str | Iterable[str] = (), prune: bool = True
+    problem: ModelLike,
+    *,
+    why: str | Iterable[str] = (),
+    symbolic: str | Iterable[str] = (),
+    prune: bool = True,
 ) -> Relevance | LiftedRelevance:
     """Find which state variables do not matter, and give a reason for each verdict.
 
@@ -25,8 +33,17 @@ def analyze(
     >>> result.variables[0].reason
     'the reward reads it'
     """
-    require_problem(problem)
-    return relevance(problem, _names(why), _names(symbolic), prune)
+    why, symbolic = _names(why), _names(symbolic)
+    if isinstance(problem, Problem):
+        if problem.program.instance is None:
+            if symbolic:
+                raise InputError(f"{option('symbolic')} needs an instance; add the file that holds one")
+            return lifted_relevance(problem.program, why, None)
+        if reason := why_not_grounded(problem):
+            if symbolic:
+                raise LimitError(f"{reason}; use an instance with fewer objects")
+            return lifted_relevance(problem.program, why, reason)
+    return relevance(as_model(problem), why, symbolic, prune)
 
 
 def _names(given: str | Iterable[str]) -> list[str]:

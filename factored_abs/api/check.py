@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.summary import Summary, summarise
-from factored_abs.model.finite import require_problem
+from factored_abs.frontends.rddl.summary import summarise_problem
+from factored_abs.model.summary import Summary, summarise
 
 
-def check(problem: Problem) -> Summary:
+def check(problem: ModelLike) -> Summary:
     """Ground a loaded model, and count its variables. One that is too large to ground is only counted.
 
     >>> import factored_abs as fa
@@ -15,5 +16,4 @@ def check(problem: Problem) -> Summary:
     >>> summary.state_variables, summary.action_variables
     (4, 6)
     """
-    require_problem(problem)
-    return summarise(problem)
+    return summarise_problem(problem) if isinstance(problem, Problem) else summarise(as_model(problem))

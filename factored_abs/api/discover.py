@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.hierarchy.discovery.search import Discovery, discover_hierarchy
 
 
-def discover(problem: Problem) -> Discovery:
+def discover(problem: ModelLike) -> Discovery:
     """Propose a MAXQ hierarchy from the model, and measure its tables and its loss.
 
     Of a hierarchy that the problem has, only the ``starts`` count. The result's ``text`` is the block, which
@@ -18,4 +18,4 @@ def discover(problem: Problem) -> Discovery:
     >>> discovery.report.abstracted, discovery.loss
     (597, 0.0)
     """
-    return discover_hierarchy(problem)
+    return discover_hierarchy(as_model(problem))

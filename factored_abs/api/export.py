@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError, near_miss
 from factored_abs.files import PathLike, replacing, write_text
-from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.interop.export import Export, Written
 from factored_abs.interop.rddl.export import write_rddl
-from factored_abs.model.finite import require_finite, require_problem
+from factored_abs.model.finite import require_finite
+from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.report.output import extension
@@ -27,7 +28,7 @@ _FAMILIES = {"weighted": _LISTED, "interval": (".drn", ".umb")}
 
 
 def export(
-    problem: Problem | ExplicitMDP,
+    problem: ModelLike | ExplicitMDP,
     path: PathLike,
     *more: PathLike,
     prune: bool = True,
@@ -46,25 +47,23 @@ def export(
     R{"lower"}max=? [C<=200]
     """
     if not hasattr(problem, "operator"):  # A plain table; importing its class would load the solvers.
-        require_problem(problem)
+        problem = as_model(problem)
     if family is not None and family not in _FAMILIES:
         hint = near_miss(family, _FAMILIES)
         raise InputError(f"the families that can be exported are weighted and interval, not '{family}'{hint}")
     family = family or ("weighted" if blocks else None)
     jobs = [(Path(each), extension(each, _FACTORED + _LISTED)) for each in (path, *more)]
-    fitting = (
-        _FAMILIES[family] if family else _FACTORED + _LISTED if isinstance(problem, Problem) else _LISTED
-    )
+    fitting = _FAMILIES[family] if family else _FACTORED + _LISTED if isinstance(problem, Model) else _LISTED
     for target, suffix in jobs:
         if suffix not in fitting:
             what = f"the {family} abstraction" if family else "a plain table"
             raise InputError(f"cannot write {target}: {what} can be written as {' '.join(fitting)}")
-    name = problem.program.instance or problem.program.domain if isinstance(problem, Problem) else "table"
+    name = problem.name if isinstance(problem, Model) else "table"
     return Export(name, tuple(_write(problem, jobs, prune, family, blocks)))
 
 
 def _write(
-    problem: Problem | ExplicitMDP,
+    problem: Model | ExplicitMDP,
     jobs: Sequence[tuple[Path, str]],
     prune: bool,
     family: str | None,
@@ -72,9 +71,9 @@ def _write(
 ) -> Iterator[Written]:
     explicit = None
     for path, suffix in jobs:
-        if isinstance(problem, Problem) and suffix == ".rddl":
+        if isinstance(problem, Model) and suffix == ".rddl":
             yield Written(path, write_rddl(problem, path, prune))
-        elif isinstance(problem, Problem) and suffix in _FACTORED:
+        elif isinstance(problem, Model) and suffix in _FACTORED:
             yield _write_network(problem, path, suffix, prune)
         else:
             explicit = explicit or _explicit(problem, prune, family, blocks)
@@ -82,7 +81,7 @@ def _write(
 
 
 def _explicit(
-    problem: Problem | ExplicitMDP, prune: bool, family: str | None, blocks: Mapping[str, Any]
+    problem: Model | ExplicitMDP, prune: bool, family: str | None, blocks: Mapping[str, Any]
 ) -> Explicit:
     from factored_abs.abstraction.ground import Ground
     from factored_abs.api.abstract import abstract
@@ -91,16 +90,15 @@ def _explicit(
     if family:
         comparison = abstract(problem, families=(), check=False, prune=prune, **blocks)
         return Explicit(comparison.abstraction.ground, comparison, family)
-    if not isinstance(problem, Problem):
+    if not isinstance(problem, Model):
         return Explicit(Ground.of_table(problem))
     require_finite(problem)
-    return Explicit.of(problem.model, prune)
+    return Explicit.of(problem, prune)
 
 
-def _write_network(problem: Problem, path: Path, suffix: str, prune: bool) -> Written:
+def _write_network(written: Model, path: Path, suffix: str, prune: bool) -> Written:
     from factored_abs.report.figures.network import Network
 
-    written = problem.model
     model = pruning.prune(written, Guarantee.OPTIMAL).model if prune else written
     if suffix == ".dot":
         write_text(path, Network(model).dot())

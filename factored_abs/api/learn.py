@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError
-from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import parse_conditions
 from factored_abs.hierarchy.learning import schedules
@@ -18,7 +18,7 @@ _MOST_STEPS = 10**15
 
 
 def learn(
-    problem: Problem,
+    problem: ModelLike,
     *,
     steps: int = 100_000,
     runs: int = 10,
@@ -44,8 +44,8 @@ def learn(
     names = comma_separated(learners)
     for name in names or [""]:
         schedules.require_known(name, LEARNERS, "learner")
-    require_finite(problem)
-    chosen, prover = parse_conditions(conditions), Prover(problem)
+    require_finite(model := as_model(problem))
+    chosen, prover = parse_conditions(conditions), Prover(model)
     tasks = list(dict.fromkeys(task.declaration.name for task in prover.graph.tasks))
     tuned = schedules.schedules(tasks, rate, temperature, cooling)
     return compare(prover, tuned, names, chosen, steps=int(steps), runs=runs, seed=seed)

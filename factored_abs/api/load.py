@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from factored_abs.api.bundled import bundled
 from factored_abs.errors import InputError, Source, near_miss
-from factored_abs.files import PathLike
-from factored_abs.frontends.rddl.load import Overrides, load_sources, read_source
+from factored_abs.files import PathLike, read_source
+from factored_abs.frontends.rddl.load import Overrides, load_sources
 from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import Value, spell_value
+from factored_abs.model.values import Value, spell_value
 
 NonFluents = Mapping[str, Value] | Sequence[str]
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.hierarchy.conditions.findings import MaxqReport, findings
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import parse_conditions
-from factored_abs.model.finite import require_problem
 
 
-def maxq(problem: Problem, conditions: str | Iterable[str] | None = None) -> MaxqReport:
+def maxq(problem: ModelLike, conditions: str | Iterable[str] | None = None) -> MaxqReport:
     """Prove what each task of the problem's hierarchy may ignore, and count the entries that are left.
 
     ``conditions`` names some of ``subtask``, ``leaf``, ``result``, ``termination`` and ``shielding``, or is
@@ -24,6 +23,5 @@ def maxq(problem: Problem, conditions: str | Iterable[str] | None = None) -> Max
     >>> {task.name: task.relevant for task in report.tasks}["navigate"]
     ('taxi-y', 'taxi-x')
     """
-    require_problem(problem)
     chosen = parse_conditions(conditions)
-    return findings(problem, Prover(problem), chosen)
+    return findings(Prover(as_model(problem)), chosen)

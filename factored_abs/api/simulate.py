@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable
 from importlib import import_module
 
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.files import PathLike
-from factored_abs.frontends.rddl.fingerprint import fingerprint
-from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
 from factored_abs.policies import baselines, saving
 from factored_abs.policies.policy import Policy
@@ -28,7 +28,7 @@ _SAVED_KINDS = {
 
 
 def simulate(
-    problem: Problem | ExplicitMDP, policy: Policy | PathLike | Ints, *, episodes: int = 1000, seed: int = 0
+    problem: ModelLike | ExplicitMDP, policy: Policy | PathLike | Ints, *, episodes: int = 1000, seed: int = 0
 ) -> Simulation:
     """Run a policy in the model as written. It may also be a saved policy's path, "noop" or "random".
 
@@ -44,8 +44,7 @@ def simulate(
         return simulate_table(problem, policy, episodes, seed)
     if not isinstance(policy, Policy | str | os.PathLike):
         raise InputError("a policy is a solver's, the path of a saved one, 'noop' or 'random'")
-    require_finite(problem)
-    model = problem.model
+    require_finite(model := as_model(problem))
     if isinstance(policy, Policy):
         if policy.model is not model and fingerprint(policy.model) != fingerprint(model):
             raise InputError(f"the policy was found for another model than '{model.name}'")
@@ -54,7 +53,7 @@ def simulate(
     return Simulator(model, chosen).simulate(episodes, seed, str(policy))
 
 
-def load_policy(path: PathLike, problem: Problem) -> Policy:
+def load_policy(path: PathLike, problem: ModelLike) -> Policy:
     """Open a policy that was saved for this problem.
 
     >>> import factored_abs as fa, tempfile
@@ -64,8 +63,8 @@ def load_policy(path: PathLike, problem: Problem) -> Policy:
     ...     fa.load_policy(f"{folder}/policy.npz", taxi).action({"taxi-y": "y0", "taxi-x": "x0"})
     {'pickup': True}
     """
-    require_finite(problem)
-    return saving.load_policy(path, problem.model, _policy_class)
+    require_finite(model := as_model(problem))
+    return saving.load_policy(path, model, _policy_class)
 
 
 def _policy_class(kind: str) -> type[Policy]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.model.finite import require_finite
 from factored_abs.options import option
 
@@ -22,17 +22,17 @@ Conditions = str | Iterable[str] | None
 
 
 @overload
-def solve(problem: Problem, method: Literal["exact"] = ..., *, prune: bool = ...) -> Solution: ...
+def solve(problem: ModelLike, method: Literal["exact"] = ..., *, prune: bool = ...) -> Solution: ...
 @overload
 def solve(
-    problem: Problem, method: Literal["maxq"], *, prune: bool = ..., conditions: Conditions = ...
+    problem: ModelLike, method: Literal["maxq"], *, prune: bool = ..., conditions: Conditions = ...
 ) -> RecursiveSolution: ...
 @overload
-def solve(problem: Problem, method: Literal["bounds"], *, prune: bool = ...) -> Bounds: ...
+def solve(problem: ModelLike, method: Literal["bounds"], *, prune: bool = ...) -> Bounds: ...
 @overload
 def solve(problem: ExplicitMDP) -> TableSolution: ...
 def solve(
-    problem: Problem | ExplicitMDP,
+    problem: ModelLike | ExplicitMDP,
     method: str = "exact",
     *,
     prune: bool = True,
@@ -59,18 +59,17 @@ def solve(
         if method != "exact":
             raise InputError(f"a plain table has no variables for the method '{method}' to work on")
         return solve_table(problem)
-    require_finite(problem)
+    require_finite(model := as_model(problem))
     if method == "maxq":
         from factored_abs.hierarchy.solving.solution import solve_recursively
 
-        return solve_recursively(problem, conditions if prune else "none")
+        return solve_recursively(model, conditions if prune else "none")
     if method == "bounds":
         from factored_abs.solvers.decomposition.solution import solve_with_bounds
 
-        return solve_with_bounds(problem.model, prune=prune)
+        return solve_with_bounds(model, prune=prune)
     from factored_abs.solvers.solution import solve_exactly
 
-    model = problem.model
     try:
         return solve_exactly(model, prune=prune)
     except LimitError as error:

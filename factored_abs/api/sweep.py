@@ -10,8 +10,8 @@ from pathlib import Path
 from factored_abs.api.bundled import bundled
 from factored_abs.errors import InputError
 from factored_abs.files import PathLike
-from factored_abs.frontends.rddl.program import spell_value
 from factored_abs.limits import memory_limit
+from factored_abs.model.values import spell_value
 from factored_abs.sweeping.plan import plan
 from factored_abs.sweeping.schedule import Sweep, complete
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from factored_abs.abstraction.comparison import Comparison
 from factored_abs.abstraction.criteria.chosen import variables_named
+from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError
-from factored_abs.frontends.rddl.fingerprint import fingerprint
-from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.table import StateIndex
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from factored_abs.interop.environment import Environment
 
 
-def environment(problem: Problem, *, strict: bool = False) -> Environment:
+def environment(problem: ModelLike, *, strict: bool = False) -> Environment:
     """The model as written, as a Gymnasium environment.
 
     An illegal action is replaced by a legal one, by doing nothing if that is legal, and ``info["illegal"]``
@@ -39,8 +39,8 @@ def environment(problem: Problem, *, strict: bool = False) -> Environment:
     _require("gymnasium")
     from factored_abs.interop.environment import Environment
 
-    require_finite(problem)
-    return Environment(problem, strict)
+    require_finite(model := as_model(problem))
+    return Environment(model, strict)
 
 
 def observe(env: Env[Any, Any], shown: str | Sequence[str] | Relevance | Comparison) -> Env[Any, Any]:
@@ -64,7 +64,7 @@ def observe(env: Env[Any, Any], shown: str | Sequence[str] | Relevance | Compari
         raise InputError(
             "observe wraps what factored_abs.environment returns, with its observations unchanged"
         )
-    model = whole.model
+    model = whole.given
     if isinstance(shown, Comparison):
         ground = shown.abstraction.ground
         if not (ground.written and ground.reduction and fingerprint(ground.written) == fingerprint(model)):

@@ -12,11 +12,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from factored_abs.errors import Position
-from factored_abs.frontends.rddl import program
-from factored_abs.frontends.rddl.program import ground_name
-from factored_abs.model import build
+from factored_abs.model import build, hierarchy
 from factored_abs.model.expr import Expr, Op, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.values import ground_name
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +76,7 @@ class Call:
 
     name: str
     """Such as ``navigate(passenger)``, with the caller's parameters and ``*`` filled in."""
-    declaration: program.Subtask
+    declaration: hierarchy.Subtask
     options: tuple[Option, ...]
 
     @cached_property
@@ -102,7 +101,7 @@ class Ending:
 class Task:
     """A task under one binding of its parameters. Copies that differ in ``interruptions`` share a name."""
 
-    declaration: program.Task
+    declaration: hierarchy.Task
     arguments: tuple[str, ...]
     terminates: Expr
     pseudo_reward: Expr

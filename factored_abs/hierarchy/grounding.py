@@ -10,16 +10,16 @@ import math
 from collections.abc import Sequence
 
 from factored_abs.errors import InputError
-from factored_abs.frontends.rddl import program, syntax
-from factored_abs.frontends.rddl.checking.tasks import NOOP
-from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import ground_name
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task, TaskGraph
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.display import show
-from factored_abs.model.expr import Expr, Op, Type
+from factored_abs.model.expr import Expr, Op
+from factored_abs.model.hierarchy import NOOP, Bindings, Formula, Hierarchy, Subtask
+from factored_abs.model.hierarchy import Task as DeclaredTask
 from factored_abs.model.intervals import Intervals, declared_interval
+from factored_abs.model.mdp import Model
+from factored_abs.model.values import ground_name
 from factored_abs.symbolic.space import StateSpace
 
 MOST_LEVELS = 50
@@ -29,23 +29,24 @@ _PENALTY_IF_UNBOUNDED = -1e6
 _Labels = tuple[str, ...]
 
 
-def ground_tasks(problem: Problem, space: StateSpace) -> TaskGraph:
-    hierarchy = problem.program.hierarchy
+def ground_tasks(model: Model, space: StateSpace) -> TaskGraph:
+    hierarchy = model.origin.hierarchy
     if hierarchy is None:
         raise InputError(
-            f"domain '{problem.program.domain}' has no hierarchy; add a file with a 'hierarchy' block, "
+            f"domain '{model.domain}' has no hierarchy; add a file with a 'hierarchy' block, "
             "or let 'factored-abs discover' propose one"
         )
     _require_shallow(hierarchy)
-    return _Grounding(problem, hierarchy, space).graph()
+    return _Grounding(model, hierarchy, space).graph()
 
 
 class _Grounding:
-    def __init__(self, problem: Problem, hierarchy: program.Hierarchy, space: StateSpace) -> None:
-        self._problem, self._hierarchy, self._space = problem, hierarchy, space
+    def __init__(self, model: Model, hierarchy: Hierarchy, space: StateSpace) -> None:
+        self._model, self._hierarchy, self._space = model, hierarchy, space
         self._tasks: dict[str, dict[_Labels, Task]] = {name: {} for name in hierarchy.tasks}
         self._leaves: dict[str, Leaf] = {}
-        self._penalty, self._calls = _goal_penalty(problem), 0
+        self._actions = {action.name: action for action in model.actions}
+        self._penalty, self._calls = _goal_penalty(model), 0
 
     def graph(self) -> TaskGraph:
         self._task(next(iter(self._tasks)), ())
@@ -57,22 +58,14 @@ class _Grounding:
                 )
                 tasks.append(task)
         leaves = sorted(self._leaves.values(), key=lambda leaf: [action.index for action in leaf.action])
-        return TaskGraph(self._problem.model, tuple(tasks), tuple(leaves), self._penalty)
+        return TaskGraph(self._model, tuple(tasks), tuple(leaves), self._penalty)
 
-    def _types(self, name: str) -> list[Type]:
-        types = self._problem.grounder.types
-        if name in self._hierarchy.tasks:
-            return [types[binding.type] for binding in self._hierarchy.tasks[name].parameters]
-        return (
-            [] if name == NOOP else [types[type] for type in self._problem.program.fluents[name].parameters]
-        )
+    def _scope(self, declaration: DeclaredTask, labels: _Labels) -> Bindings:
+        bound = zip(declaration.parameters.items(), labels, strict=True)
+        return {name: build.constant(type.labels.index(label), type) for (name, type), label in bound}
 
-    def _scope(self, declaration: program.Task, labels: _Labels) -> dict[str, Expr]:
-        bound = zip(declaration.parameters, self._types(declaration.name), labels, strict=True)
-        return {b.parameter: build.constant(type.labels.index(label), type) for b, type, label in bound}
-
-    def _expression(self, node: syntax.Expression, scope: dict[str, Expr]) -> Expr:
-        ground = self._problem.grounder.expression(node, scope)
+    def _expression(self, formula: Formula, scope: Bindings) -> Expr:
+        ground = self._model.own(formula.ground(scope), formula.position)
         return self._space.simplifier([ground])(ground)
 
     def _task(self, name: str, labels: _Labels) -> Task:
@@ -90,11 +83,14 @@ class _Grounding:
             self._tasks[name][labels] = Task(declared, labels, terminates or build.FALSE, score)
         return self._tasks[name][labels]
 
-    def _leaf(self, child: program.Subtask, labels: _Labels) -> Leaf:
-        name, model = ground_name(child.name, labels), self._problem.model
+    def _leaf(self, child: Subtask, labels: _Labels) -> Leaf:
+        name, model = ground_name(child.name, labels), self._model
         if name not in self._leaves:
             checkpoint("grounding the hierarchy")
-            chosen = [] if child.name == NOOP else [self._problem.grounder.variable(child.name, labels)]
+            if child.name != NOOP and name not in self._actions:
+                fault = f"the reduced model does not have the action '{name}'"
+                raise InputError(f"{fault}; use the model as written", child.position)
+            chosen = [] if child.name == NOOP else [self._actions[name]]
             action = {variable: 1 - variable.default for variable in chosen}
             values = {variable: variable.default for variable in model.actions} | action
             alone = model.rewrite(build.Substitution.of_values(values))
@@ -102,9 +98,9 @@ class _Grounding:
             self._leaves[name] = Leaf(name, action, alone.rewrite(simplify), child.position)
         return self._leaves[name]
 
-    def _expand(self, caller: Task, child: program.Subtask) -> list[Call]:
+    def _expand(self, caller: Task, child: Subtask) -> list[Call]:
         """One call, or one for each choice of objects for the stars."""
-        scope, types = self._scope(caller.declaration, caller.arguments), self._types(child.name)
+        scope, types = self._scope(caller.declaration, caller.arguments), child.types
         choices = [
             [self._expression(argument, scope)] if argument else build.constants_of(type)
             for argument, type in zip(child.arguments, types, strict=True)
@@ -112,8 +108,8 @@ class _Grounding:
         self._charge(math.prod(map(len, choices)), child)
         return [self._call(caller, child, arguments) for arguments in itertools.product(*choices)]
 
-    def _call(self, caller: Task, child: program.Subtask, arguments: Sequence[Expr]) -> Call:
-        name = ground_name(child.name, tuple(show(argument, self._problem.model) for argument in arguments))
+    def _call(self, caller: Task, child: Subtask, arguments: Sequence[Expr]) -> Call:
+        name = ground_name(child.name, tuple(show(argument, self._model) for argument in arguments))
         question = f"which arguments `{caller.name}` can give to `{name}`"
         bindings: list[tuple[_Labels, Expr]] = [((), build.TRUE)]
         for argument in arguments:
@@ -136,7 +132,7 @@ class _Grounding:
         )
         return Call(name, child, tuple(options))
 
-    def _charge(self, calls: int, child: program.Subtask) -> None:
+    def _charge(self, calls: int, child: Subtask) -> None:
         self._calls += calls
         if self._calls > MOST_CALLS:
             raise InputError(
@@ -144,9 +140,8 @@ class _Grounding:
             )
 
 
-def _goal_penalty(problem: Problem) -> float:
+def _goal_penalty(model: Model) -> float:
     """The first power of ten that outweighs a thousand of the largest rewards."""
-    model = problem.model
     intervals = Intervals({v: declared_interval(model, v) for v in model.reward.reads})
     largest = max(1, *(abs(end.tag) for end in intervals(model.reward)))
     if not largest < build.LARGEST_EXACT_INT:
@@ -154,7 +149,7 @@ def _goal_penalty(problem: Problem) -> float:
     return -(10.0 ** math.ceil(math.log10(_STEPS_IN_A_PENALTY * largest)))
 
 
-def _require_shallow(hierarchy: program.Hierarchy) -> None:
+def _require_shallow(hierarchy: Hierarchy) -> None:
     levels: dict[str, int] = {}
     for name, task in hierarchy.tasks.items():
         level = levels.get(name, 1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from factored_abs.errors import InputError, near_miss
-from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.graph import Leaf, Task
 from factored_abs.model import build
@@ -14,12 +13,12 @@ from factored_abs.model.mdp import Model, Rule
 from factored_abs.options import option
 
 
-def subtask_model(problem: Problem, name: str) -> Model:
+def subtask_model(model: Model, name: str) -> Model:
     """The task's children are its only actions, its end is the episode's, and its pseudo-reward is paid.
 
-    It starts where the problem does, unless the episode is over there, and has its horizon and discount.
+    It starts where the model does, unless the episode is over there, and has its horizon and discount.
     """
-    model, task = problem.model, _find(problem, name)
+    task = _find(model, name)
     allowed, used = [], set[Variable]()
     for call in task.children:
         for branch in call.options:
@@ -45,9 +44,9 @@ def subtask_model(problem: Problem, name: str) -> Model:
     )
 
 
-def _find(problem: Problem, name: str) -> Task:
+def _find(model: Model, name: str) -> Task:
     """Of a task's copies, the one that the fewest tasks above can interrupt."""
-    tasks, name = Prover(problem).graph.tasks, "".join(name.split())
+    tasks, name = Prover(model).graph.tasks, "".join(name.split())
     copies = [task for task in tasks if task.name == name]
     if not copies:
         names = list(dict.fromkeys(task.name for task in tasks))

@@ -14,13 +14,12 @@ from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, near_miss
 from factored_abs.explicit import faults
 from factored_abs.explicit.layout import Layout
-from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.interop.action_spaces import Mask, Numbered, action_space
 from factored_abs.interop.stepping import Episode, with_all_limits
 from factored_abs.model import naming
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
 
 if TYPE_CHECKING:
     from factored_abs.policies.table import StateIndex
@@ -32,8 +31,8 @@ _REMEMBERED_STATES = 1 << 16
 class Environment(gymnasium.Env[Ints, Any]):
     """An observation has a number for each name in ``variables``: an enum's value counts from 0."""
 
-    def __init__(self, problem: Problem, strict: bool = False) -> None:
-        self._program, model = problem.program, problem.model
+    def __init__(self, model: Model, strict: bool = False) -> None:
+        self.given = model
         self.model = limited = with_all_limits(model)
         self.variables = [variable.name for variable in model.variables]
         self.action_variables = [action.name for action in model.actions]
@@ -92,14 +91,14 @@ class Environment(gymnasium.Env[Ints, Any]):
         return self._actions.action(np.array([*values.values()], np.int64))
 
     def __getstate__(self) -> Info:
-        """A copy is built afresh, for expressions are interned and the buffers are views of one another."""
+        """A copy is built afresh, for the buffers are views of one another."""
         own = {
             name: value for name, value in vars(self).items() if name not in ("model", "_episode", "_actions")
         }
         return {"own": own, "state": self._episode.state, "starts": self._episode.starts}
 
     def __setstate__(self, saved: Info) -> None:
-        Environment.__init__(self, Problem(saved["own"]["_program"]))
+        Environment.__init__(self, saved["own"]["given"])
         vars(self).update(saved["own"])
         self._episode.state[:], self._episode.starts = saved["state"], list(saved["starts"])
 

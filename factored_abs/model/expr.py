@@ -19,7 +19,7 @@ from operator import attrgetter
 from typing import Any
 
 from factored_abs.errors import Position
-from factored_abs.frontends.rddl.program import Value, ground_name, spell_value
+from factored_abs.model.values import Value, ground_name, spell_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,10 @@ class Type:
     def spell(self, number: float) -> str:
         """The value as RDDL text."""
         return spell_value(self.decode(number))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Types are compared by identity, so a copy of a model shares the three that are built in."""
+        return self.name.upper() if self in (BOOL, INT, REAL) else (Type, (self.name, self.labels))
 
 
 BOOL, INT, REAL = Type("bool"), Type("int"), Type("real")
@@ -103,6 +107,9 @@ class Expr:
             self._reads = frozenset(found)
         return self._reads
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return intern, (self.op, self.type, self.args, self.tag)
+
     def __repr__(self) -> str:
         return self.type.spell(self.tag) if self.op is Op.CONSTANT else f"<{self.op.name} {self.type.name}>"
 
@@ -117,7 +124,7 @@ class Role(Enum):
 class Variable(Expr):
     """A ground fluent, and the leaf that reads its current value. Variables sort by creation."""
 
-    __slots__ = ("arguments", "default", "fluent", "index", "name", "position", "role")
+    __slots__ = ("arguments", "default", "fluent", "index", "name", "parameters", "position", "role")
     _created = itertools.count()
 
     def __init__(
@@ -125,6 +132,7 @@ class Variable(Expr):
         fluent: str,
         arguments: tuple[str, ...] = (),
         *,
+        parameters: tuple[Type, ...] = (),
         type: Type = BOOL,
         role: Role = Role.STATE,
         default: float = 0,
@@ -133,9 +141,15 @@ class Variable(Expr):
         super().__init__(Op.VARIABLE, type)
         self.fluent, self.arguments, self.role, self.default = fluent, arguments, role, default
         self.name = ground_name(fluent, arguments)
+        self.parameters = parameters
+        """The types of the arguments, unless an algorithm made the variable."""
         self.position = position
         """Where a state variable's next value is defined, or where any other is declared."""
         self.index = next(self._created)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kept = {name: getattr(self, name) for name in ("parameters", "type", "role", "default", "position")}
+        return Variable, (self.fluent, self.arguments), (None, kept)
 
     def __lt__(self, other: Variable) -> bool:
         return self.index < other.index

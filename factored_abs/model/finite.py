@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 from factored_abs.errors import InputError, LimitError
-from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import Kind
 from factored_abs.model.build import LARGEST_EXACT_INT
-from factored_abs.model.expr import Op, walk
+from factored_abs.model.expr import REAL, Op, walk
+from factored_abs.model.mdp import Model
 
 _ADVICE = "only 'check', 'analyze' and 'maxq' take such a model"
 
 
-def require_problem(given: object) -> None:
-    """Refuse what is often passed in a problem's place, such as a file's name or a plain table."""
-    if not isinstance(given, Problem):
-        raise InputError(f"this takes what factored_abs.load returns, not a {type(given).__name__}")
-
-
-def require_finite(problem: Problem) -> None:
+def require_finite(model: Model) -> None:
     """Refuse a model that is real-valued or partially observed, at the first construct that makes it so."""
-    require_problem(problem)
-    for fluent in problem.program.fluents.values():
-        if fluent.kind is Kind.OBSERVATION:
-            fault = f"the observ-fluent '{fluent.name}' makes the model partially observed"
-            raise InputError(f"{fault}; {_ADVICE}", fluent.position)
-        if fluent.range == "real" and fluent.kind in (Kind.STATE, Kind.ACTION):
-            raise InputError(f"the {fluent.kind} '{fluent.name}' is real-valued; {_ADVICE}", fluent.position)
-    model = problem.model
+    declared = model.origin.declaration
+    for observation in model.observations:
+        fault = f"the observ-fluent '{observation.fluent}' makes the model partially observed"
+        raise InputError(f"{fault}; {_ADVICE}", declared(observation))
+    for variable in sorted((*model.variables, *model.actions)):
+        if variable.type is REAL:
+            fault = f"the {variable.role.name.lower()}-fluent '{variable.fluent}' is real-valued"
+            raise InputError(f"{fault}; {_ADVICE}", declared(variable))
     for node in walk(root for root in model.outputs if root.random):
         if node.op is Op.SAMPLE:
             fault = f"this {node.tag.distribution} draw has too many outcomes to list"

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from factored_abs.errors import Position
-from factored_abs.frontends.rddl.program import Program
+from factored_abs.errors import InputError, Position
 from factored_abs.model.build import TRUE, Substitution, all_of, any_of
-from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.model.expr import BOOL, Expr, Variable, walk
+from factored_abs.model.origin import Origin
 
 if TYPE_CHECKING:
     from factored_abs.reductions.reduction import Reduction
@@ -40,6 +40,8 @@ class Starts:
     """For each integer that is not fixed, a range that holds its start values."""
     values: Mapping[Variable, Expr] = field(default_factory=dict)
     """The state variables that a reduction made or recoded, in terms of ``variables``."""
+    given: Expr | None = None
+    """The condition as the user gave it, if there was one."""
 
     @property
     def is_single(self) -> bool:
@@ -76,8 +78,12 @@ class Model:
     """For each integer state or action variable that is known to be bounded, a range that holds it."""
     reduction: Reduction | None = None
     """What made it from another model, unless it is as written."""
-    program: Program | None = field(default=None, repr=False)
-    """What it was grounded from."""
+    origin: Origin = field(default_factory=Origin)
+    """What the front end attached to the model as written."""
+
+    @property
+    def domain(self) -> str:
+        return self.origin.domain or self.name
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -131,6 +137,13 @@ class Model:
             return range(2)
         return range(len(variable.type.labels)) if variable.type.labels else self.ranges.get(variable)
 
+    def own(self, node: Expr, position: Position | None) -> Expr:
+        """An expression of the state as written, which is refused if it reads what a reduction dropped."""
+        if self.reduction and (dropped := [v for v in node.reads if v not in self.transitions]):
+            fault = f"this reads '{min(dropped)}', which the reduced model does not have"
+            raise InputError(f"{fault}; use the model as written", position)
+        return node
+
     def rewrite(self, change: Callable[[Expr], Expr]) -> Model:
         """The model with ``change``, such as a ``Substitution``, applied to each expression of a step."""
 
@@ -150,6 +163,16 @@ class Model:
             observations=each(self.observations),
             intermediates=each(self.intermediates),
         )
+
+    def __getstate__(self) -> tuple[list[Expr], dict[str, Any]]:
+        """Variables go first to keep their order, and arguments before their readers to spare the stack."""
+        written = self.written
+        variables = sorted({*written.variables, *written.actions, *self.variables, *self.actions})
+        roots = [*self.outputs, *(rule.condition for rule in self.rules), *self.intermediates.values()]
+        return [*variables, *walk(roots)], {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __setstate__(self, state: tuple[list[Expr], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
 
     def __repr__(self) -> str:
         sizes = f"{len(self.variables)} state variables, {len(self.actions)} action variables"

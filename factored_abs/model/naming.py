@@ -7,10 +7,10 @@ from numbers import Real
 from typing import cast
 
 from factored_abs.errors import InputError, near_miss
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.build import LARGEST_EXACT_INT
 from factored_abs.model.expr import BOOL, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
 
 
 def named(values: Mapping[Variable, float]) -> dict[str, Value]:

@@ -16,7 +16,8 @@ def starts_where(
     variables: tuple[Variable, ...], condition: Expr, invariants: Sequence[Rule], position: Position
 ) -> Starts:
     """The legal states that satisfy the condition. There must be finitely many."""
-    condition = build.all_of([condition, *(rule.condition for rule in invariants)])
+    given = condition
+    condition = build.all_of([given, *(rule.condition for rule in invariants)])
     box = narrow({}, condition)
     fixed = {v: box[v][0] for v in variables if box and v in box and box[v][0] == box[v][1]}
     condition = build.Substitution.of_values(fixed)(condition)
@@ -32,4 +33,4 @@ def starts_where(
                 "bound it on both sides here, or in state-invariants",
                 position,
             )
-    return Starts(variables, fixed, condition, position, ranges)
+    return Starts(variables, fixed, condition, position, ranges, given=given)

@@ -11,11 +11,11 @@ import numpy as np
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
 from factored_abs.files import PathLike
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.build import FALSE
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named_action, numbered_state
+from factored_abs.model.values import Value
 
 Controller = Callable[[Ints, Ints, int | None], Ints]
 """Takes the numbers of the episodes still running, their states and the steps left; gives their actions."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.naming import named_action
+from factored_abs.model.values import Value
 from factored_abs.policies.table import TablePolicy
 from factored_abs.policies.tree import Tree
 

@@ -17,9 +17,9 @@ import numpy as np
 
 from factored_abs.errors import InputError
 from factored_abs.files import PathLike, replacing
-from factored_abs.frontends.rddl.fingerprint import fingerprint
 from factored_abs.limits import reserve
 from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Variable, intern, walk
+from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.mdp import Model
 from factored_abs.policies.policy import Policy
 

@@ -14,11 +14,11 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.sampler import Sampler
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import progress, reserve
 from factored_abs.model import build
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.naming import named_action, named_state
+from factored_abs.model.values import Value
 from factored_abs.options import option
 from factored_abs.policies.policy import Policy
 from factored_abs.result import Result

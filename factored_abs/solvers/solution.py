@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from factored_abs.explicit.explore import explore, faults_as_written
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model import build
 from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.rules import PolicyRules, policy_rules
 from factored_abs.policies.simulation import Moment, Simulator

@@ -74,7 +74,9 @@ def solve_table(mdp: ExplicitMDP) -> TableSolution:
 def simulate_table(mdp: ExplicitMDP, policy: object, episodes: int, seed: int) -> Simulation:
     """The policy is one found for this table, an action for each state, or "random"."""
     if isinstance(policy, Policy):
-        if policy.model.program or [*policy.model.ranges.values()] != [*table_model(mdp).ranges.values()]:
+        if policy.model.origin.domain or [*policy.model.ranges.values()] != [
+            *table_model(mdp).ranges.values()
+        ]:
             raise InputError("the policy was found for another model than this table")
         return _TableSimulator(mdp, policy).simulate(episodes, seed)
     if isinstance(policy, str) and policy == "random":

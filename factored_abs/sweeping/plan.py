@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from factored_abs.errors import InputError, LimitError
-from factored_abs.frontends.rddl.load import read_source
+from factored_abs.files import read_source
 from factored_abs.sweeping.run import Run
 from factored_abs.sweeping.table import number_or_text
 

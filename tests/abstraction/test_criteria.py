@@ -228,7 +228,7 @@ def test_a_description_is_rddl_that_holds_of_just_its_block(seed, name, prune):
     texts = {block: result.describe(block) for block in range(min(result.blocks, 5))}
     for block, text in texts.items():
         if not text.startswith("such as"):
-            holds = written.evaluate([chosen.state_expression(problem, text, "a block")])[:, 0]
+            holds = written.evaluate([chosen.state_expression(problem.model, text, "a block")])[:, 0]
             assert np.array_equal(holds, blocks == block), text
 
 

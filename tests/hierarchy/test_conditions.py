@@ -26,7 +26,7 @@ class Audit:
     """The product's tables beside the true values under every call stack."""
 
     def __init__(self, problem, oracle=None, effort=EFFORT):
-        self.prover = Prover(problem, effort)
+        self.prover = Prover(problem.model, effort)
         variables, oracle = problem.model.variables, oracle or Oracle(problem.program)
         ranges = self.prover.space.model.ranges
         oracle.legal_states = [

@@ -70,7 +70,7 @@ def assert_reads_only_stored_entries(run, tables):
 @pytest.mark.parametrize(("discount", "value"), [(1, 7.93), (0.95, 1.729930)])
 @pytest.mark.parametrize("conditions", [ALL_CONDITIONS, frozenset()])
 def test_taxi_is_learned_exactly(discount, value, conditions):
-    tables = Prover(fa.load("taxi", discount=discount)).tables(conditions)
+    tables = Prover(fa.load("taxi", discount=discount).model).tables(conditions)
     run = train(tables, 600_000, rate=0.5)
     assert learned_value(run) == pytest.approx(value, abs=1e-5)
     assert_reads_only_stored_entries(run, tables)
@@ -86,7 +86,7 @@ def test_random_hierarchies_are_learned_within_their_entries(discount):
             expected = fa.solve(problem, "maxq").value
         except fa.InputError:
             continue
-        tables = Prover(problem).tables(
+        tables = Prover(problem.model).tables(
             ALL_CONDITIONS if seed % 2 else frozenset(SUBSETS[seed * 7 // 2 % 32])
         )
         run = anneal(tables, 300_000)
@@ -99,7 +99,7 @@ def test_random_hierarchies_are_learned_within_their_entries(discount):
 def test_a_pseudo_reward_steers_learning_and_stays_out_of_the_value(detour, value):
     """Row 3 is as near to one door as to the other, and the learner may break that tie either way."""
     problem = fa.load("two-rooms", non_fluents=[f"DETOUR={detour}"], starts="(x <= 2) ^ (y ~= 3)")
-    run = train(Prover(problem).tables(ALL_CONDITIONS), 200_000)
+    run = train(Prover(problem.model).tables(ALL_CONDITIONS), 200_000)
     assert learned_value(run) == pytest.approx(value, abs=1e-3)
 
 
@@ -173,7 +173,7 @@ def test_a_task_that_cannot_end_is_refused(solving, monkeypatch):
 def test_a_fault_met_while_learning_is_named(children, reward, complaint):
     problem = corridor(f"task root {{ subtasks = {{ {children} }}; terminates = cell == 3; }};", reward)
     with pytest.raises(fa.InputError, match=complaint):
-        train(Prover(problem).tables(ALL_CONDITIONS), 100)
+        train(Prover(problem.model).tables(ALL_CONDITIONS), 100)
 
 
 def test_an_illegal_state_met_while_learning_is_named():
@@ -181,7 +181,7 @@ def test_an_illegal_state_met_while_learning_is_named():
         "termination {", "state-invariants { exists_{?w : shop, ?j : job} ~done(?w, ?j); }; termination {"
     )
     with pytest.raises(fa.InputError, match=r"invariant fails in the reachable state \{done"):
-        train(Prover(problem_of(text)).tables(frozenset()), 1000)
+        train(Prover(problem_of(text).model).tables(frozenset()), 1000)
 
 
 def test_starts_that_have_all_ended_are_refused():

@@ -113,7 +113,7 @@ def test_legal_states_include_integers_that_no_start_reaches():
 
 def test_the_report_says_which_proofs_ran_out_of_budget():
     problem = taxi()
-    report = findings(problem, Prover(problem, effort=3000), ALL_CONDITIONS)
+    report = findings(Prover(problem.model, effort=3000), ALL_CONDITIONS)
     assert report.abstracted > 597
     assert "ran out of budget" in " ".join(str(report).split())
     assert reason(report, "result", "C(root, get)").holds is None

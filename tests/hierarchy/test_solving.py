@@ -26,15 +26,15 @@ FEWER = settings(max_examples=settings.default.max_examples // 5)
 
 
 def brute_force(problem):
-    return BruteMaxq(problem.program, Prover(problem).graph.goal_penalty)
+    return BruteMaxq(problem.program, Prover(problem.model).graph.goal_penalty)
 
 
 def assert_agrees(problem, conditions, expected):
     if math.isnan(expected):
         with pytest.raises(fa.InputError, match=r"cannot end|none of its children"):
-            solve_recursively(problem, conditions)
+            solve_recursively(problem.model, conditions)
     else:
-        assert solve_recursively(problem, conditions).value == pytest.approx(expected, abs=1e-7)
+        assert solve_recursively(problem.model, conditions).value == pytest.approx(expected, abs=1e-7)
 
 
 @pytest.mark.parametrize("discount", [1.0, 0.9])
@@ -65,7 +65,7 @@ def test_a_policy_solved_from_one_start_grows_to_explain_any_state(seed, discoun
     brute = brute_force(problem)
     if math.isnan(brute.value()):
         return
-    policy, solved = solve_recursively(problem).policy, brute.solve(brute.root)
+    policy, solved = solve_recursively(problem.model).policy, brute.solve(brute.root)
     for place in np.flatnonzero(np.isfinite(solved.value))[::3]:
         explanation = policy.explain(brute.states[place])
         assert explanation.value == pytest.approx(solved.value[place], abs=1e-7)
@@ -77,7 +77,7 @@ def test_a_policy_solved_from_one_start_grows_to_explain_any_state(seed, discoun
 @pytest.mark.parametrize(("discount", "value"), [(1, 7.93), (0.95, 1.729930)])
 @pytest.mark.parametrize("conditions", [None, "none"])
 def test_taxi(discount, value, conditions):
-    solution = solve_recursively(fa.load("taxi", discount=discount), conditions)
+    solution = solve_recursively(fa.load("taxi", discount=discount).model, conditions)
     assert solution.value == pytest.approx(value, abs=1e-6)
     assert solution.loss == 0
 
@@ -85,12 +85,12 @@ def test_taxi(discount, value, conditions):
 @pytest.mark.parametrize(("discount", "value"), [(1, 8.555), (0.95, 3.260951)])
 def test_the_fickle_taxi_made_steady_is_dietterichs(discount, value):
     steady = fa.load("taxi-fickle", non_fluents=["VEER=0", "FICKLE=0"], discount=discount)
-    assert solve_recursively(steady).value == pytest.approx(value, abs=1e-6)
+    assert solve_recursively(steady.model).value == pytest.approx(value, abs=1e-6)
 
 
 def test_a_pseudo_reward_repairs_a_loss_and_stays_out_of_the_value():
-    plain = solve_recursively(fa.load("two-rooms"))
-    steered = solve_recursively(fa.load("two-rooms", non_fluents=["DETOUR=4"]))
+    plain = solve_recursively(fa.load("two-rooms").model)
+    steered = solve_recursively(fa.load("two-rooms", non_fluents=["DETOUR=4"]).model)
     assert plain.loss == pytest.approx(2 / 7)
     assert steered.loss == 0
     assert steered.value == pytest.approx(plain.optimal.value)
@@ -99,7 +99,7 @@ def test_a_pseudo_reward_repairs_a_loss_and_stays_out_of_the_value():
 @pytest.mark.parametrize("name", ["taxi-fickle", "taxi-fuel", "two-rooms"])
 def test_the_policy_earns_its_value_after_saving(name, tmp_path):
     problem = fa.load(name)
-    solution = solve_recursively(problem)
+    solution = solve_recursively(problem.model)
     solution.save(tmp_path / "policy.npz")
     fresh, stored = (
         fa.simulate(problem, p, episodes=4000) for p in (solution.policy, tmp_path / "policy.npz")
@@ -114,7 +114,7 @@ def test_the_policy_earns_its_value_after_saving(name, tmp_path):
 def test_a_random_policy_earns_its_value(seed):
     problem = problem_of(random_hierarchy(seed, 0.8), horizon=math.inf)
     try:
-        solution = solve_recursively(problem)
+        solution = solve_recursively(problem.model)
     except fa.InputError:
         return
     simulation = fa.simulate(problem, solution.policy, episodes=500)
@@ -123,7 +123,7 @@ def test_a_random_policy_earns_its_value(seed):
 
 def test_a_saved_policy_names_a_state_that_it_lacks(tmp_path):
     problem = fa.load("taxi")
-    solution = solve_recursively(problem)
+    solution = solve_recursively(problem.model)
     solution.save(tmp_path / "policy.npz")
     midway = {"taxi-y": "y2", "taxi-x": "x2", "passenger": "@aboard"}
     assert solution.policy.action(midway) == {"east": True}
@@ -132,7 +132,7 @@ def test_a_saved_policy_names_a_state_that_it_lacks(tmp_path):
 
 
 def test_an_illegal_state_is_refused_and_harms_nothing():
-    policy = solve_recursively(fa.load("two-rooms")).policy
+    policy = solve_recursively(fa.load("two-rooms").model).policy
     with pytest.raises(fa.InputError, match="invariant"):
         policy.action({"x": 70})
     assert policy.action({"x": 5, "y": 3}) == {"north": True}
@@ -147,14 +147,14 @@ def test_workshops_match_a_recursion_on_each_shop():
         )
         return min(waits, default=0)
 
-    solution = solve_recursively(problem_of(workshops()))
+    solution = solve_recursively(problem_of(workshops()).model)
     assert solution.value == pytest.approx(-sum(steps(shop, frozenset()) for shop in range(8)))
     assert solution.states == 9 * 256
     assert solution.loss is None
 
 
 def test_a_large_noisy_taxi():
-    solution = solve_recursively(problem_of(big_taxi(stall=0.2)))
+    solution = solve_recursively(problem_of(big_taxi(stall=0.2)).model)
     assert solution.value == pytest.approx(19 - (100 + 198) / 0.8)
     assert solution.action == {"north": True}
 
@@ -162,7 +162,7 @@ def test_a_large_noisy_taxi():
 def test_an_unmodified_competition_domain():
     paths = corpus_paths("competitions/IPPC2014/AcademicAdvising/MDP", 1)
     problem = fa.load(*paths, "advising-hierarchy", horizon=math.inf)
-    solution = solve_recursively(problem)
+    solution = solve_recursively(problem.model)
     assert solution.value <= fa.solve(problem).value + 1e-9
     simulation = fa.simulate(problem, solution.policy)
     assert abs(simulation.mean - solution.value) < 4 * simulation.stderr
@@ -200,7 +200,7 @@ hierarchy tasks {{ domain = corridor;
 def test_a_variable_that_drifts_under_a_child_reaches_its_caller():
     tasks = """task root { subtasks = { go, sell }; terminates = (cell == 3) ^ (fuel == 0); };
                task go { subtasks = { walk }; terminates = cell == 3; };"""
-    solution = solve_recursively(corridor(tasks, reward="sell * fuel"))
+    solution = solve_recursively(corridor(tasks, reward="sell * fuel").model)
     left = sum((9 - steps) * math.comb(steps - 1, 2) / 2**steps for steps in range(3, 9))
     assert solution.value == pytest.approx(left)
     assert "fuel" not in solution.tasks[1].variables
@@ -209,12 +209,12 @@ def test_a_variable_that_drifts_under_a_child_reaches_its_caller():
 @pytest.mark.parametrize(("children", "first"), [("walk, run", "walk"), ("run, walk", "run")])
 def test_the_first_of_tied_children_wins(children, first):
     tasks = f"task root {{ subtasks = {{ {children} }}; terminates = cell == 3; }};"
-    assert solve_recursively(corridor(tasks, "-walk - 2.0000000001 * run")).action == {first: True}
+    assert solve_recursively(corridor(tasks, "-walk - 2.0000000001 * run").model).action == {first: True}
 
 
 def test_a_tie_is_not_broken_into_an_endless_loop():
     solution = solve_recursively(
-        corridor("task root { subtasks = { noop, run }; terminates = cell == 3; };", "-run")
+        corridor("task root { subtasks = { noop, run }; terminates = cell == 3; };", "-run").model
     )
     assert (solution.value, solution.action) == (-3, {"run": True})
 
@@ -231,7 +231,7 @@ def test_a_task_in_trouble_is_named_with_its_line_and_a_state(children, reward, 
     tasks = f"""task root {{ subtasks = {{ go }}; terminates = cell == 3; }};
                 task go {{ subtasks = {{ {children} }}; terminates = cell == 3; }};"""
     with pytest.raises(fa.InputError, match=complaint) as error:
-        solve_recursively(corridor(tasks, reward))
+        solve_recursively(corridor(tasks, reward).model)
     assert "task go" in error.value.diagnostics[0].position.line_text
 
 
@@ -239,12 +239,14 @@ def test_a_task_in_trouble_is_named_with_its_line_and_a_state(children, reward, 
 def test_with_a_discount_a_child_may_never_return(discount):
     tasks = """task root { subtasks = { go }; terminates = cell == 3; };
                task go { subtasks = { run, noop }; terminates = cell == 3; };"""
-    assert solve_recursively(corridor(tasks, "1 - run", discount)).value == pytest.approx(1 / (1 - discount))
+    assert solve_recursively(corridor(tasks, "1 - run", discount).model).value == pytest.approx(
+        1 / (1 - discount)
+    )
 
 
 def test_too_many_starts_are_refused():
     with pytest.raises(fa.LimitError):
-        solve_recursively(problem_of(workshops(), starts="true"))
+        solve_recursively(problem_of(workshops(), starts="true").model)
 
 
 def test_the_command_reports_the_loss_and_explains_a_decision(tmp_path):
@@ -261,7 +263,7 @@ def test_the_command_reports_the_loss_and_explains_a_decision(tmp_path):
 
 def test_a_root_that_ends_early_says_why_it_beats_the_optimum():
     solution = solve_recursively(
-        corridor("task root { subtasks = { run }; terminates = cell == 3; };", "-1", 0.5)
+        corridor("task root { subtasks = { run }; terminates = cell == 3; };", "-1", 0.5).model
     )
     assert (solution.value, solution.optimal.value) == pytest.approx((-1.75, -2))
     assert "ends before the episode does" in solution.to_markdown()
@@ -278,4 +280,4 @@ def test_a_clock_without_bounds_that_a_task_reads_is_refused(monkeypatch):
         starts=None,
     )
     with pytest.raises(fa.LimitError, match="'time' has no known bounds"):
-        solve_recursively(problem)
+        solve_recursively(problem.model)

@@ -146,7 +146,7 @@ def test_argmax_and_argmin_give_a_tie_to_the_first():
 @pytest.mark.parametrize("alive", range(6))
 def test_a_binomial_with_bounded_trials_is_finite(alive):
     problem = problem_of(model_text("state int alive 5", "alive' = Binomial(alive, 0.3);"))
-    require_finite(problem)
+    require_finite(problem.model)
     successors, _ = ground_step(problem.model, {"alive": alive}, {})
     expected = {k: math.comb(alive, k) * 0.3**k * 0.7 ** (alive - k) for k in range(alive + 1)}
     assert {state["alive"]: probability for state, probability in successors.items()} == pytest.approx(
@@ -168,7 +168,7 @@ def test_what_is_not_finite_grounds_but_is_refused_by_name(fluents, cpfs, words)
     problem = problem_of(model_text(fluents, cpfs))
     assert problem.model.variables
     with pytest.raises(InputError, match=words):
-        require_finite(problem)
+        require_finite(problem.model)
 
 
 WEIGHTED = model_text(

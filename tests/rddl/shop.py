@@ -3,7 +3,8 @@
 import pytest
 
 from factored_abs.errors import InputError, Source
-from factored_abs.frontends.rddl.load import Overrides, load_sources, read_source
+from factored_abs.files import read_source
+from factored_abs.frontends.rddl.load import Overrides, load_sources
 
 DOMAIN = """\
 domain shop {

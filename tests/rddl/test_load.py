@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from factored_abs.errors import InputError, Source
-from factored_abs.frontends.rddl import load as loading
 from factored_abs.frontends.rddl import syntax
 from factored_abs.frontends.rddl.load import expression, load_sources
 from factored_abs.frontends.rddl.parsing.expressions import MAX_DEPTH
@@ -231,7 +230,7 @@ def test_files_that_cannot_serve_are_named(tmp_path, monkeypatch):
     ]:
         with pytest.raises(InputError, match=phrase):
             load(paths)
-    monkeypatch.setattr(loading, "MAX_CHARACTERS", 100)
+    monkeypatch.setattr("factored_abs.files.MAX_CHARACTERS", 100)
     with pytest.raises(InputError, match="larger than the limit"):
         load([path])
 

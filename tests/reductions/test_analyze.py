@@ -8,7 +8,6 @@ from click.testing import CliRunner
 
 import factored_abs as fa
 from factored_abs.cli import cli
-from factored_abs.reductions.explain import relevance
 from tests.models import corpus_paths, corpus_problem, problem_of
 from tests.reductions.worlds import small_model
 
@@ -85,7 +84,7 @@ def test_a_domain_alone_is_analysed_lifted(run):
 
 
 def test_past_the_size_limit_the_report_says_that_it_is_lifted(monkeypatch):
-    monkeypatch.setattr(relevance, "MOST_NODES", 3)
+    monkeypatch.setattr("factored_abs.frontends.rddl.lifted.MOST_NODES", 3)
     assert "too large" in " ".join(str(fa.analyze(problem_of(GARDEN))).split())
 
 

@@ -5,6 +5,7 @@ from random import Random
 import pytest
 from hypothesis import given
 
+from factored_abs.frontends.rddl.grounding.grounder import Grounder
 from factored_abs.reductions.parametric.conditions import Conditional, conditions
 from tests.model.small import model_text
 from tests.models import corpus_problem, program_of, seeds
@@ -20,7 +21,7 @@ def weather(wet, reward="wet - 0.1 * go", rain="Bernoulli(0.5)", more=("", ""), 
 
 
 def condition_of(text, variable="rain"):
-    found = conditions(program_of(text), ["A", "B", "ON"])
+    found = conditions(Grounder(program_of(text), ["A", "B", "ON"]).model)
     return {each.variable: each.condition for each in found}.get(variable)
 
 
@@ -72,12 +73,14 @@ def test_what_a_rule_or_an_observation_reads_is_kept():
 
 def test_a_real_variable_is_an_unknown_of_the_polynomial():
     text = weather("go", "(A - 2 * B) * heat * heat", more=("; state real heat", "heat' = Normal(heat, 1);"))
-    assert conditions(program_of(text), ["A", "B"])[-1] == Conditional("heat", "A = 2*B", holds_here=True)
+    assert conditions(Grounder(program_of(text), ["A", "B"]).model)[-1] == Conditional(
+        "heat", "A = 2*B", holds_here=True
+    )
 
 
 def test_a_public_model():
     program = corpus_problem("competitions/IPPC2011/CooperativeRecon/MDP").program
-    found = conditions(program, ["DETECT_PROB", "DETECT_PROB_DAMAGED"])
+    found = conditions(Grounder(program, ["DETECT_PROB", "DETECT_PROB_DAMAGED"]).model)
     assert Conditional("damaged(w1)", "DETECT_PROB = DETECT_PROB_DAMAGED", holds_here=False) in found
 
 

@@ -11,13 +11,12 @@ import numpy as np
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import rounded
 from factored_abs.abstraction.partition import Criterion, Partition, name_of
-from factored_abs.errors import InputError, Source, near_miss
+from factored_abs.errors import InputError, Position, Source, near_miss
 from factored_abs.explicit.table import KeyTable
-from factored_abs.frontends.rddl import load
-from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
 
 StateFunction = Callable[[Mapping[str, Value]], Hashable]
 
@@ -38,9 +37,10 @@ def variables_named(variables: Sequence[Variable], names: Sequence[str]) -> tupl
     return tuple(variable for variable in variables if variable in chosen)
 
 
-def state_expression(problem: Problem, text: str, option: str) -> Expr:
+def state_expression(model: Model, text: str, option: str) -> Expr:
     """A fault is reported as lying in ``option``."""
-    return problem.grounder.expression(load.expression(problem.program, Source(option, text)))
+    source = Source(option, text)
+    return model.own(model.origin.expression(source), Position(source, 0))
 
 
 def keeping(ground: Ground, variables: Sequence[Variable]) -> Partition:

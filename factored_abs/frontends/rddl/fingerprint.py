@@ -1,25 +1,16 @@
-"""A digest that tells one model from another, for saved files.
-
-It covers what the model says, and not its layout, its comments or the order of its blocks and facts. It
-leaves out the horizon, the discount, ``starts`` and the hierarchy: those do not change what an action does.
-Saved files hold it, so what it covers cannot change without a new version of their format.
-"""
+"""The fingerprint of an RDDL model: what it says, but not its layout, comments or order of facts."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from factored_abs.errors import InputError
+from factored_abs.frontends.rddl.program import Program
+from factored_abs.model.fingerprint import digest
 from factored_abs.model.mdp import Model
 
 
-def fingerprint(model: Model) -> str:
-    program = model.program
-    if program is None:
-        raise InputError("a policy for a plain table is for that table alone; keep its array of actions")
+def program_digest(program: Program, model: Model) -> str:
     facts = [
         [name, arguments, _plain(value)]
         for name, table in program.facts.items()
@@ -36,7 +27,7 @@ def fingerprint(model: Model) -> str:
         "facts": sorted(facts, key=lambda fact: fact[:2]),
         "max-nondef-actions": program.max_actions,
     }
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return digest(content)
 
 
 def _plain(node: Any) -> Any:

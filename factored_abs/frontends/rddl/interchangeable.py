@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from factored_abs.frontends.rddl.program import Kind, Program, Value
+from factored_abs.frontends.rddl.program import Kind, Program
 from factored_abs.frontends.rddl.syntax import Aggregate, Discrete, Expression, Label, Switch, subexpressions
+from factored_abs.model.values import Value
 
 MOST_OBJECTS = 512
 """Of one type; they are compared in pairs."""

@@ -8,36 +8,58 @@ or an observation is irrelevant in every instance. One that is kept may still be
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
 
-from factored_abs.errors import Position
 from factored_abs.frontends.rddl import syntax
 from factored_abs.frontends.rddl.grounding.compiler import Compiler, Ground
 from factored_abs.frontends.rddl.grounding.guards import NEUTRAL, Environment, Guards
-from factored_abs.frontends.rddl.grounding.size import groundings
+from factored_abs.frontends.rddl.grounding.size import TooLargeToGroundError, groundings
 from factored_abs.frontends.rddl.grounding.tables import Table
+from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.frontends.rddl.program import Fluent, Kind, Program
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Type, Variable
+from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Type, Variable, walk
 from factored_abs.model.mdp import Model, Starts
+from factored_abs.reductions.explain.explanation import Explanation, Link, unknown_name
+from factored_abs.reductions.explain.lifted import LiftedRelevance, LiftedVerdict
 from factored_abs.reductions.passes.edges import cut_idle_edges
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided
 
+MOST_NODES = 500_000
+"""The largest ground expression graph that is analysed. Past it, the lifted domain is."""
 _EFFORT_FOR_AN_EXPRESSION = 500_000
 
 
-@dataclass(frozen=True)
-class LiftedVerdict:
-    name: str
-    relevant: bool
-    reason: str
-    position: Position
-    groundings: int | None
-    """``None`` without an instance."""
+def why_not_grounded(problem: Problem) -> str | None:
+    """The reason, if the instance is too large for the analysis of its ground model."""
+    try:
+        if any(itertools.islice(walk(problem.model.outputs), MOST_NODES, None)):
+            return f"its ground expressions have more than {MOST_NODES:,} nodes"
+    except TooLargeToGroundError as error:
+        return str(error).partition(";")[0]
+    return None
+
+
+def lifted_relevance(program: Program, why: Sequence[str], not_grounded: str | None) -> LiftedRelevance:
+    found = {verdict.name: verdict for verdict in lifted_verdicts(program)}
+    explanations = []
+    for name in why:
+        if (verdict := found.get(name.partition("(")[0].strip())) is None:
+            raise unknown_name(name, found)
+        definition = Link(f"The next value of `{verdict.name}` is defined here.", verdict.position)
+        explanations.append(Explanation(verdict.name, verdict.relevant, verdict.reason, [definition]))
+    objects = {name: [program.types[type] for type in program.fluents[name].parameters] for name in found}
+    return LiftedRelevance(
+        program.domain,
+        objects if program.instance else None,
+        list(found.values()),
+        not_grounded,
+        explanations,
+    )
 
 
 def lifted_verdicts(program: Program) -> tuple[LiftedVerdict, ...]:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from factored_abs.errors import InputError, Position, Source
-from factored_abs.files import PathLike
 from factored_abs.frontends.rddl.checking import instance, scope
 from factored_abs.frontends.rddl.checking.checker import Checker
 from factored_abs.frontends.rddl.checking.declarations import declare
@@ -23,8 +21,6 @@ from factored_abs.frontends.rddl.parsing.parser import parse_expression, parse_f
 from factored_abs.frontends.rddl.program import Kind, Program
 from factored_abs.frontends.rddl.syntax import Expression, Literal
 from factored_abs.options import source_name
-
-MAX_CHARACTERS = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -42,18 +38,6 @@ class Overrides:
 
 
 _AS_WRITTEN = Overrides()
-
-
-def read_source(path: PathLike) -> Source:
-    """Read a file. Bytes that are not UTF-8 are replaced, which is harmless in a comment."""
-    try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_CHARACTERS + 1)
-    except OSError as error:
-        raise InputError(f"cannot read '{path}': {(error.strerror or str(error)).lower()}") from None
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"'{path}' is larger than the limit of {MAX_CHARACTERS >> 20} MiB for a file")
-    return Source(str(path), text)
 
 
 def load_sources(

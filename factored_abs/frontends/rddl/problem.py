@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from factored_abs.frontends.rddl.grounding.grounder import Grounder
+from factored_abs.frontends.rddl.origin import ground_model
 from factored_abs.frontends.rddl.program import Program
 from factored_abs.model.dbn import dbn
 from factored_abs.model.mdp import Model
@@ -30,14 +31,17 @@ class Problem:
     def grounder(self) -> Grounder:
         return Grounder(self.program)
 
-    @property
+    @cached_property
     def model(self) -> Model:
         """The ground model as written, with nothing pruned."""
-        return self.grounder.model
+        return ground_model(self.grounder)
 
     def dbn(self) -> nx.DiGraph[str]:
         """The ground DBN as written, as a networkx graph. Each node has a ``kind``."""
         return dbn(self.model)
+
+    def __reduce__(self) -> tuple[type[Problem], tuple[Program]]:
+        return Problem, (self.program,)
 
     def __repr__(self) -> str:
         instance = f", instance {self.program.instance}" if self.program.instance else ""

@@ -8,7 +8,6 @@ from enum import StrEnum
 from functools import partial
 
 from factored_abs.errors import Position
-from factored_abs.frontends.rddl import program
 from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.explanation.wording import facts
@@ -16,7 +15,9 @@ from factored_abs.hierarchy.graph import Task
 from factored_abs.hierarchy.runs import Runs
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
+from factored_abs.model.hierarchy import Hierarchy
 from factored_abs.model.naming import named
+from factored_abs.model.values import Value
 from factored_abs.symbolic.encoder import Diagram
 from factored_abs.symbolic.space import State
 
@@ -36,13 +37,13 @@ class Fault:
     """The task or action at fault."""
     message: str
     position: Position | None
-    state: Mapping[str, program.Value] | None
+    state: Mapping[str, Value] | None
     """The variables that matter of a legal state that shows the fault."""
     harmless: bool = False
     """Whether it is proved that no run from the starts meets it."""
 
 
-def check(prover: Prover, hierarchy: program.Hierarchy) -> list[Fault]:
+def check(prover: Prover, hierarchy: Hierarchy) -> list[Fault]:
     checker = _Checker(prover)
     faults = [*checker.dead_ends(), *checker.uncalled(hierarchy), *checker.unused_actions()]
     return [*_broken_invariant(prover), *sorted(faults, key=lambda fault: fault.harmless)]
@@ -102,7 +103,7 @@ class _Checker:
         message = f"`{task.name}` {says(facts(state))}." + " No run from the starts gets there." * harmless
         return Fault(kind, task.name, message, task.position, named(state), harmless)
 
-    def uncalled(self, hierarchy: program.Hierarchy) -> Iterator[Fault]:
+    def uncalled(self, hierarchy: Hierarchy) -> Iterator[Fault]:
         called = {task.declaration.name for task in self._graph.tasks if self._runs(task)}
         for leaf, taken in self._prover.taken.items():
             if self._space.is_possible(f"whether `{leaf.name}` can be chosen", taken):
@@ -122,7 +123,7 @@ class _Checker:
             return self._decisions[task].satisfiable()
         return self._space.is_possible(f"whether `{task.name}` ever runs", self._prover.running[task])
 
-    def _why_uncalled(self, name: str, hierarchy: program.Hierarchy) -> tuple[str, State | None]:
+    def _why_uncalled(self, name: str, hierarchy: Hierarchy) -> tuple[str, State | None]:
         space, root = self._space, self._graph.root
 
         def example(task: Task, states: Callable[[], Diagram]) -> State | None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from factored_abs.frontends.rddl import program
-from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.hierarchy.conditions.checks import Fault, check
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, Table, Tables, table_name
@@ -16,6 +14,7 @@ from factored_abs.hierarchy.explanation.states import leaf_reasons, shielding_re
 from factored_abs.hierarchy.explanation.wording import words
 from factored_abs.hierarchy.graph import Call, Leaf, Task
 from factored_abs.model.expr import Variable
+from factored_abs.model.hierarchy import Task as DeclaredTask
 from factored_abs.result import Result
 
 _REASONS = {
@@ -102,8 +101,8 @@ class MaxqReport(Result):
     """Whether the model has observations, which MAXQ ignores."""
 
 
-def findings(problem: Problem, prover: Prover, conditions: Set[Condition]) -> MaxqReport:
-    hierarchy, tables = problem.program.hierarchy, prover.tables(conditions)
+def findings(prover: Prover, conditions: Set[Condition]) -> MaxqReport:
+    hierarchy, tables = prover.model.origin.hierarchy, prover.tables(conditions)
     assert hierarchy is not None
     chosen = tuple(condition for condition in Condition if condition in conditions)
     faults = tuple(check(prover, hierarchy))
@@ -134,11 +133,11 @@ def findings(problem: Problem, prover: Prover, conditions: Set[Condition]) -> Ma
         undecided=undecided,
         discount=prover.model.discount,
         goal_penalty=prover.graph.goal_penalty if has_goal else None,
-        observed=any(f.kind is program.Kind.OBSERVATION for f in problem.program.fluents.values()),
+        observed=bool(prover.model.observations),
     )
 
 
-def _task(declared: program.Task, tables: Tables) -> TaskSummary:
+def _task(declared: DeclaredTask, tables: Tables) -> TaskSummary:
     ground = [task for task in tables.graph.tasks if task.declaration is declared]
     bindings = len({task.arguments for task in ground})
     return TaskSummary(

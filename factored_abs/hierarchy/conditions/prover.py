@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from functools import cache, cached_property
 
-from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.hierarchy.conditions.funnel import Funnel
 from factored_abs.hierarchy.conditions.keys import Key, KeySet, times
 from factored_abs.hierarchy.conditions.relevance import binding_reads, descendants, relevance
@@ -21,6 +20,7 @@ from factored_abs.hierarchy.interruption import with_interruptions
 from factored_abs.hierarchy.runs import Runs
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.mdp import Model
 from factored_abs.symbolic.encoder import Diagram
 from factored_abs.symbolic.space import EFFORT, StateSpace
 
@@ -28,12 +28,12 @@ Scope = tuple[Variable, ...]
 
 
 class Prover:
-    """A problem's task graph, and what is proved about it."""
+    """A model's task graph, and what is proved about it."""
 
-    def __init__(self, problem: Problem, effort: int = EFFORT) -> None:
-        self.model = problem.model
+    def __init__(self, model: Model, effort: int = EFFORT) -> None:
+        self.model = model
         self.space = StateSpace.of_legal_states(self.model, effort)
-        self.plain = ground_tasks(problem, self.space)
+        self.plain = ground_tasks(model, self.space)
         """The graph without copies: one task for each binding."""
         self.graph, self.running = with_interruptions(self.plain, self.space)
         """``running`` has, for each task, a condition that holds whenever it runs."""

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from factored_abs.errors import InputError, LimitError, Source
-from factored_abs.frontends.rddl.load import with_hierarchy
-from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.hierarchy.conditions.checks import Kind, check
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
@@ -18,6 +16,7 @@ from factored_abs.hierarchy.solving.tasks import Solver
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import Draw, walk
+from factored_abs.model.mdp import Model
 from factored_abs.symbolic.space import EFFORT
 
 _COUNTING_EFFORT = EFFORT // 5
@@ -39,24 +38,25 @@ class Candidate:
     """Why it cannot be used, if it cannot."""
 
 
-def loaded(problem: Problem, text: str) -> Problem:
-    return Problem(with_hierarchy(problem.program, Source("<discovered>", text)))
+def loaded(model: Model, text: str) -> Model:
+    hierarchy = model.origin.read_hierarchy(Source("<discovered>", text))
+    return replace(model, origin=replace(model.origin, hierarchy=hierarchy))
 
 
-def count_entries(problem: Problem) -> int:
+def count_entries(model: Model) -> int:
     """An upper bound, which is exact unless a proof is hard."""
-    return Prover(problem, _COUNTING_EFFORT).tables(ALL_CONDITIONS).entries
+    return Prover(model, _COUNTING_EFFORT).tables(ALL_CONDITIONS).entries
 
 
-def judged(problem: Problem, candidate: Candidate, optimal: FlatOptimum) -> Candidate:
+def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidate:
     """The candidate with its flaw, or else with its value and loss, unless it is too large to solve."""
-    problem = loaded(problem, candidate.text)
-    prover, program = Prover(problem), problem.program
-    assert program.hierarchy is not None
-    for fault in check(prover, program.hierarchy):
+    model = loaded(model, candidate.text)
+    prover, origin = Prover(model), model.origin
+    assert origin.hierarchy is not None
+    for fault in check(prover, origin.hierarchy):
         # An action that no state allows is the model's fault, and every hierarchy has it.
-        is_dead_action = fault.kind is Kind.NEVER_CALLED and fault.subject in program.fluents
-        if not fault.harmless and not (is_dead_action and program.max_actions == 1):
+        is_dead_action = fault.kind is Kind.NEVER_CALLED and fault.subject in origin.fluents
+        if not fault.harmless and not (is_dead_action and model.max_actions == 1):
             return replace(candidate, flaw=f"has the fault '{fault.kind}' in `{fault.subject}`")
     if _idle_draws(prover) > _MOST_IDLE_DRAWS:
         return candidate

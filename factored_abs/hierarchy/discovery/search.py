@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from factored_abs.frontends.rddl.problem import Problem
+from factored_abs.errors import InputError
 from factored_abs.hierarchy.conditions.findings import MaxqReport, findings
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
@@ -41,8 +41,8 @@ class Discovery(Result):
 
     text: str
     """The ``hierarchy`` block."""
-    problem: Problem
-    """The problem with that hierarchy, ready for the other verbs."""
+    problem: Model
+    """The model with that hierarchy, ready for the other verbs."""
     report: MaxqReport | None = None
     reason: str | None = None
     value: float | None = None
@@ -62,18 +62,22 @@ class Discovery(Result):
         return None if self.value is None else self.optimal.loss(self.value)
 
 
-def discover_hierarchy(problem: Problem) -> Discovery:
-    require_finite(problem)
+def discover_hierarchy(model: Model) -> Discovery:
+    require_finite(model)
+    if model.reduction:
+        raise InputError(
+            "a hierarchy names the fluents of the model as written; pass that, not a reduced one"
+        )
     try:
-        _require_structure(problem.model)
-        return _Search(problem).result()
+        _require_structure(model)
+        return _Search(model).result()
     except NoHierarchyError as error:
-        return _nothing(problem, str(error))
+        return _nothing(model, str(error))
 
 
-def _nothing(problem: Problem, reason: str) -> Discovery:
-    text = flat_text(problem, f"No useful hierarchy was found: {reason}.")
-    return Discovery(text, loaded(problem, text), reason=reason)
+def _nothing(model: Model, reason: str) -> Discovery:
+    text = flat_text(model, f"No useful hierarchy was found: {reason}.")
+    return Discovery(text, loaded(model, text), reason=reason)
 
 
 def _require_structure(model: Model) -> None:
@@ -91,9 +95,9 @@ def _require_structure(model: Model) -> None:
 
 
 class _Search:
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._survey = survey = Survey(Prover(loaded(problem, flat_text(problem, "")), _PROPOSING_EFFORT))
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._survey = survey = Survey(Prover(loaded(model, flat_text(model, "")), _PROPOSING_EFFORT))
         if (proposer := survey.space.attempt(None, lambda: Proposer(survey), None)) is None:
             raise NoHierarchyError("the search ran out of budget while it worked out where runs end")
         self._proposer = proposer
@@ -107,24 +111,24 @@ class _Search:
                 else "no group of its variables can be brought to a target apart from the others"
             )
         root = self._survey.space.attempt(None, self._proposer.flat, None)
-        one_task = count_entries(loaded(self._problem, self._text(root))) if root else None
+        one_task = count_entries(loaded(self._model, self._text(root))) if root else None
         most = min(self._survey.flat_entries - 1, _PRICE_OF_STRUCTURE * (one_task or math.inf))
         if smaller := [candidate for candidate in candidates if candidate.entries <= most]:
             found = self._best(smaller)
         else:
-            found = _nothing(self._problem, "each candidate stores more than a single task would")
+            found = _nothing(self._model, "each candidate stores more than a single task would")
         untried = candidates[len(found.candidates) :]
         return replace(found, one_task=one_task, candidates=(*found.candidates, *untried))
 
     def _best(self, candidates: list[Candidate]) -> Discovery:
-        model = self._problem.model
+        model = self._model
         optimal = flat_optimum(model)
         # No hierarchy takes two actions at once, so that loss is held against none.
         attainable = optimal if model.max_actions in (0, 1) else flat_optimum(replace(model, max_actions=1))
         tried: list[Candidate] = []
         usable: list[Candidate] = []
         for candidate in candidates:
-            tried.append(latest := judged(self._problem, candidate, optimal))
+            tried.append(latest := judged(self._model, candidate, optimal))
             usable += [] if latest.flaw else [latest]
             is_lossless = latest.value is not None and attainable.loss(latest.value) == 0
             unsolved = sum(other.value is None for other in usable)
@@ -132,13 +136,13 @@ class _Search:
                 break
         if (best := choose(usable, attainable)) is None:
             [(flaw, _)] = Counter(c.flaw or "loses over a quarter of the value" for c in tried).most_common(1)
-            nothing = _nothing(self._problem, f"no candidate that stores less will do: one {flaw}")
+            nothing = _nothing(self._model, f"no candidate that stores less will do: one {flaw}")
             return replace(nothing, optimal=optimal, candidates=tuple(tried))
-        problem = loaded(self._problem, best.text)
-        report = findings(problem, Prover(problem), ALL_CONDITIONS)
+        chosen = loaded(model, best.text)
+        report = findings(Prover(chosen), ALL_CONDITIONS)
         tried[tried.index(best)] = replace(best, entries=report.abstracted)
         return Discovery(
-            best.text, problem, report, value=best.value, optimal=optimal, candidates=tuple(tried)
+            best.text, chosen, report, value=best.value, optimal=optimal, candidates=tuple(tried)
         )
 
     def _counted(self) -> Iterator[Candidate]:
@@ -147,10 +151,10 @@ class _Search:
             root = self._survey.space.attempt(proposal.idea, proposal.root, None)
             if root is not None and _divides(root) and (text := self._text(root)) not in seen:
                 seen.add(text)
-                yield Candidate(proposal.idea, text, count_entries(loaded(self._problem, text)))
+                yield Candidate(proposal.idea, text, count_entries(loaded(self._model, text)))
 
     def _text(self, root: Subtask) -> str:
-        return hierarchy_text(self._problem, root, self._survey.actions, self._survey.graph.goal_penalty)
+        return hierarchy_text(self._model, root, self._survey.actions, self._survey.graph.goal_penalty)
 
 
 def _divides(task: Subtask) -> bool:

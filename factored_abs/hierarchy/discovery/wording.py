@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from factored_abs.frontends.rddl.program import Program
 from factored_abs.model import build
 from factored_abs.model.display import Printer
 from factored_abs.model.expr import BOOL, Expr, Op, Type, Variable, walk
+from factored_abs.model.mdp import Model
 
 _MARK = re.compile("<<([^ ]+) ([^ ]+?)>>")
 _QUANTIFIERS = {Op.AND: "forall", Op.OR: "exists", Op.ADD: "sum"}
@@ -45,8 +45,8 @@ def filled(text: str, words: Iterable[str]) -> str:
 
 
 class Wording(Printer):
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, model: Model) -> None:
+        self._sizes = {type.name: len(type.labels) for type in model.origin.types}
         self.names: dict[Expr, str] = {}
 
     def value(self, type: Type, number: float) -> str:
@@ -61,7 +61,7 @@ class Wording(Printer):
         return self.names.get(condition) or "".join(self.words(condition))
 
     def call(self, variable: Variable) -> Call:
-        types = self._program.fluents[variable.fluent].parameters
+        types = [type.name for type in variable.parameters]
         return Call(variable.fluent, tuple(map(Object, types, variable.arguments)))
 
     def starred(self, calls: Sequence[Call]) -> list[Call]:
@@ -81,7 +81,7 @@ class Wording(Printer):
         return found
 
     def _size(self, argument: Object | str) -> int:
-        return len(self._program.types[argument.type]) if isinstance(argument, Object) else 0
+        return self._sizes[argument.type] if isinstance(argument, Object) else 0
 
     def _quantified(self, node: Expr) -> str | None:
         """A conjunction, disjunction or sum of one fluent over whole types, as a quantifier."""

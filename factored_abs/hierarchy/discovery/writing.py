@@ -8,14 +8,13 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from factored_abs.frontends.rddl.checking.tasks import NOOP
-from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import Kind
 from factored_abs.hierarchy.discovery.subtasks import Binding, Child, Subtask, leaves_below
 from factored_abs.hierarchy.discovery.wording import Call, Object, Wording, filled, template
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
-from factored_abs.model.expr import Expr, Type
+from factored_abs.model.expr import BOOL, Expr, Type
+from factored_abs.model.hierarchy import NOOP
+from factored_abs.model.mdp import Model
 
 _WIDTH = 78
 _PRIZE_FOR_A_PENALTY = -0.001
@@ -25,28 +24,28 @@ _Family = tuple[Type, dict[int, Subtask]]
 """The tasks that bindings pick by the values of one type."""
 
 
-def flat_text(problem: Problem, comment: str) -> str:
+def flat_text(model: Model, comment: str) -> str:
     """The hierarchy of one task, which calls noop and every action that can be a subtask."""
-    actions = (f for f in problem.program.fluents.values() if f.kind is Kind.ACTION and f.range == "bool")
-    calls = [*(str(Call(action.name, ("*",) * len(action.parameters))) for action in actions), NOOP]
+    actions = {action.fluent: action for action in model.actions if action.type is BOOL}.values()
+    calls = [*(str(Call(action.fluent, ("*",) * len(action.parameters))) for action in actions), NOOP]
     return _block(
-        problem,
+        model,
         comment,
-        [_task(_fresh("root", {*problem.program.fluents}), "", f"subtasks = {{ {', '.join(calls)} }};")],
+        [_task(_fresh("root", {*model.origin.fluents}), "", f"subtasks = {{ {', '.join(calls)} }};")],
     )
 
 
-def hierarchy_text(problem: Problem, root: Subtask, actions: Sequence[Leaf], goal_penalty: float) -> str:
+def hierarchy_text(model: Model, root: Subtask, actions: Sequence[Leaf], goal_penalty: float) -> str:
     """Any of the ``actions`` that no task calls is listed beside its nearest namesake."""
     comment = "Proposed by factored-abs discover, for this instance and these starts."
-    writer = _Writer(problem, root, actions, prize=goal_penalty * _PRIZE_FOR_A_PENALTY)
-    return _block(problem, comment, writer.declarations[::-1])
+    writer = _Writer(model, root, actions, prize=goal_penalty * _PRIZE_FOR_A_PENALTY)
+    return _block(model, comment, writer.declarations[::-1])
 
 
 class _Writer:
-    def __init__(self, problem: Problem, root: Subtask, actions: Sequence[Leaf], prize: float) -> None:
-        self._wording, self._prize = Wording(problem.program), prize
-        self._taken = {NOOP, *problem.program.fluents}
+    def __init__(self, model: Model, root: Subtask, actions: Sequence[Leaf], prize: float) -> None:
+        self._wording, self._prize = Wording(model), prize
+        self._taken = {NOOP, *model.origin.fluents}
         self._guests = _guests(leaves_below([root]), actions)
         self._calls: dict[Subtask | Binding, Call] = {}
         self.declarations: list[str] = []
@@ -185,14 +184,13 @@ def _task(head: str, purpose: str, body: str) -> str:
     return "\n".join(lines)
 
 
-def _block(problem: Problem, comment: str, tasks: Sequence[str]) -> str:
-    program = problem.program
-    if program.starts is None:
+def _block(model: Model, comment: str, tasks: Sequence[str]) -> str:
+    if model.starts.given is None:
         starts = _comment("With no starts given here, runs begin in the instance's init-state.", 1)
     else:
-        condition = Wording(program).text(problem.grounder.expression(program.starts))
+        condition = Wording(model).text(model.starts.given)
         starts = _wrapped([f"starts = {_plain(condition)};"], 1)
-    head = [*_comment(comment, 0), "hierarchy discovered {", f"    domain = {program.domain};", *starts]
+    head = [*_comment(comment, 0), "hierarchy discovered {", f"    domain = {model.domain};", *starts]
     return "\n".join([*head, "", *tasks, "}", ""])
 
 

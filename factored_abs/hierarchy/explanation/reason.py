@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from factored_abs.errors import Position
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.hierarchy.conditions.tables import Condition
+from factored_abs.model.values import Value
 
 _Item = TypeVar("_Item")
 

@@ -145,10 +145,9 @@ def _target(prover: Prover) -> float | None:
 
 
 def _require_endings(prover: Prover) -> None:
-    program = prover.model.program
-    assert program
-    assert program.hierarchy
-    for fault in check(prover, program.hierarchy):
+    hierarchy = prover.model.origin.hierarchy
+    assert hierarchy
+    for fault in check(prover, hierarchy):
         if fault.kind is Kind.CANNOT_END and not fault.harmless:
             task = next(task for task in prover.graph.tasks if task.name == fault.subject)
             raise endless_error(task, "cannot end", "{" + spell(fault.state or {}) + "}")

@@ -13,10 +13,10 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.states import StateSet
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.expr import Expr
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import numbered_state
+from factored_abs.model.values import Value
 from factored_abs.options import option
 from factored_abs.policies.policy import Controller, Policy
 

@@ -10,8 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from factored_abs.errors import InputError, LimitError
-from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
@@ -19,6 +17,7 @@ from factored_abs.hierarchy.graph import TaskGraph
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
 from factored_abs.hierarchy.solving.tasks import Solver
 from factored_abs.model.mdp import Model, describe
+from factored_abs.model.values import Value
 from factored_abs.policies.simulation import Moment, Simulator
 from factored_abs.result import Result
 from factored_abs.solvers.solution import solve_exactly, start_action
@@ -91,9 +90,9 @@ class RecursiveSolution(Result):
         return self.policy.explain(self.run[0].state) if self.run else Explanation(())
 
 
-def solve_recursively(problem: Problem, conditions: str | Iterable[str] | None = None) -> RecursiveSolution:
+def solve_recursively(model: Model, conditions: str | Iterable[str] | None = None) -> RecursiveSolution:
     began = time.perf_counter()
-    chosen, prover = parse_conditions(conditions), Prover(problem)
+    chosen, prover = parse_conditions(conditions), Prover(model)
     graph = prover.graph
     solver = Solver(graph, prover.kept(chosen))
     value = solver.value()

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from factored_abs.errors import InputError
 from factored_abs.files import write_text
-from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.interop.rddl.text import rddl_text
 from factored_abs.model import build
 from factored_abs.model.display import show
@@ -25,10 +24,10 @@ from factored_abs.symbolic.starts import require_legal_start, require_starts, sa
 _MOST_SHOWN = 12
 
 
-def write_rddl(problem: Problem, path: Path, prune: bool) -> str:
-    written = problem.model
+def write_rddl(written: Model, path: Path, prune: bool) -> str:
     require_starts(written)
-    start = _only_start(written)
+    at_start = build.Substitution.of_values(_only_start(written))
+    start = {variable: at_start(node).tag for variable, node in written.start_values.items()}
     require_legal_start(written, start)
     pruned = pruning.prune(written, Guarantee.OPTIMAL) if prune else None
     model = pruned.model if pruned else written
@@ -37,12 +36,12 @@ def write_rddl(problem: Problem, path: Path, prune: bool) -> str:
         f"from {len(written.variables):,} and {len(written.actions):,}"
     )
     notes = [
-        f"The instance {written.name} of {problem.program.domain}, exported by factored-abs.",
+        f"The instance {written.name} of {written.domain}, exported by factored-abs.",
         f"It keeps {content}.",
         "It has the original's optimal value, and a policy for it acts in the original.",
         *(_dropped(pruned) if pruned else ()),
     ]
-    write_text(path, rddl_text(pruned or Reduction(written, written), problem.grounder, start, notes))
+    write_text(path, rddl_text(pruned or Reduction(written, written), start, notes))
     return content
 
 

@@ -13,10 +13,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from factored_abs.frontends.rddl.grounding.grounder import Grounder
-from factored_abs.frontends.rddl.program import ground_name
 from factored_abs.model.expr import Expr, Type, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.model.values import ground_name
 
 _RESERVED = """
     action-fluent action-preconditions argmax argmin bool case cdfs cholesky col cpfs default derived-fluent
@@ -39,9 +38,10 @@ class Declaration:
 
 
 class Names:
-    def __init__(self, model: Model, grounder: Grounder) -> None:
-        self._grounder = grounder
-        self._written = {*grounder.model.variables, *grounder.model.actions, *grounder.model.observations}
+    def __init__(self, model: Model, original: Model) -> None:
+        written = original.written
+        self._written = {*written.variables, *written.actions, *written.observations}
+        self._groundings = {(v.fluent, v.arguments): v for v in self._written}
         self._taken = set(_RESERVED)
         self._type_names: dict[Type, str] = {}
         self.labels: dict[Type, dict[str, str]] = {}
@@ -69,12 +69,8 @@ class Names:
     def type(self, type: Type) -> str:
         return self._type_names.get(type, type.name)
 
-    def _parameters(self, variable: Variable) -> list[Type]:
-        if variable not in self._written:
-            return []
-        return [
-            self._grounder.types[name] for name in self._grounder.program.fluents[variable.fluent].parameters
-        ]
+    def _parameters(self, variable: Variable) -> tuple[Type, ...]:
+        return variable.parameters if variable in self._written else ()
 
     def _declare_types(self, model: Model, variables: Sequence[Variable]) -> set[str]:
         """Returns the names that values have taken."""
@@ -84,7 +80,7 @@ class Names:
                 used.setdefault(type, set()).add(label)
         nodes = walk([*variables, *model.outputs, *(rule.condition for rule in model.rules)])
         used |= {type: set(type.labels) for type in dict.fromkeys(node.type for node in nodes) if type.labels}
-        written = [type for type in self._grounder.types.values() if type in used]
+        written = [type for type in model.origin.types if type in used]
         types, values = set(_RESERVED), set[str]()
         for type in dict.fromkeys([*written, *used]):  # The original's types have first choice of names.
             self._type_names[type] = _unique(_identifier(type.name), types)
@@ -102,11 +98,11 @@ class Names:
             groups.setdefault(variable.fluent if variable in self._written else variable, []).append(variable)
         declarations = []
         for key, group in groups.items():
-            types = tuple(self._parameters(group[0]))
+            types = self._parameters(group[0])
             labels = [self.labels[type] for type in types]
             if isinstance(key, str) and (complete or len(group) == math.prod(map(len, labels))):
                 groundings = {
-                    tuple(map(dict.__getitem__, labels, arguments)): self._grounder.variable(key, arguments)
+                    tuple(map(dict.__getitem__, labels, arguments)): self._groundings[key, arguments]
                     for arguments in itertools.product(*labels)
                 }
                 declarations.append(Declaration(self._fluents[key], types, groundings))

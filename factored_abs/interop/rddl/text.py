@@ -11,7 +11,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 
-from factored_abs.frontends.rddl.grounding.grounder import Grounder
 from factored_abs.interop.rddl.layout import indented, wrapped
 from factored_abs.interop.rddl.names import Declaration, Names
 from factored_abs.interop.rddl.shape import WIDEST, parts_to_name, reshaped, runs
@@ -25,12 +24,10 @@ from factored_abs.reductions.reduction import Reduction
 _ARGUMENTS = re.compile(r"(?<=\w\()@[\w,@-]+(?=\))")
 
 
-def rddl_text(
-    reduction: Reduction, grounder: Grounder, start: Mapping[Variable, float], notes: Iterable[str]
-) -> str:
-    """The text of a model that was pruned from the grounder's. ``start`` is a state as written."""
+def rddl_text(reduction: Reduction, start: Mapping[Variable, float], notes: Iterable[str]) -> str:
+    """The text of the reduced model. ``start`` is a state of the original."""
     model = reduction.model
-    writer = _Writer(reshaped(model), grounder)
+    writer = _Writer(reshaped(model), reduction.original)
     at_start = build.Substitution.of_values(start)
     initial = {
         variable: at_start(reduction.encoding.get(variable, variable)).tag for variable in model.variables
@@ -72,9 +69,9 @@ class _Spelling(Printer):
 
 
 class _Writer:
-    def __init__(self, model: Model, grounder: Grounder) -> None:
-        self._model, self._domain = model, f"{grounder.program.domain}_pruned"
-        self._names = names = Names(model, grounder)
+    def __init__(self, model: Model, original: Model) -> None:
+        self._model, self._domain = model, f"{model.domain}_pruned"
+        self._names = names = Names(model, original)
         wishes = {node: f"next-{variable.name}" for variable, node in model.transitions.items()}
         wishes |= {node: f"seen-{variable.name}" for variable, node in model.observations.items()}
         wishes |= model.names

@@ -6,10 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from factored_abs.errors import InputError, Position, near_miss
-from factored_abs.frontends.rddl import syntax
-from factored_abs.frontends.rddl.program import Kind as FluentKind
-from factored_abs.frontends.rddl.program import Program
-from factored_abs.model.expr import Variable
+from factored_abs.model.expr import Role, Variable
+from factored_abs.model.origin import Origin
 from factored_abs.reductions.explain.verdicts import Kind, Verdict
 
 
@@ -27,7 +25,7 @@ class Explanation:
     links: Sequence[Link]
 
 
-def explain(name: str, verdicts: Mapping[Variable, Verdict], program: Program) -> list[Explanation]:
+def explain(name: str, verdicts: Mapping[Variable, Verdict], origin: Origin) -> list[Explanation]:
     """For a lifted name, the first of its groundings with each kind of verdict."""
     name = "".join(name.split())
     chosen: dict[Kind, Verdict] = {}
@@ -38,7 +36,7 @@ def explain(name: str, verdicts: Mapping[Variable, Verdict], program: Program) -
         raise unknown_name(
             name, (known for variable in verdicts for known in (variable.fluent, variable.name))
         )
-    chain = _Chain(verdicts, program)
+    chain = _Chain(verdicts, origin)
     return [Explanation(v.name, v.relevant, v.reason, list(chain.links(v))) for v in chosen.values()]
 
 
@@ -49,7 +47,7 @@ def unknown_name(name: str, known: Iterable[str]) -> InputError:
 @dataclass(frozen=True)
 class _Chain:
     verdicts: Mapping[Variable, Verdict]
-    program: Program
+    origin: Origin
 
     def links(self, verdict: Verdict) -> Iterator[Link]:
         return self._path(verdict) if verdict.relevant else self._causes(verdict)
@@ -58,17 +56,16 @@ class _Chain:
         variable = verdict.variable
         while verdict.causes:
             reader = verdict.causes[0]
-            body = self.program.definitions[reader.fluent].body
             text = f"The next value of `{reader.name}` depends on `{variable.name}`."
-            yield Link(text, self._mention(variable, [body]) or reader.position)
+            yield Link(text, self.origin.mention(variable, [reader]) or reader.position)
             variable, verdict = reader, self.verdicts[reader]
             if not verdict.relevant:
                 yield Link(f"`{reader.name}` is not stored, since {verdict.reason}.", reader.position)
                 return
         if (output := verdict.output) is not None:
-            lines = [line for line in self._lines() if line.position == output.position]
+            lines = [output.position] if output.position else []
             text = f"{output.name[0].upper()}{output.name[1:]} depends on `{variable.name}`."
-            yield Link(text, self._mention(variable, lines) or output.position)
+            yield Link(text, self.origin.mention(variable, lines) or output.position)
 
     def _causes(self, verdict: Verdict) -> Iterator[Link]:
         seen = set()
@@ -81,30 +78,10 @@ class _Chain:
 
     def _evidence(self, verdict: Verdict) -> Position | None:
         """Where a variable is defined, or where it is read if that is what the reason is about."""
-        variable, definitions = verdict.variable, self.program.definitions
+        variable = verdict.variable
         if verdict.kind in (Kind.CONSTANT, Kind.DETERMINED) or (
             verdict.kind is Kind.UNREAD and not verdict.causes
         ):
             return variable.position
-        readers = [definitions[cause.fluent].body for cause in verdict.causes if cause.fluent in definitions]
-        others = [definition.body for name, definition in definitions.items() if name != variable.fluent]
-        return self._mention(variable, readers or [*self._lines(), *others]) or variable.position
-
-    def _lines(self) -> list[syntax.Expression]:
-        program = self.program
-        return [program.reward, *program.terminations, *program.preconditions, *program.invariants]
-
-    def _mention(self, variable: Variable, lines: Iterable[syntax.Expression]) -> Position | None:
-        """Where the lines first read the variable's fluent, if need be through other definitions."""
-        queue, seen = list(lines), set()
-        for line in queue:
-            for node in syntax.subexpressions(line):
-                if not isinstance(node, syntax.Reference):
-                    continue
-                if node.name == variable.fluent and not node.primed:
-                    return node.position
-                inlined = node.primed or self.program.fluents[node.name].kind is not FluentKind.STATE
-                if inlined and node.name in self.program.definitions and node.name not in seen:
-                    seen.add(node.name)
-                    queue.append(self.program.definitions[node.name].body)
-        return None
+        readers = [cause for cause in verdict.causes if cause.role is not Role.ACTION]
+        return self.origin.mention(variable, readers or None) or variable.position

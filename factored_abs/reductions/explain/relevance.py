@@ -11,17 +11,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from factored_abs.errors import InputError
-from factored_abs.frontends.rddl.grounding.size import TooLargeToGroundError
-from factored_abs.frontends.rddl.lifted import LiftedVerdict, lifted_verdicts
-from factored_abs.frontends.rddl.problem import Problem
-from factored_abs.frontends.rddl.program import Program
 from factored_abs.model import build
 from factored_abs.model.dbn import dbn
-from factored_abs.model.expr import Role, Variable, walk
+from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
-from factored_abs.options import option
 from factored_abs.reductions import pruning
-from factored_abs.reductions.explain.explanation import Explanation, Link, explain, unknown_name
+from factored_abs.reductions.explain.explanation import Explanation, explain
 from factored_abs.reductions.explain.verdicts import Kind, Verdict, verdicts
 from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.pruning import Pruning
@@ -36,8 +31,6 @@ if TYPE_CHECKING:
 
     from factored_abs.reductions.parametric.conditions import Conditional
 
-MOST_NODES = 500_000
-"""The largest ground expression graph that is analysed. Past it, the lifted domain is."""
 _EFFORT_TO_COUNT = 400_000
 _MOST_VARIABLES_COUNTED = 200
 
@@ -88,43 +81,7 @@ class Relevance(Result):
         return dbn(self.model)
 
 
-@dataclass(frozen=True, eq=False)
-class LiftedRelevance(Result):
-    """What matters in a domain, whatever its objects are."""
-
-    verb = "analyze_lifted"
-
-    program: Program
-    variables: Sequence[LiftedVerdict]
-    """One for each state fluent."""
-    not_grounded: str | None
-    """Why the instance was not analysed, if there is one."""
-    why: Sequence[Explanation] = ()
-
-    @property
-    def kept(self) -> int:
-        """How many fluents are relevant, or with an instance how many groundings they have."""
-        return sum(1 if v.groundings is None else v.groundings for v in self.variables if v.relevant)
-
-    @property
-    def irrelevant(self) -> list[str]:
-        return [verdict.name for verdict in self.variables if not verdict.relevant]
-
-
-def relevance(
-    problem: Problem, why: Sequence[str], symbolic: Sequence[str], prune: bool
-) -> Relevance | LiftedRelevance:
-    program = problem.program
-    if program.instance is None:
-        if symbolic:
-            raise InputError(f"{option('symbolic')} needs an instance; add the file that holds one")
-        return _lifted(program, why, None)
-    try:
-        written = _within_limit(problem.model)
-    except TooLargeToGroundError as error:
-        if symbolic:
-            raise
-        return _lifted(program, why, str(error).partition(";")[0])
+def relevance(written: Model, why: Sequence[str], symbolic: Sequence[str], prune: bool) -> Relevance:
     require_starts(written)
     if prune:
         pruned = pruning.prune(written, Guarantee.OPTIMAL)
@@ -137,7 +94,7 @@ def relevance(
     before = _reachable(written)
     is_smaller = pruned.model.transitions != written.transitions or pruned.model.actions != written.actions
     return Relevance(
-        domain=program.domain,
+        domain=written.domain,
         written=written,
         model=pruned.model,
         variables=[found[variable] for variable in written.variables],
@@ -145,34 +102,19 @@ def relevance(
         sizes=list(_sizes(pruned)),
         reachable=(before, _reachable(pruned.model) if is_smaller else before),
         exhausted=pruned.exhausted,
-        conditions=_conditions(program, symbolic),
-        why=[explanation for name in why for explanation in explain(name, found, program)],
+        conditions=_conditions(written, symbolic),
+        why=[explanation for name in why for explanation in explain(name, found, written.origin)],
     )
 
 
-def _within_limit(model: Model) -> Model:
-    if any(itertools.islice(walk(model.outputs), MOST_NODES, None)):
-        raise TooLargeToGroundError(f"its ground expressions have more than {MOST_NODES:,} nodes")
-    return model
-
-
-def _lifted(program: Program, why: Sequence[str], not_grounded: str | None) -> LiftedRelevance:
-    found = {verdict.name: verdict for verdict in lifted_verdicts(program)}
-    explanations = []
-    for name in why:
-        if (verdict := found.get(name.partition("(")[0].strip())) is None:
-            raise unknown_name(name, found)
-        definition = Link(f"The next value of `{verdict.name}` is defined here.", verdict.position)
-        explanations.append(Explanation(verdict.name, verdict.relevant, verdict.reason, [definition]))
-    return LiftedRelevance(program, list(found.values()), not_grounded, explanations)
-
-
-def _conditions(program: Program, symbolic: Sequence[str]) -> Sequence[Conditional] | None:
+def _conditions(model: Model, symbolic: Sequence[str]) -> Sequence[Conditional] | None:
     if not symbolic:
         return None
+    if model.reduction:
+        raise InputError("a reduced model has no non-fluents to leave open; use the model as written")
     from factored_abs.reductions.parametric.conditions import conditions
 
-    return conditions(program, symbolic)
+    return conditions(model.origin.symbolic(symbolic))
 
 
 def _sizes(pruned: Pruning) -> Iterator[Size]:

@@ -10,12 +10,10 @@ probabilities are well defined. It need not be necessary.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from factored_abs.frontends.rddl.grounding.grounder import Grounder
-from factored_abs.frontends.rddl.program import Program
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.distributions import Distribution, Outcome, step_distribution
@@ -51,9 +49,9 @@ class Conditional:
     """Whether the instance's own values are known to meet the condition."""
 
 
-def conditions(program: Program, symbols: Sequence[str]) -> tuple[Conditional, ...]:
-    """A condition for each state variable that is irrelevant for some values of the named non-fluents."""
-    model, algebra = Grounder(program, symbols).model, Algebra()
+def conditions(model: Model) -> tuple[Conditional, ...]:
+    """A condition for each state variable that is irrelevant for some values of the model's symbols."""
+    algebra = Algebra()
     folded = fold_constants(Context(model, frozenset(), effort=0))
     formulas = _irrelevance(folded.model if folded else model, _Equality(algebra))
     shortened = {formula: simplified(formula) for formula in {ALWAYS, *formulas.values()}}

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations_with_replacement
 
-from factored_abs.frontends.rddl.interchangeable import interchangeable
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Type, Variable
 from factored_abs.model.mdp import Model
@@ -33,7 +32,6 @@ _Belongings = Mapping[tuple[str, ...], Variable]
 def count_objects(earlier: Reduction) -> Reduction:
     """Merge each set of interchangeable objects whose variables are booleans that pruning left alone."""
     pruned = earlier.model
-    assert pruned.program is not None
     # What pruning proved must still hold once objects are permuted, which only simple facts can show.
     facts = build.operands(earlier.assumption, Op.AND)
     pinned: dict[Variable, set[Expr]] = defaultdict(set)
@@ -47,7 +45,7 @@ def count_objects(earlier: Reduction) -> Reduction:
         for argument in variable.arguments:
             owned[argument].append(variable)
     counted = Reduction(pruned, pruned)
-    for objects in interchangeable(pruned.program):
+    for objects in () if earlier.original.reduction else pruned.origin.interchangeable():
         alike: dict[frozenset[object], dict[str, _Belongings]] = defaultdict(dict)
         for name in objects:
             if taken.isdisjoint(owned[name]) and all(_is_own(v, objects) for v in owned[name]):

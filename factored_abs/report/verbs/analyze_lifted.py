@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from factored_abs.frontends.rddl.program import ground_name
-from factored_abs.reductions.explain.relevance import LiftedRelevance
+from factored_abs.model.values import ground_name
+from factored_abs.reductions.explain.lifted import LiftedRelevance
 from factored_abs.report.document import Block, Document, Paragraph, Table, code, listed, plain
 from factored_abs.report.numbers import count, number
 from factored_abs.report.verbs import explanation
@@ -29,26 +29,21 @@ def document(result: LiftedRelevance) -> Document:
     if dropped:
         verb = "is" if len(dropped) == 1 else "are"
         answer = f"Of {fluents}, {number(len(dropped))} {verb} irrelevant {scope}: {listed(dropped)}."
-    return Document(
-        f"Analysis of the domain {code(result.program.domain)}", answer, [Paragraph(note), *blocks]
-    )
+    return Document(f"Analysis of the domain {code(result.domain)}", answer, [Paragraph(note), *blocks])
 
 
 def as_json(result: LiftedRelevance) -> dict[str, Any]:
     """With an instance, each ground variable gets the verdict of its fluent, unless there are too many."""
-    program = result.program
-    is_listed = program.instance and sum(v.groundings or 0 for v in result.variables) <= _MOST_LISTED
+    is_listed = sum(v.groundings or 0 for v in result.variables) <= _MOST_LISTED
     variables = []
     for verdict in result.variables:
-        objects = (
-            [program.types[type] for type in program.fluents[verdict.name].parameters] if is_listed else []
-        )
+        objects = result.objects[verdict.name] if result.objects and is_listed else []
         entry = {"relevant": verdict.relevant, "reason": plain(verdict.reason)}
         variables += [
             {"name": ground_name(verdict.name, row), **entry} for row in itertools.product(*objects)
         ]
     return {
-        "domain": result.program.domain,
+        "domain": result.domain,
         "lifted": True,
         "not_grounded": result.not_grounded,
         "kept": result.kept,

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from factored_abs.frontends.rddl.program import Fluent, Kind
-from factored_abs.frontends.rddl.summary import Summary
+from factored_abs.model.summary import FluentCount, Summary
 from factored_abs.report.document import Block, Cell, Document, Paragraph, Table, code, listed
 from factored_abs.report.numbers import count, number
 
 
 def document(summary: Summary) -> Document:
     rows: list[list[Cell]] = [
-        [code(_signature(fluent)), str(fluent.kind), code(fluent.range), groundings]
-        for fluent, groundings in summary.fluents
-        if fluent.kind is not Kind.NON_FLUENT
+        [code(_signature(fluent)), str(fluent.kind), code(fluent.range), fluent.groundings]
+        for fluent in summary.fluents
+        if fluent.kind != "non-fluent"
     ]
     blocks: list[Block] = [Table(["fluent", "kind", "range", "ground"], rows)]
     if summary.instance is None:
@@ -34,7 +33,7 @@ def as_json(summary: Summary) -> dict[str, Any]:
         "instance": summary.instance,
         "state_variables": summary.state_variables,
         "action_variables": summary.action_variables,
-        "observation_variables": summary.count(Kind.OBSERVATION),
+        "observation_variables": summary.count("observ-fluent"),
         "horizon": summary.horizon,
         "discount": summary.discount,
         "grounded": summary.instance is not None and summary.not_grounded is None,
@@ -54,5 +53,5 @@ def _answer(summary: Summary) -> str:
     )
 
 
-def _signature(fluent: Fluent) -> str:
+def _signature(fluent: FluentCount) -> str:
     return f"{fluent.name}({', '.join(fluent.parameters)})" if fluent.parameters else fluent.name

@@ -21,7 +21,7 @@ FORMATS: dict[str, Writer] = {
 
 
 def document(discovery: Discovery) -> doc.Document:
-    title, report = f"A hierarchy for {code(discovery.problem.program.domain)}", discovery.report
+    title, report = f"A hierarchy for {code(discovery.problem.domain)}", discovery.report
     if report is None:
         return doc.Document(
             title, f"No useful hierarchy was found: {discovery.reason}.", [*_candidates(discovery)]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
+from factored_abs.model.values import Value
 from factored_abs.policies.rules import PolicyRules
 from factored_abs.policies.saving import save_policy
 from factored_abs.policies.simulation import Moment

@@ -14,9 +14,9 @@ from itertools import count
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import clock
 from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
 from factored_abs.policies.baselines import Random
 from factored_abs.policies.policy import Controller, Policy
 from factored_abs.policies.simulation import Moment, Simulator

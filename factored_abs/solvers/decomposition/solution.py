@@ -11,9 +11,9 @@ from functools import reduce
 from itertools import takewhile
 
 from factored_abs.errors import LimitError
-from factored_abs.frontends.rddl.program import Value
 from factored_abs.limits import limits, seconds_left
 from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
 from factored_abs.policies.baselines import Random
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.simulation import Moment

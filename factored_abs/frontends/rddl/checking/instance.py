@@ -13,8 +13,9 @@ from factored_abs.frontends.rddl.checking.vocabulary import UNKNOWN, Vocabulary,
 from factored_abs.frontends.rddl.checking.wording import wrong_arity
 from factored_abs.frontends.rddl.parsing import tokens
 from factored_abs.frontends.rddl.parsing.blocks import Block, FactLine
-from factored_abs.frontends.rddl.program import Fluent, Kind, Value, ground_name
+from factored_abs.frontends.rddl.program import Fluent, Kind
 from factored_abs.frontends.rddl.syntax import Expression
+from factored_abs.model.values import Value, ground_name
 
 Facts = dict[str, dict[tuple[str, ...], Value]]
 

@@ -13,8 +13,8 @@ from factored_abs.frontends.rddl.checking.vocabulary import UNKNOWN
 from factored_abs.frontends.rddl.parsing.blocks import Block
 from factored_abs.frontends.rddl.program import Hierarchy, Kind, Subtask, Task
 from factored_abs.frontends.rddl.syntax import Expression
+from factored_abs.model.hierarchy import NOOP
 
-NOOP = "noop"
 Children = Mapping[str, Sequence[str]]
 """The parameter types of all that a task may call."""
 

@@ -9,8 +9,9 @@ from factored_abs.errors import Position
 from factored_abs.frontends.rddl import syntax
 from factored_abs.frontends.rddl.checking.faults import Faults, suggestion
 from factored_abs.frontends.rddl.parsing import tokens
-from factored_abs.frontends.rddl.program import Fluent, Value
+from factored_abs.frontends.rddl.program import Fluent
 from factored_abs.frontends.rddl.signatures import NUMBERS
+from factored_abs.model.values import Value
 
 UNKNOWN = "?"
 """The type of whatever has a fault that is already reported. It fits everywhere, so no error follows."""

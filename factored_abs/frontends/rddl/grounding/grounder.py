@@ -19,7 +19,7 @@ from factored_abs.frontends.rddl.grounding.compiler import Compiler
 from factored_abs.frontends.rddl.grounding.guards import Guards
 from factored_abs.frontends.rddl.grounding.size import require_groundable
 from factored_abs.frontends.rddl.grounding.tables import Row, Table
-from factored_abs.frontends.rddl.program import Fluent, Kind, Program, Value
+from factored_abs.frontends.rddl.program import Fluent, Kind, Program
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.binomial import expand_binomials
@@ -27,6 +27,7 @@ from factored_abs.model.expr import BOOL, INT, REAL, Expr, Role, Type, Variable
 from factored_abs.model.mdp import Model, Rule, Starts
 from factored_abs.model.ranges import Ranges
 from factored_abs.model.starts import starts_where
+from factored_abs.model.values import Value
 
 _ROLES = {Kind.STATE: Role.STATE, Kind.ACTION: Role.ACTION, Kind.NON_FLUENT: Role.SYMBOL}
 
@@ -42,10 +43,6 @@ class Grounder:
         self.types: Mapping[str, Type] = {"bool": BOOL, "int": INT, "real": REAL} | {
             name: Type(name, labels) for name, labels in program.types.items()
         }
-        self._indices = {
-            name: {label: index for index, label in enumerate(labels)}
-            for name, labels in program.types.items()
-        }
         self._variables: dict[str, dict[Row, Variable]] = {
             name: {row: self._declare(fluent, row) for row in self._rows(fluent)}
             for name, fluent in program.fluents.items()
@@ -53,6 +50,24 @@ class Grounder:
         }
         for name in symbolic:
             self._leave_open(name)
+        self._compile()
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy keeps the types and the variables. The compiled functions cannot be pickled."""
+        return {"program": self.program, "types": self.types, "_variables": self._variables}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._compile()
+
+    @cached_property
+    def _indices(self) -> Mapping[str, Mapping[str, int]]:
+        return {
+            name: {label: i for i, label in enumerate(labels)} for name, labels in self.program.types.items()
+        }
+
+    def _compile(self) -> None:
+        program = self.program
         self._tables = {
             name: self._table(fluent)
             for name, fluent in program.fluents.items()
@@ -86,7 +101,6 @@ class Grounder:
             observations=self._definitions(Kind.OBSERVATION),
             reward_position=program.reward.position,
             intermediates=self._definitions(Kind.DERIVED, Kind.INTERMEDIATE),
-            program=program,
         )
         model = replace(model, ranges=Ranges(model))
         nodes = (node for line, _ in self._lines() for node in syntax.subexpressions(line))
@@ -129,6 +143,7 @@ class Grounder:
         return Variable(
             fluent.name,
             arguments,
+            parameters=tuple([self.types[name] for name in fluent.parameters]),
             type=self.types[fluent.range],
             role=_ROLES.get(fluent.kind, Role.AUXILIARY),
             default=self._value(fluent, arguments) if is_symbol else self._number(fluent, fluent.default),

@@ -1,0 +1,106 @@
+"""What the RDDL front end attaches to a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from factored_abs.errors import Position, Source
+from factored_abs.frontends.rddl import load, program, syntax
+from factored_abs.frontends.rddl.fingerprint import program_digest
+from factored_abs.frontends.rddl.grounding.grounder import Grounder
+from factored_abs.frontends.rddl.interchangeable import interchangeable
+from factored_abs.frontends.rddl.program import Kind
+from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.hierarchy import NOOP, Formula, Hierarchy, Subtask, Task
+from factored_abs.model.mdp import Model
+from factored_abs.model.origin import Origin
+
+
+def ground_model(grounder: Grounder) -> Model:
+    """The grounder's model, with its origin."""
+    written = grounder.program
+    origin = RDDLOrigin(
+        written.domain,
+        tuple(grounder.types[name] for name in written.types),
+        frozenset(written.fluents),
+        ground_hierarchy(written.hierarchy, grounder) if written.hierarchy else None,
+        grounder=grounder,
+    )
+    return replace(grounder.model, origin=origin)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RDDLOrigin(Origin):
+    grounder: Grounder = field(kw_only=True)
+
+    def digest(self, model: Model) -> str:
+        return program_digest(self.grounder.program, model)
+
+    def expression(self, source: Source) -> Expr:
+        return self.grounder.expression(load.expression(self.grounder.program, source))
+
+    def read_hierarchy(self, source: Source) -> Hierarchy:
+        hierarchy = load.with_hierarchy(self.grounder.program, source).hierarchy
+        assert hierarchy is not None
+        return ground_hierarchy(hierarchy, self.grounder)
+
+    def declaration(self, variable: Variable) -> Position | None:
+        fluent = self.grounder.program.fluents.get(variable.fluent)
+        return fluent.position if fluent else variable.position
+
+    def mention(self, variable: Variable, readers: Iterable[Variable | Position] | None) -> Position | None:
+        written = self.grounder.program
+        lines = [written.reward, *written.terminations, *written.preconditions, *written.invariants]
+        bodies = {name: definition.body for name, definition in written.definitions.items()}
+        if readers is None:
+            queue = [*lines, *(body for name, body in bodies.items() if name != variable.fluent)]
+        else:
+            wanted = dict.fromkeys(r.fluent if isinstance(r, Variable) else r for r in readers)
+            known = {line.position: line for line in lines} | bodies
+            queue = [known[reader] for reader in wanted if reader in known]
+        for line in queue:  # It grows by the definitions that grounding inlines.
+            for node in syntax.subexpressions(line):
+                if not isinstance(node, syntax.Reference):
+                    continue
+                if node.name == variable.fluent and not node.primed:
+                    return node.position
+                if node.name in bodies and (node.primed or written.fluents[node.name].kind is not Kind.STATE):
+                    queue.append(bodies.pop(node.name))
+        return None
+
+    def symbolic(self, names: Sequence[str]) -> Model:
+        return Grounder(self.grounder.program, names).model
+
+    def interchangeable(self) -> Iterable[Sequence[str]]:
+        return interchangeable(self.grounder.program)
+
+
+def ground_hierarchy(hierarchy: program.Hierarchy, grounder: Grounder) -> Hierarchy:
+    """The hierarchy in terms of the grounder's variables."""
+    signatures = {name: fluent.parameters for name, fluent in grounder.program.fluents.items()}
+    signatures |= {name: tuple(p.type for p in task.parameters) for name, task in hierarchy.tasks.items()}
+    signatures[NOOP] = ()
+
+    def formula(node: syntax.Expression | None) -> Formula | None:
+        return Formula(node.position, partial(grounder.expression, node)) if node else None
+
+    def subtask(child: program.Subtask) -> Subtask:
+        types = tuple(grounder.types[name] for name in signatures[child.name])
+        return Subtask(child.position, child.name, tuple(map(formula, child.arguments)), types)
+
+    def task(declared: program.Task) -> Task:
+        return Task(
+            declared.position,
+            declared.name,
+            {binding.parameter: grounder.types[binding.type] for binding in declared.parameters},
+            tuple(map(subtask, declared.subtasks)),
+            terminates=formula(declared.terminates),
+            goal=formula(declared.goal),
+            pseudo_reward=formula(declared.pseudo_reward),
+        )
+
+    return Hierarchy(
+        hierarchy.position, hierarchy.name, {name: task(t) for name, t in hierarchy.tasks.items()}
+    )

@@ -1,0 +1,61 @@
+"""What a front end knows about a model beyond its ground graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from factored_abs.errors import InputError, Position, Source
+from factored_abs.model.expr import Expr, Type, Variable
+from factored_abs.model.hierarchy import Hierarchy
+
+if TYPE_CHECKING:
+    from factored_abs.model.mdp import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Origin:
+    """The data and services of a front end, which overrides those that it can offer.
+
+    A reduced model keeps the origin of the model as written, and all of this is in the terms of that one.
+    """
+
+    domain: str = ""
+    types: tuple[Type, ...] = ()
+    """The object and enum types, as declared."""
+    fluents: frozenset[str] = frozenset()
+    """Every declared name, those that grounding folded away included."""
+    hierarchy: Hierarchy | None = None
+
+    def digest(self, model: Model) -> str | None:
+        """The fingerprint of the model as written, if it is not to come from the ground graph."""
+        return None
+
+    def expression(self, source: Source) -> Expr:
+        """Read an RDDL expression of the state."""
+        raise InputError(
+            f"this model has no fluents for '{source.text}' to read; give an array or a function"
+        )
+
+    def read_hierarchy(self, source: Source) -> Hierarchy:
+        """Read a ``hierarchy`` block. Its ``starts`` are checked, but not used."""
+        raise InputError("this model has no fluents for a hierarchy to read")
+
+    def declaration(self, variable: Variable) -> Position | None:
+        return variable.position
+
+    def mention(self, variable: Variable, readers: Iterable[Variable | Position] | None) -> Position | None:
+        """Where a variable is first read by the readers, or with ``None`` by anything but its own fluent.
+
+        A reader is a variable, for its next value, or the position of the reward or of a rule.
+        """
+        return None
+
+    def symbolic(self, names: Sequence[str]) -> Model:
+        """The model with these non-fluents left open, as variables."""
+        raise InputError("only a model that was read from RDDL has non-fluents to leave open")
+
+    def interchangeable(self) -> Iterable[Sequence[str]]:
+        """Sets of objects that the model as written treats alike."""
+        return ()
