@@ -59,6 +59,8 @@ def assert_one_error(marked, phrase):
         ("sum_{?s : shelf, §?s : size} 1", "stands twice"),
         ("sum_{?s : shelf} [full(?s)] / sum_{§?s : shelf} [1]", "'sum_' on line 26, which runs on"),
         ("prod_{?s : shelf} 2 * PRICE(?s) + [sum_{§?s : shelf} full(?s)]", "[prod_{...} a]"),
+        ("~exists_{?s : shelf} [full(?s)] ^ exists_{§?s : shelf} [fill(?s)]", "[exists_{...} a]"),
+        ("forall_{?s : shelf} [full(?s)] => forall_{§?s : shelf} [fill(?s)]", "[forall_{...} a]"),
         ("max_{?s : shelf} 1 + PRICE(?s) * min_{§?s : shelf} PRICE(?s)", "put brackets around"),
         ("crate == §@larg", "did you mean '@large'?"),
         ("§@larg == crate", "did you mean '@large'?"),

@@ -80,6 +80,7 @@ def test_a_type_holds_its_own_objects_and_then_those_of_its_subtypes():
         ("sum_{?b : beast} [WORTH(?b) * sum_{?b : kid} [WORTH(?b)]]", 78),
         ("sum_{?b : beast} [[exists_{?b : beast} LIKES(?b, ?b)] * WORTH(?b)]", 26),
         ("sum_{?b : goat} [sum_{?b : grade} ?b] * WORTH(?b)", 54),
+        ("exists_{?b : beast} [fed(?b)] ^ exists_{?b : beast} [~fed(?b)]", 1),
         ("10 * mark + (mark == 1) + (mark >= 2)", 11),
         ("Discrete(grade, @1 : 0.25, @3 : otherwise) + 0", 2.5),
         ("Discrete(grade, @1 : 0.9, @2 : 0.1, @3 : otherwise) == @1", 0.9),

@@ -23,7 +23,7 @@ WITH_NEUTRAL = ("sum", "prod", *QUANTIFIERS)
 """The aggregates that have a value over no objects."""
 
 DELTAS = ("KronDelta", "DiracDelta")
-"""Written as distributions, but they draw nothing."""
+"""Degenerate distributions: each is just its argument."""
 MATRIX_OPERATIONS = ("det", "inverse", "pinverse", "cholesky")
 VECTOR_DISTRIBUTIONS = ("Dirichlet", "Multinomial", "MultivariateNormal", "MultivariateStudent")
 WIDEST = "widest"

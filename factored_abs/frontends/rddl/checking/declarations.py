@@ -1,4 +1,4 @@
-"""Checks the ``types``, ``objects`` and ``pvariables`` sections, which give a model its vocabulary."""
+"""Checks the ``types``, ``objects`` and ``pvariables`` sections, and builds the ``Vocabulary``."""
 
 from __future__ import annotations
 

@@ -76,7 +76,7 @@ def _references(definition: Definition) -> list[syntax.Reference]:
 
 
 def _ordered(definitions: Mapping[str, Definition], checker: Checker) -> dict[str, Definition]:
-    """Sort by what is read in the same step. A forbidden read has its own error, and makes no cycle."""
+    """Sort by what is read in the same step. A forbidden read is reported elsewhere, and ignored here."""
     fluents = checker.vocabulary.fluents
     reads = {
         name: [

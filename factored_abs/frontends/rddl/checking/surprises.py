@@ -1,6 +1,6 @@
 """Reports where RDDL's precedence probably differs from what the author meant.
 
-Each rule asks for a sign of the other intent, such as a term inside a sum that ignores the sum's parameters.
+Each rule needs evidence of the other intent, such as a term inside a sum that ignores the sum's parameters.
 Brackets around the intended reading always silence it. All are warnings, but for an aggregate that runs on
 over another that binds the same parameter.
 """
@@ -25,11 +25,11 @@ _CHANGED_BY = {
 
 
 def report_surprises(root: Expression, faults: Faults) -> None:
-    """Look through an expression as it was parsed, with its brackets."""
+    """Check an expression as it was parsed, before its brackets are removed."""
     stack: list[tuple[Expression, Expression | None]] = [(root, None)]
     while stack:
         node, parent = stack.pop()
-        if isinstance(node, Aggregate) and (binding := _rebound_by_extent(node)):
+        if isinstance(node, Aggregate) and (binding := _rebound_by_extent(node, parent)):
             name = f"{node.operator}_"
             faults.error(
                 f"'{binding.parameter}' is already bound by the '{name}' on line {node.position.line}, which "
@@ -42,12 +42,23 @@ def report_surprises(root: Expression, faults: Faults) -> None:
         stack.extend((part, node) for part in reversed(syntax.parts(node)))
 
 
-def _rebound_by_extent(node: Aggregate) -> syntax.Binding | None:
+def _rebound_by_extent(node: Aggregate, parent: Expression | None) -> syntax.Binding | None:
     """A second binding of one of the aggregate's parameters, in operands that were meant to follow it."""
+    if _extent_is_harmless(node, parent):
+        return None
     bound = {binding.parameter for binding in node.bindings}
     inside = (part for operand in _trailing(node.body, bound) for part in syntax.subexpressions(operand))
     bindings = (binding for part in inside if isinstance(part, Aggregate) for binding in part.bindings)
     return next((binding for binding in bindings if binding.parameter in bound), None)
+
+
+def _extent_is_harmless(node: Expression, parent: Expression | None) -> bool:
+    """Whether quantifiers run on over '^' or '|', which mean the same inside them as after them."""
+    while isinstance(node, Aggregate) and node.operator in QUANTIFIERS:
+        node = node.body
+    if not isinstance(node, Chain) or node.operators[0] not in ("^", "|"):
+        return False
+    return not _binds_tighter(parent, node.operators[0])
 
 
 def _trailing(node: Expression, bound: Set[str]) -> Iterator[Expression]:

@@ -1,4 +1,4 @@
-"""Checks a ``hierarchy`` block: its calls, its conditions, and that its tasks hang from one root."""
+"""Checks a ``hierarchy`` block: its calls, its conditions, and that its tasks form a graph with one root."""
 
 from __future__ import annotations
 

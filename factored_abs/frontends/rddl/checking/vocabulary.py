@@ -14,7 +14,7 @@ from factored_abs.frontends.rddl.signatures import NUMBERS
 from factored_abs.model.values import Value
 
 UNKNOWN = "?"
-"""The type of whatever has a fault that is already reported. It fits everywhere, so no error follows."""
+"""The type of an expression whose fault is already reported. It fits everywhere, so no error follows."""
 
 
 def lineage(type: str, supertypes: Mapping[str, str]) -> list[str]:
@@ -92,7 +92,7 @@ class Vocabulary:
         return self.members[type].get(bare(text), text)
 
     def is_label(self, node: syntax.Expression, hint: str = "") -> bool:
-        """A bare word is a fluent before it is an object, unless only the object is of the hinted type."""
+        """Whether a node names a value. A fluent of that name wins, unless only the value fits the hint."""
         if not isinstance(node, syntax.Reference) or node.arguments or node.primed:
             return isinstance(node, syntax.Label)
         fluent, owners = self.fluents.get(node.name), self.owners.get(node.name, [])

@@ -2,7 +2,7 @@
 
 An expression is read as a flat run of operands and operators, and grouped by precedence afterwards. An
 ``if`` or an aggregate is an operand that ends in a whole expression, so its body runs as far right as it can.
-The first word of a form decides it (pyparsing's ``-``): nothing is read twice, and a fault is met in place.
+The first word decides the form (pyparsing's ``-``), so the parser never backtracks.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def _opening(rule: pp.ParserElement) -> str:
 
 
 def limit_depth(root: Expression) -> None:
-    """Keep every pass over the tree well within Python's stack. Each bound parameter is a loop there."""
+    """Refuse a tree too deep for recursive passes. Each bound parameter costs the grounder a level."""
     stack = [(root, 0)]
     while stack:
         node, depth = stack.pop()
@@ -126,7 +126,7 @@ def _label(pattern: str) -> Terminal:
 
 
 def _forms() -> list[pp.ParserElement]:
-    """Each form of operand. Most argument lists are plain, and are read at one match."""
+    """Each form of operand. For speed, a list of only parameters and labels is one regular expression."""
     unreserved = rf"(?!{whole(*signatures.RESERVED)})"
     discrete = whole(*signatures.DISCRETE) + r"(?=\s*\()"
     unsupported = whole(*signatures.MATRIX_OPERATIONS, *signatures.VECTOR_DISTRIBUTIONS) + r"(?=\s*[\[_])"

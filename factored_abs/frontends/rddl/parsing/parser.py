@@ -71,7 +71,7 @@ def _parse(rule: pp.ParserElement, source: Source) -> list[Any]:
 
 @contextmanager
 def _room_to_recurse() -> Iterator[None]:
-    """pyparsing spends tens of frames on a bracket, so Python's limit would come well before ours."""
+    """Raise the recursion limit to allow ``MAX_DEPTH`` levels: pyparsing needs tens of frames for each."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + _FRAMES_PER_LEVEL * expressions.MAX_DEPTH)
     try:

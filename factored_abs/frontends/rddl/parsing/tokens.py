@@ -1,4 +1,4 @@
-"""RDDL's words and signs, as pyparsing terminals.
+"""RDDL's tokens, as pyparsing terminals.
 
 Each terminal is one regular expression that also takes the blanks after it. So parsing always stands at the
 start of a word, which is where a fault is reported, and no alternative skips the same blanks again.
@@ -36,7 +36,7 @@ class Word(NamedTuple):
 
 
 class Text(str):
-    """What the grammar reads: a source with blanks for its comments, and the state of one parse."""
+    """A source's text with its comments blanked out, which also carries the nesting depth of a parse."""
 
     source: Source
     depth: int
@@ -48,7 +48,7 @@ class Text(str):
 
 
 class Terminal(pp.Token):
-    """A pattern, what to call it when it is missing, and what to make of its text and position."""
+    """A token: its pattern, its name in errors, and a function from its text and position to a result."""
 
     def __init__(
         self, pattern: str, expected: str, make: Callable[[str, Position], object] | None = Word
