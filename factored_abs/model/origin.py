@@ -55,7 +55,3 @@ class Origin:
     def symbolic(self, names: Sequence[str]) -> Model:
         """The model with these non-fluents left open, as variables."""
         raise InputError("only a model that was read from RDDL has non-fluents to leave open")
-
-    def interchangeable(self) -> Iterable[Sequence[str]]:
-        """Sets of objects that the model as written treats alike."""
-        return ()

@@ -22,4 +22,4 @@ def shrink(model: Model) -> Reduction:
         masked = model.rewrite(Substitution(masks))
         reduction = Reduction(model, masked, guarantee=Guarantee.OPTIMAL, decoding=masks, hides_states=True)
     reduction = reduction.then(prune(reduction.model, Guarantee.OPTIMAL))
-    return reduction.then(count_objects(reduction))
+    return reduction.then(count_objects(reduction.model))

@@ -10,7 +10,6 @@ from factored_abs.errors import Position, Source
 from factored_abs.frontends.rddl import load, program, syntax
 from factored_abs.frontends.rddl.fingerprint import program_digest
 from factored_abs.frontends.rddl.grounding.grounder import Grounder
-from factored_abs.frontends.rddl.interchangeable import interchangeable
 from factored_abs.frontends.rddl.program import Kind
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.hierarchy import NOOP, Formula, Hierarchy, Subtask, Task
@@ -72,9 +71,6 @@ class RDDLOrigin(Origin):
 
     def symbolic(self, names: Sequence[str]) -> Model:
         return Grounder(self.grounder.program, names).model
-
-    def interchangeable(self) -> Iterable[Sequence[str]]:
-        return interchangeable(self.grounder.program)
 
 
 def ground_hierarchy(hierarchy: program.Hierarchy, grounder: Grounder) -> Hierarchy:
