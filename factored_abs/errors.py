@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 _EXCERPT_WIDTH = 160
 
@@ -65,7 +65,17 @@ class Diagnostic:
         return f"{self.position}: {self.severity}: {self.message}\n{self.position.excerpt()}"
 
 
-class InputError(Exception):
+class _Error(Exception):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickle without calling ``__init__``, whose parameters differ from one subclass to another."""
+        return _blank, (type(self), self.args), vars(self)
+
+
+def _blank(kind: type[_Error], args: tuple[Any, ...]) -> _Error:
+    return kind.__new__(kind, *args)
+
+
+class InputError(_Error):
     """The model, or an option, is at fault. The command line exits with status 2.
 
     >>> print(InputError("the horizon must be positive"))
@@ -80,7 +90,7 @@ class InputError(Exception):
         return "\n".join(map(str, self.diagnostics))
 
 
-class LimitError(Exception):
+class LimitError(_Error):
     """A limit of time, memory or size was or would be passed. The command line exits with status 3.
 
     The message says which limit, how large the problem is, and what to try.

@@ -11,19 +11,35 @@ Build nodes with ``factored_abs.model.build``, which folds constants.
 from __future__ import annotations
 
 import itertools
+import math
+import threading
 import weakref
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 from factored_abs.errors import Position
 from factored_abs.model.values import Value, ground_name, spell_value
 
 
+class _Immutable:
+    """Compared by identity and never changed, so a deep copy of a model shares it."""
+
+    __slots__ = ()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __copy__(self) -> Self:
+        return self
+
+
 @dataclass(frozen=True, eq=False)
-class Type:
+class Type(_Immutable):
+    """The type of a node: bool, int, real, or a finite set of labels."""
+
     name: str
     labels: tuple[str, ...] = ()
     """The objects or enum values, as spelled in RDDL; empty for bool, int and real."""
@@ -39,7 +55,7 @@ class Type:
         return spell_value(self.decode(number))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """Types are compared by identity, so a copy of a model shares the three that are built in."""
+        """The built-in types are pickled by name, so that ``type is BOOL`` holds in every process."""
         return self.name.upper() if self in (BOOL, INT, REAL) else (Type, (self.name, self.labels))
 
 
@@ -69,7 +85,7 @@ class Op(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Draw:
+class Draw(_Immutable):
     """One ground occurrence of a distribution, independent of every other."""
 
     distribution: str
@@ -79,7 +95,7 @@ class Draw:
 _is_random = attrgetter("random")
 
 
-class Expr:
+class Expr(_Immutable):
     """A node: an operator on argument nodes. ``random`` says whether a draw lies at or below it."""
 
     __slots__ = ("__weakref__", "_reads", "args", "op", "random", "tag", "type")
@@ -112,6 +128,12 @@ class Expr:
 
     def __repr__(self) -> str:
         return self.type.spell(self.tag) if self.op is Op.CONSTANT else f"<{self.op.name} {self.type.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle recurses into arguments, so the nodes below that it has not met go first, bottom up."""
+        pickled = _Pickled.including(self)
+        below = [node for node in walk(self.args, pickled.nodes) if node.args]
+        return _unpickle_node, (pickled, below, self.op, self.type, self.args, self.tag)
 
 
 class Role(Enum):
@@ -147,15 +169,52 @@ class Variable(Expr):
         """Where a state variable's next value is defined, or where any other is declared."""
         self.index = next(self._created)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        kept = {name: getattr(self, name) for name in ("parameters", "type", "role", "default", "position")}
-        return Variable, (self.fluent, self.arguments), (None, kept)
-
     def __lt__(self, other: Variable) -> bool:
         return self.index < other.index
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = ("parameters", "type", "role", "default", "position")
+        keywords = {name: getattr(self, name) for name in names}
+        return _unpickle_variable, (self.fluent, self.arguments, keywords, self.index)
+
+
+class _Pickled:
+    """The nodes that this thread's pickler has met. Its memo keeps this alive for as long as it runs."""
+
+    _current = threading.local()
+
+    def __init__(self) -> None:
+        self.nodes: set[Expr] = set()
+
+    @classmethod
+    def including(cls, node: Expr) -> _Pickled:
+        pickled: _Pickled | None = getattr(cls._current, "reference", lambda: None)()
+        if pickled is None or node in pickled.nodes:  # No pickler asks twice, so this is another one.
+            pickled = cls()
+            cls._current.reference = weakref.ref(pickled)
+        pickled.nodes.add(node)
+        return pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
+def _unpickle_node(_: object, below: object, op: Op, type: Type, args: tuple[Expr, ...], tag: Any) -> Expr:
+    return intern(op, type, args, tag if tag == tag else math.nan)  # NaN is interned by identity.
+
+
+def _unpickle_variable(
+    fluent: str, arguments: tuple[str, ...], keywords: dict[str, Any], index: int
+) -> Variable:
+    """It keeps its place in the order, and variables made later sort after it."""
+    variable = Variable(fluent, arguments, **keywords)
+    if index > variable.index:
+        Variable._created = itertools.count(index + 1)
+    variable.index = index
+    return variable
 
 
 _Shape = tuple[Op, Type, tuple[Expr, ...], Any]
