@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 from itertools import pairwise
@@ -17,15 +18,17 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
-from factored_abs.limits import clock
+from factored_abs import machine
+from factored_abs.limits import checkpoint, clock, counts_compilation, seconds_left
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = machine.cores()
 _WORTH_SHARING = 500_000
 _stamps: dict[str, str] = {}
 """A stamp for each module that has defined a kernel."""
+_kernels: set[object] = set()
 
 
 def kernel(function: Function) -> Function:
@@ -45,10 +48,11 @@ def _compiled(function: Function, **options: Any) -> Function:
     options |= {"nogil": True, "error_model": "numpy"}
     # numba names a kernel's cache files after this, so it never finds those of other code.
     function.__qualname__ += "_" + _digest(_stamp(function.__module__), options)
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # Neither the installation nor the user's cache folder can be written.
-        return cast(Function, numba.njit(**options)(function))
+    dispatcher = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # Neither the installation nor the user's cache folder can be written.
+        dispatcher.enable_caching()
+    _kernels.add(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def _stamp(module: str) -> str:
@@ -79,7 +83,8 @@ def in_parts(work: Callable[..., object], count: int, cost: float, *arguments: o
         return
     parts = CORES * (1 if cost < 30 * _WORTH_SHARING else 4)
     ends = [count * part // parts for part in range(parts + 1)]
-    list(_threads(os.getpid()).map(lambda span: work(*span, *arguments), pairwise(ends)))
+    context = copy_context()  # It holds the limits.
+    list(_threads(os.getpid()).map(lambda span: context.copy().run(work, *span, *arguments), pairwise(ends)))
 
 
 def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
@@ -101,22 +106,50 @@ def _threads(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES)
 
 
+class _OutOfTime(BaseException):
+    """Stops the compiler, which would take an ``Exception`` for a fault in the kernel and try other types."""
+
+
 class _Compilation(event.Listener):
-    """Explains the wait, once, and keeps it out of time limits.
+    """Explains the wait for a kernel, once, and pauses the clock. Other programs' functions are ignored.
 
     A kernel loaded from the cache raises no event. The others do so under numba's one lock.
     """
 
-    announced = False
+    def __init__(self) -> None:
+        self.depth = 0
+        """How many kernels are being compiled, each for the one that calls it."""
+        self._announced = False
 
     def on_start(self, compilation: Any) -> None:
-        clock.pause()
-        if not self.announced and compilation.data["dispatcher"].__module__.startswith(__package__):
-            self.announced = True
-            logging.getLogger(__package__).warning("compiling kernels; later runs load them from a cache")
+        if compilation.data["dispatcher"] in _kernels:
+            self.depth += 1
+            if not counts_compilation():
+                clock.pause()
+            if not self._announced:
+                self._announced = True
+                logging.getLogger(__package__).warning("compiling kernels; later runs load them from a cache")
 
     def on_end(self, compilation: Any) -> None:
-        clock.resume()
+        if compilation.data["dispatcher"] in _kernels:
+            self.depth -= 1
+            if not counts_compilation():
+                clock.resume()
+            elif not self.depth and isinstance(sys.exception(), _OutOfTime):
+                checkpoint("compiling kernels")
 
 
-event.register("numba:compile", _Compilation())
+class _CompilerPass(event.Listener):
+    """Checks the time limit between the passes of the compiler, where compilation counts."""
+
+    def on_start(self, compiler_pass: Any) -> None:
+        if _compilation.depth and counts_compilation() and seconds_left() < 0:
+            raise _OutOfTime
+
+    def on_end(self, compiler_pass: Any) -> None:
+        pass
+
+
+_compilation = _Compilation()
+event.register("numba:compile", _compilation)
+event.register("numba:run_pass", _CompilerPass())

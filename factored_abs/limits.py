@@ -1,7 +1,7 @@
 """Limits on time and memory, and progress, for whatever runs inside ``with limits(...)``.
 
 Long loops call ``checkpoint`` or advance a ``progress``; code about to allocate much calls ``reserve``.
-Kernels run in short slices, so that those calls, and Ctrl-C, get their turn.
+Kernels run in short slices, so that those calls are made, and Ctrl-C is handled, in between.
 """
 
 from __future__ import annotations
@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
+from factored_abs import machine
 from factored_abs.errors import LimitError
 from factored_abs.options import option
 
@@ -23,7 +22,8 @@ Display = Callable[[str, float | None], AbstractContextManager[Advance]]
 """Shows a piece of work, given its description and its total if that is known."""
 
 _SAFE_SHARE = 0.6
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_SPARE_ADDRESS_SPACE = 128 << 20
+"""Kept free under ``ulimit -v``, for the libraries and threads that are still to start."""
 _SECONDS_BETWEEN_MEMORY_CHECKS = 0.05
 
 
@@ -32,7 +32,7 @@ class _Clock:
 
     def __init__(self) -> None:
         self._pauses = 0
-        # How far it is behind, and where it stands still: one pair, since other threads read it.
+        # The seconds paused so far, and the reading while paused: one tuple, so threads see both change.
         self._state = (0.0, float("inf"))
 
     def now(self) -> float:
@@ -54,15 +54,16 @@ clock = _Clock()
 
 
 @dataclass
-class _Budget:
+class _Limits:
     seconds: float | None = None
     deadline: float = float("inf")
     memory: int | None = None
     display: Display = lambda description, total: nullcontext(lambda amount: None)
     memory_checked: float = 0.0
+    counts_compilation: bool = False
 
 
-_budget: ContextVar[_Budget] = ContextVar("budget", default=_Budget())  # noqa: B039
+_limits: ContextVar[_Limits] = ContextVar("limits", default=_Limits())  # noqa: B039
 
 
 @contextmanager
@@ -71,65 +72,92 @@ def limits(
 ) -> Iterator[None]:
     """Raise ``LimitError`` from the work inside once it takes too many seconds or bytes.
 
-    Memory is that of the whole process, and defaults to 60% of the machine's.
+    Memory is that of the whole process, and defaults to 60% of what the machine, the process's cgroup
+    and ``ulimit -v`` allow.
 
     >>> with limits(seconds=60, memory=2 << 30):
     ...     checkpoint()
     """
-    outer = _budget.get()
+    outer = _limits.get()
     now = clock.now()
     inner = replace(outer, memory=memory or outer.memory, display=display or outer.display)
     inner.memory_checked = now
     if seconds is not None and now + seconds < outer.deadline:
         inner.seconds, inner.deadline = seconds, now + seconds
-    token = _budget.set(inner)
+    with _applying(inner):
+        yield
+
+
+def counting_compilation() -> AbstractContextManager[None]:
+    """Inside, compiling a kernel takes time like any work, and raises ``LimitError`` at the time limit."""
+    return _applying(replace(_limits.get(), counts_compilation=True))
+
+
+def counts_compilation() -> bool:
+    return _limits.get().counts_compilation
+
+
+@contextmanager
+def _applying(inner: _Limits) -> Iterator[None]:
+    token = _limits.set(inner)
     try:
         yield
     finally:
-        _budget.reset(token)
+        _limits.reset(token)
 
 
 def seconds_left() -> float:
-    return _budget.get().deadline - clock.now()
+    return _limits.get().deadline - clock.now()
 
 
 def memory_limit() -> int:
-    return _budget.get().memory or int(_machine_memory() * _SAFE_SHARE)
+    return _limits.get().memory or int(machine.memory() * _SAFE_SHARE)
 
 
 def memory_left() -> int:
+    return int(min(_memory_left()))
+
+
+def _memory_left() -> tuple[int, float]:
+    """Under the memory limit, and under ``ulimit -v``."""
     import psutil
 
-    return memory_limit() - psutil.Process().memory_info().rss
+    used = psutil.Process().memory_info()
+    return memory_limit() - used.rss, max(0, machine.address_space() - used.vms - _SPARE_ADDRESS_SPACE)
 
 
 def checkpoint(doing: str = "working") -> None:
     """Stop if a limit has been passed. Cheap enough for a loop in Python."""
-    budget, now = _budget.get(), clock.now()
-    if now > budget.deadline:
+    current, now = _limits.get(), clock.now()
+    if now > current.deadline:
         raise LimitError(
-            f"the time limit of {budget.seconds:g} s was reached while {doing}; raise {option('time_limit')}"
+            f"the time limit of {current.seconds:g} s was reached while {doing}; raise {option('time_limit')}"
         )
-    if now > budget.memory_checked + _SECONDS_BETWEEN_MEMORY_CHECKS:
-        budget.memory_checked = now
+    if now > current.memory_checked + _SECONDS_BETWEEN_MEMORY_CHECKS:
+        current.memory_checked = now
         reserve(0, doing)
 
 
 def reserve(size: float, doing: str) -> None:
     """Stop now if ``size`` more bytes would pass the memory limit."""
-    left = memory_left()
+    left, addressable = _memory_left()
     if size > left:
         limit = memory_limit()
         raise LimitError(
             f"the memory limit of {format_bytes(limit)} is too low for {doing}, which takes at least "
             f"{format_bytes(limit - left + size)}; raise {option('memory_limit')} or use a smaller instance"
         )
+    if size > addressable:
+        raise LimitError(
+            f"the address space of {format_bytes(machine.address_space())} is too small for {doing}; "
+            "raise ulimit -v or use a smaller instance"
+        )
 
 
 @contextmanager
 def progress(doing: str, total: float | None = None) -> Iterator[Advance]:
     """Announce a long piece of work. Each advance is also a checkpoint."""
-    with _budget.get().display(doing, total) as show:
+    with _limits.get().display(doing, total) as show:
 
         def advance(amount: float) -> None:
             show(amount)
@@ -148,11 +176,3 @@ def format_bytes(size: float) -> str:
             return f"{size:.4g} {unit}"
         size /= 1024
     return f"{size:.4g} EiB"
-
-
-@cache
-def _machine_memory() -> int:
-    import psutil
-
-    texts = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    return min([psutil.virtual_memory().total, *(int(text) for text in texts if text.isdigit())])

@@ -7,11 +7,12 @@ from types import SimpleNamespace
 
 import numba
 import pytest
+import sympy
 from numba.extending import overload
 
-import factored_abs.jit  # noqa: F401
 from factored_abs.errors import LimitError
-from factored_abs.limits import checkpoint, clock, limits, seconds_left
+from factored_abs.jit import kernel
+from factored_abs.limits import clock, counting_compilation, limits, seconds_left
 
 CALLEE = """
 from factored_abs.jit import kernel
@@ -44,24 +45,49 @@ def test_a_kernel_is_compiled_again_only_when_what_it_imports_changes(tmp_path):
     assert run(added=2, scale=100) == (300, 0)
 
 
-def test_compiling_is_not_charged_to_the_time_limit(monkeypatch):
+@pytest.fixture
+def slow_to_compile(monkeypatch):
+    """A function that takes an hour to compile."""
     hours = []
     monkeypatch.setattr("factored_abs.limits.time", SimpleNamespace(monotonic=lambda: 3600.0 * len(hours)))
     monkeypatch.setattr(clock, "_state", (0.0, math.inf))
 
-    def slow_to_compile():
+    def slow():
         pass
 
-    @overload(slow_to_compile)
+    @overload(slow)
     def compile_slowly():
         hours.append(1)
-        checkpoint()
         return lambda: 7
 
+    return lambda: slow()
+
+
+def uncached_kernel(function):
+    compiled = kernel(function)
+    compiled._cache.disable()
+    return compiled
+
+
+def test_compiling_a_kernel_is_not_charged_to_the_time_limit(slow_to_compile):
     with limits(seconds=60):
-        assert numba.njit(lambda: slow_to_compile())() == 7
-        assert hours
+        assert uncached_kernel(slow_to_compile)() == 7
         assert seconds_left() == 60
-        hours.append(1)
-        with pytest.raises(LimitError, match="time limit"):
-            checkpoint()
+
+
+def test_where_compilation_counts_it_stops_at_the_time_limit_and_can_be_repeated(slow_to_compile):
+    inner = uncached_kernel(slow_to_compile)
+    outer = uncached_kernel(lambda: inner() + 1)
+    with limits(seconds=60), counting_compilation(), pytest.raises(LimitError, match="compiling kernels"):
+        outer()
+    assert not outer.signatures
+    assert outer() == 8
+
+
+def test_a_users_own_compilation_is_left_alone(slow_to_compile, caplog):
+    x = sympy.Symbol("x")
+    assert numba.njit(sympy.lambdify(x, x + 1, "math"))(1.0) == 2
+    with limits(seconds=60):
+        assert numba.njit(slow_to_compile)() == 7
+        assert seconds_left() < 0
+    assert not caplog.records

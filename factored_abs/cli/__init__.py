@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import gc
 import io
+import os
 import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
+from factored_abs import machine
 from factored_abs.cli import status
 from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.options import command_line
@@ -48,7 +50,7 @@ class _Commands(click.Group):
             fault = "the system has no more memory to give; use a smaller instance, or an abstraction"
             status.fail(ctx, status.LIMIT, status.limit_message(ctx, fault))
         except BrokenPipeError:
-            raise  # The reader has seen enough, and click leaves quietly.
+            raise  # The reader closed the pipe, and click exits without a message.
         except OSError as error:  # Such as a full disk behind standard output.
             status.fail(ctx, status.BAD_INPUT, f"error: {error}")
         except KeyboardInterrupt:
@@ -69,6 +71,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("OMP_NUM_THREADS", str(machine.cores()))  # OpenBLAS knows of no quota or ulimit.
     gc.set_threshold(100_000)  # Expression graphs are many small objects, and hardly any are garbage.
     try:
         cli(prog_name="factored-abs", obj=status.OWN_PROCESS)

@@ -18,6 +18,7 @@ from oxidd.bcdd import BCDDFunction, BCDDManager
 from oxidd.util import BooleanOperator, DDMemoryError
 
 from factored_abs.limits import checkpoint
+from factored_abs.machine import fit_oxidd_stacks
 from factored_abs.model.expr import Draw, Role, Variable
 
 Diagram = BCDDFunction
@@ -59,6 +60,7 @@ class Diagrams:
         effort: float,
     ) -> None:
         self._capacity = max(_ROOM * largest, 1 << 18)
+        fit_oxidd_stacks()
         self._manager = BCDDManager(self._capacity, min(self._capacity >> 1, 1 << 19), 1)
         self.true, self.false = self._manager.true(), self._manager.false()
         self.largest, self.effort = largest, effort
