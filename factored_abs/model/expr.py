@@ -123,9 +123,6 @@ class Expr(_Immutable):
             self._reads = frozenset(found)
         return self._reads
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return intern, (self.op, self.type, self.args, self.tag)
-
     def __repr__(self) -> str:
         return self.type.spell(self.tag) if self.op is Op.CONSTANT else f"<{self.op.name} {self.type.name}>"
 
