@@ -1,6 +1,6 @@
 """Located errors for faults of a model that show only in some state.
 
-Kernels merely notice such a fault. These functions go over the one state again to name its cause.
+Kernels only detect such a fault. These functions evaluate that one state again, to name its cause.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.layout import ANY_INTEGER
 from factored_abs.model import build
-from factored_abs.model.distributions import is_valid
-from factored_abs.model.expr import Op, Variable, walk
+from factored_abs.model.expr import Variable
 from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import named_action, spell
+from factored_abs.model.validity import draws_met, inexact_integer, invalid_draw, is_valid, overflows
 from factored_abs.options import option
 
-_USUAL_CAUSES = "look for a division by 0, a function outside its domain, or div or mod of 2^53 or more"
+_USUAL_CAUSES = "look for a division by 0, or a function outside its domain"
 
 
 def illegal_state(model: Model, state: Ints) -> InputError:
@@ -54,30 +54,20 @@ def illegal_action(model: Model, state: Ints, action: Ints) -> InputError:
 
 
 def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitError:
-    """For a probability that is none, an integer that is out of range, or a reward that is not finite."""
+    """For an invalid probability, an integer that is too large, or a reward that is not finite."""
     place = _place(model, state, action)
     values = _named(model.variables, state) | _named(model.actions, action)
-    step = model.rewrite(build.Substitution.of_values(values))
-    nodes = walk([*step.transitions.values(), step.reward])
-    draws = [node for node in nodes if node.op in (Op.BERNOULLI, Op.DISCRETE)]
+    given = build.Substitution.of_values(values)
+    step, bounds = model.rewrite(given), Intervals({})
+    draws = [draw for draw, met in draws_met(step).items() if bounds(met)[1] is not build.FALSE]
     for draw in draws:
         if is_valid(draw) is build.FALSE:
-            if draw.tag.distribution == "UnnormDiscrete":  # Its arguments are the weights over their sum.
-                fault = "UnnormDiscrete needs weights that are not negative and not all 0, but gets others"
-                return InputError(f"{fault} {place}", draw.tag.position)
-            given = ", ".join(
-                f"{probability.tag:g}" for probability in draw.args if probability.op is Op.CONSTANT
-            )
-            need = (
-                "a probability from 0 to 1"
-                if draw.op is Op.BERNOULLI
-                else "probabilities from 0 to 1 that sum to 1"
-            )
-            return InputError(
-                f"{draw.tag.distribution} needs {need}, but gets {given} {place}", draw.tag.position
-            )
+            return invalid_draw(draw, place)
+    for overflow in overflows(model):
+        if bounds(given(overflow.condition))[1] is not build.FALSE:
+            return inexact_integer(overflow, place)
     for variable, following in step.transitions.items():
-        ends = [end.tag for end in Intervals({})(following)]
+        ends = [end.tag for end in bounds(following)]
         if not all(map(math.isfinite, ends)):
             fault = f"the next value of '{variable}' is not finite {place}"
             return InputError(f"{fault}; {_USUAL_CAUSES}", variable.position)
@@ -87,7 +77,7 @@ def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitE
                 f"bound it, or lower {option('horizon')}"
             )
     for draw in draws:
-        if Intervals({})(is_valid(draw))[0] is not build.TRUE:
+        if bounds(is_valid(draw))[0] is not build.TRUE:
             return InputError(
                 f"{draw.tag.distribution} can get an invalid probability {place}", draw.tag.position
             )

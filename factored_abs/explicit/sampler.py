@@ -12,9 +12,9 @@ from factored_abs.explicit.assembler import Code
 from factored_abs.explicit.evaluator import columns
 from factored_abs.explicit.layout import ANY_INTEGER
 from factored_abs.model import build
-from factored_abs.model.distributions import is_valid
 from factored_abs.model.expr import REAL, Expr, Op, Role, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.model.validity import checked_reward, is_valid
 
 
 class Sampler:
@@ -22,7 +22,7 @@ class Sampler:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        roots = [*model.transitions.values(), model.reward]
+        roots = [*model.transitions.values(), checked_reward(model)]
         self.uniforms: list[Variable] = []
         self._drawn: dict[Expr, Expr] = {}
         self._sound: dict[Expr, Expr] = {}

@@ -18,6 +18,8 @@ from factored_abs.model.distributions import Distribution, step_distribution
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Variable, walk
 from factored_abs.model.latents import fewer_latents, variables_read
 from factored_abs.model.mdp import Model
+from factored_abs.model.residue import ROUNDOFF, without_residue
+from factored_abs.model.validity import checked_reward
 
 
 class Branches(NamedTuple):
@@ -30,18 +32,21 @@ class Branches(NamedTuple):
 
 
 class Step:
+    """A model's transitions and reward, compiled for the register machine."""
+
     def __init__(self, model: Model, actions: Layout | None = None) -> None:
         self.model = model
         self.states = Layout.of(model, model.variables)
         self.actions = actions or Layout.of(model, model.actions)
-        factored = fewer_latents(step_distribution(model.transitions, model.reward))
+        factored = fewer_latents(step_distribution(model.transitions, checked_reward(model)))
         known = [self.states, self.actions]
         self._latents = []
         for layer in factored.latents:
             layout = Layout({latent: range(len(outcomes)) for latent, outcomes in layer.items()})
             self._latents.append(_Layer(side_by_side(known), layout, layer, ZERO))
             known.append(layout)
-        self._next = _Layer(side_by_side(known), self.states, factored.marginals, factored.reward)
+        reward = without_residue(factored.reward)
+        self._next = _Layer(side_by_side(known), self.states, factored.marginals, reward)
         self.products = self._next.products
         self.parents = {
             variable: variables_read(outcomes) for variable, outcomes in factored.marginals.items()
@@ -59,7 +64,7 @@ class Step:
             offsets, weights = spread[offsets], weights[parent] * odds
         products, rewards = self._run(self._next, keys)
         if self._latents and len(pairs):
-            rewards = np.add.reduceat(rewards * weights, offsets[:-1])
+            rewards = _sums_without_residue(rewards * weights, offsets)
         return Branches(rewards, offsets, products, weights)
 
     def outcomes(self, states: Ints, actions: Ints) -> tuple[Floats, Ints, Ints, Floats]:
@@ -91,7 +96,7 @@ class _Layer:
         marginals: Mapping[Variable, Distribution],
         reward: Expr,
     ) -> None:
-        # An integer may overflow or divide by zero, and only a distribution's values are checked.
+        # An integer that may leave its range is treated as random, since only those values are checked.
         certain = {
             variable: outcomes[0].value
             for variable, outcomes in marginals.items()
@@ -127,6 +132,12 @@ class _Layer:
         for variable, (values, odds) in self._rows.items():
             faulty = max(faulty, self.products.write(products, variable, outputs, values, odds))
         return products, outputs[0].copy(), faulty
+
+
+def _sums_without_residue(terms: Floats, offsets: Ints) -> Floats:
+    """The sum of each segment, or zero where it is within the rounding errors of its terms."""
+    sums, sizes = (np.add.reduceat(each, offsets[:-1]) for each in (terms, np.abs(terms)))
+    return np.where(np.abs(sums) <= (8 + np.log2(np.diff(offsets))) * ROUNDOFF * sizes, 0.0, sums)
 
 
 def _can_overflow(values: range, value: Expr) -> bool:

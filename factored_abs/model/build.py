@@ -1,5 +1,8 @@
 """Constructors for the expression graph. They fold constants, so substituting is also evaluating.
 
+Folding never changes a value: integers stay exact, and reals are added and multiplied from left to right,
+since their rounding can decide a comparison.
+
 >>> rain, wet = Variable("rain"), Variable("wet")
 >>> soaked = any_of([wet, all_of([rain, negate(wet)])])
 >>> substitute(soaked, {wet: FALSE})
@@ -13,22 +16,58 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
+from weakref import WeakValueDictionary
 
 from factored_abs.model import functions
 from factored_abs.model.expr import BOOL, INT, REAL, Draw, Expr, Op, Type, Variable, intern, walk
 
 _CONSTANT = Op.CONSTANT
+_type_of = attrgetter("type")
 LARGEST_EXACT_INT = 2**53
+"""Below this in size, a float holds every integer."""
 
 
 def constant(number: float, type: Type | None = None) -> Expr:
     """A number, of the type of its Python value unless one is given."""
     if type is None:
         type = BOOL if isinstance(number, bool) else INT if isinstance(number, int) else REAL
-    if type is not REAL and abs(number) <= LARGEST_EXACT_INT:
+    if type is not REAL and abs(number) <= functions.LARGEST_FLOAT:
         return intern(_CONSTANT, type, (), int(number))
-    return intern(_CONSTANT, REAL, (), float(number) if number == number else math.nan)
+    return intern(_CONSTANT, REAL, (), float(functions.bounded(number)) if number == number else math.nan)
+
+
+class Rounded(Expr):
+    """A real constant that was folded from ``source``, and in which rounding errors may have built up.
+
+    The source tells what is left of ``0.3 - 0.1 - 0.2`` from a number that is meant to be that small.
+    """
+
+    __slots__ = ("source",)
+
+    def __init__(self, number: float, source: Expr) -> None:
+        super().__init__(_CONSTANT, REAL, (), number)
+        self.source = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rounded, (self.tag, self.source)
+
+
+_folded_from: WeakValueDictionary[Expr, Rounded] = WeakValueDictionary()
+
+
+def _rounded(number: float, source: Expr) -> Rounded:
+    return _folded_from.setdefault(source, Rounded(number, source))
+
+
+def _folded(result: Expr, op: Op, args: Sequence[Expr], tag: Any = None) -> Expr:
+    """The constant result of an operation, which remembers its operands if rounding may matter later."""
+    if result.type is REAL and math.isfinite(number := result.tag):
+        is_noisy = op is Op.ADD and (len(args) > 2 or args[0].tag * args[1].tag < 0)
+        if (is_noisy and float(f"{number:.12g}") != number) or Rounded in map(type, args):
+            return _rounded(number, intern(op, REAL, tuple(args), tag))
+    return result
 
 
 FALSE, TRUE, ZERO, ONE, MINUS_ONE = map(constant, (False, True, 0, 1, -1))
@@ -85,31 +124,55 @@ def less_equal(left: Expr, right: Expr) -> Expr:
 
 
 def add(terms: Iterable[Expr]) -> Expr:
-    """The sum; a constant term comes last."""
-    total, rest = 0, []
-    for term in terms:
-        if term.op is _CONSTANT:
-            total += term.tag
-        else:
-            rest.append(term)
-    if total != 0 or not rest:
-        rest.append(constant(total))
+    """The sum. The constants of an integer sum come last, as one. In a real sum only the leading ones fold."""
+    given = list(terms)
+    if _number_type(given) is REAL:
+        lead = next((i for i, term in enumerate(given) if term.op is not _CONSTANT), len(given))
+        # The first two terms of a sum commute.
+        rest = [*given[lead : lead + 1], _total(given[:lead]), *given[lead + 1 :]]
+    else:
+        rest = [term for term in given if term.op is not _CONSTANT]
+        rest.append(_total([term for term in given if term.op is _CONSTANT]))
+    rest = [term for term in rest if not _is(term, 0)] or rest
     return rest[0] if len(rest) == 1 else intern(Op.ADD, _number_type(rest), tuple(rest))
 
 
+def _total(constants: Sequence[Expr]) -> Expr:
+    if len(constants) == 1 and constants[0].type is REAL:
+        return constants[0]
+    total: float = 0
+    for term in constants:  # The built-in ``sum`` compensates for rounding.
+        total = functions.bounded(total + term.tag)
+    return _folded(constant(total), Op.ADD, constants) if constants else ZERO
+
+
 def multiply(factors: Iterable[Expr]) -> Expr:
-    """The product; a constant factor comes first. It reads no further than the first zero."""
+    """The product. It reads no further than the first zero.
+
+    A constant joins the leading one wherever that cannot change the rounding.
+    """
     product, rest = ONE, []
+    numbers, is_integral = 0, True
     for factor in factors:
-        if factor.op is not _CONSTANT:
-            rest.append(factor)
-        elif factor.tag == 0:
+        is_integral = is_integral and factor.type is not REAL
+        if _is(factor, 0):
             return ZERO
+        if factor.op is _CONSTANT and (
+            is_integral or not numbers or abs(factor.tag) == 1 or (numbers == 1 and abs(product.tag) == 1)
+        ):
+            product = _times(product, factor)
         else:
-            product = constant(product.tag * factor.tag)
+            rest.append(factor)
+            numbers += factor.type is not BOOL
     if product.tag != 1 or not rest:
         rest.insert(0, product)
     return rest[0] if len(rest) == 1 else intern(Op.MULTIPLY, _number_type(rest), tuple(rest))
+
+
+def _times(left: Expr, right: Expr) -> Expr:
+    if left is ONE and right.type is REAL:
+        return right
+    return _folded(constant(functions.product(left.tag, right.tag)), Op.MULTIPLY, (left, right))
 
 
 def minus(term: Expr) -> Expr:
@@ -123,7 +186,8 @@ def subtract(left: Expr, right: Expr) -> Expr:
 def divide(numerator: Expr, denominator: Expr) -> Expr:
     if denominator.op is _CONSTANT:
         if numerator.op is _CONSTANT:
-            return constant(functions.quotient(numerator.tag, denominator.tag), REAL)
+            result = constant(functions.quotient(numerator.tag, denominator.tag), REAL)
+            return _folded(result, Op.DIVIDE, (numerator, denominator))
         if denominator.tag == 1:
             return numerator
     return intern(Op.DIVIDE, REAL, (numerator, denominator))
@@ -155,7 +219,8 @@ def call(function: str, arguments: Sequence[Expr]) -> Expr:
     """A function of one or two arguments, by its RDDL name."""
     type = INT if functions.is_integral(function, _number_type(arguments) is INT) else REAL
     if all(argument.op is _CONSTANT for argument in arguments):
-        return constant(functions.evaluate(function, *(argument.tag for argument in arguments)), type)
+        result = constant(functions.evaluate(function, *(argument.tag for argument in arguments)), type)
+        return _folded(result, Op.CALL, arguments, function) if function in functions.PICKING else result
     return intern(Op.CALL, type, tuple(arguments), function)
 
 
@@ -298,7 +363,7 @@ def _is(node: Expr, number: float) -> bool:
 
 
 def _number_type(operands: Iterable[Expr]) -> Type:
-    return REAL if any(operand.type is REAL for operand in operands) else INT
+    return REAL if REAL in map(_type_of, operands) else INT
 
 
 def _common_type(options: Sequence[Expr]) -> Type:

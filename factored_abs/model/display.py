@@ -21,7 +21,7 @@ _INFIX = {
 }
 _LONG_RUN = 16
 """From this many operands on, ``a ^ (b ^ c)`` keeps its brackets."""
-_Piece = str | tuple[Expr, int]
+Piece = str | tuple[Expr, int]
 """Text, or a node with the loosest level that it may have without brackets."""
 
 
@@ -66,7 +66,7 @@ class Printer:
                 level, pieces = self._layout(piece[0])
                 stack.extend(reversed(pieces if level >= piece[1] else ["(", *pieces, ")"]))
 
-    def _layout(self, node: Expr) -> tuple[int, list[_Piece]]:
+    def _layout(self, node: Expr) -> tuple[int, list[Piece]]:
         args = node.args
         match node.op:
             case Op.VARIABLE:
@@ -102,36 +102,36 @@ class Printer:
         is_short_run = node.op in (Op.AND, Op.OR) and sum(len(arg.args) for arg in args) < _LONG_RUN
         return level, _joined(symbol, args, level if is_short_run else level + 1)
 
-    def _cases(self, type: Type, options: Sequence[Expr]) -> list[_Piece]:
+    def _cases(self, type: Type, options: Sequence[Expr]) -> list[Piece]:
         [(usual, count)] = Counter(options).most_common(1)
         cases = [(f"case {self.value(type, index)}", option) for index, option in enumerate(options)]
         if count > 1:
             cases = [*(case for case in cases if case[1] is not usual), ("default", usual)]
         return _labelled(cases)
 
-    def _sum(self, terms: Sequence[Expr]) -> list[_Piece]:
+    def _sum(self, terms: Sequence[Expr]) -> list[Piece]:
         def is_negative(term: Expr) -> bool:
             factor = term.args[0] if term.op is Op.MULTIPLY else term
             return factor.op is Op.CONSTANT and factor.tag < 0 and term not in self.names
 
-        if is_negative(terms[0]) and terms[-1].op is Op.CONSTANT:
-            terms = [terms[-1], *terms[:-1]]
-        pieces: list[_Piece] = [(terms[0], _SUM)]
+        if is_negative(terms[0]) and terms[1].op is Op.CONSTANT:
+            terms = [terms[1], terms[0], *terms[2:]]  # Any other order would round differently.
+        pieces: list[Piece] = [(terms[0], _SUM)]
         for term in terms[1:]:
             sign, size = (" - ", build.minus(term)) if is_negative(term) else (" + ", term)
             pieces += [sign, (size, _PRODUCT)]
         return pieces
 
 
-def _joined(separator: str, nodes: Sequence[Expr], level: int) -> list[_Piece]:
-    pieces: list[_Piece] = []
+def _joined(separator: str, nodes: Sequence[Expr], level: int) -> list[Piece]:
+    pieces: list[Piece] = []
     for node in nodes:
         pieces += [separator, (node, level)]
     return pieces[1:]
 
 
-def _labelled(entries: Iterable[tuple[str, Expr]]) -> list[_Piece]:
-    pieces: list[_Piece] = []
+def _labelled(entries: Iterable[tuple[str, Expr]]) -> list[Piece]:
+    pieces: list[Piece] = []
     for label, node in entries:
         pieces += [", ", f"{label} : ", (node, _IF)]
     return pieces[1:]

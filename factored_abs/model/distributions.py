@@ -20,11 +20,11 @@ from typing import NamedTuple
 from factored_abs.model import build
 from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Type, Variable, walk
+from factored_abs.model.residue import without_residue
+from factored_abs.model.validity import is_valid
 
-_ROUNDING = 1e-9
-_RESIDUE = 2.0**-50
-"""The share of a number that rounding may leave when its parts are taken from it."""
-_SUM_TOLERANCE = 1e-5
+_LEAST_COMPLEMENT = 2.0**-50
+"""A computed probability that is closer than this to 1 is 1."""
 _MOST_SYMBOLIC_OUTCOMES = 64
 
 
@@ -72,18 +72,6 @@ def step_distribution(
     marginals = {name: factoring.distribution(given.get(root, root)) for name, root in transitions.items()}
     expected = factoring.expectation(given.get(reward, reward))
     return StepDistribution(_layers(factoring.latents), marginals, expected)
-
-
-def is_valid(draw: Expr) -> Expr:
-    """Whether a Bernoulli or Discrete node's parameters are probabilities, but for rounding."""
-
-    def within(value: Expr, low: float, high: float) -> list[Expr]:
-        return [build.less_equal(build.constant(low), value), build.less_equal(value, build.constant(high))]
-
-    if draw.op is Op.BERNOULLI:
-        return build.all_of(within(draw.args[0], -_ROUNDING, 1 + _ROUNDING))
-    signs = [build.less_equal(build.constant(-_ROUNDING), probability) for probability in draw.args]
-    return build.all_of([*signs, *within(build.add(draw.args), 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)])
 
 
 class _Deterministic:
@@ -197,32 +185,31 @@ class _Factoring:
 def _draw(draw: Expr, checked: bool) -> Distribution:
     """The outcomes of a draw whose parameters are deterministic."""
     weights = list(draw.args)
+    if draw.op is Op.BERNOULLI:
+        weights.insert(0, build.subtract(ONE, weights[0]))
     if checked:
-        weights = [_without_residue(probability) for probability in weights]
-        total = build.call("max", [weights[0], ONE]) if draw.op is Op.BERNOULLI else build.add(weights)
         valid, invalid = is_valid(draw), build.constant(math.nan)
         weights = [
-            ZERO
-            if _is_zero(weight) and valid is not FALSE
-            else build.if_else(valid, build.divide(weight, total), invalid)
-            for weight in weights
+            ZERO if _is_zero(weight) and valid is not FALSE else build.if_else(valid, weight, invalid)
+            for weight in _normalised(draw)
         ]
-    if draw.op is Op.BERNOULLI:
-        failure = build.subtract(ONE, weights[0])
-        weights.insert(0, _without_residue(failure) if checked else failure)
     return [Outcome(build.constant(value, draw.type), weight) for value, weight in enumerate(weights)]
 
 
-def _without_residue(probability: Expr) -> Expr:
-    """Zero for what rounding leaves of ``1 - 0.7 - 0.2 - 0.1``, which would lead to impossible states.
+def _normalised(draw: Expr) -> list[Expr]:
+    """A valid draw's probabilities. What rounding leaves of a zero would lead to impossible states."""
+    weights = [_at_least(without_residue(weight), 0) for weight in draw.args]
+    if draw.op is Op.DISCRETE:
+        total = build.add(weights)
+        return [build.divide(weight, total) for weight in weights]
+    success = build.call("min", [weights[0], ONE])
+    if success.op is Op.CONSTANT:
+        return [_at_least(without_residue(build.subtract(ONE, draw.args[0])), 0), success]
+    return [_at_least(build.subtract(ONE, success), _LEAST_COMPLEMENT), success]
 
-    A probability that is merely tiny stays: it is no difference, so its digits go on far below those of 1.
-    """
-    last = probability.args[-1] if probability.op is Op.ADD else ZERO
-    whole = abs(last.tag) if last.op is Op.CONSTANT else 0
-    if probability.op is Op.CONSTANT and (probability.tag * 2.0**64).is_integer():
-        whole = 1
-    return build.if_else(build.less_equal(probability, build.constant(_RESIDUE * whole)), ZERO, probability)
+
+def _at_least(probability: Expr, least: float) -> Expr:
+    return build.if_else(build.less(probability, build.constant(least)), ZERO, probability)
 
 
 def choose(index: Distribution, options: Sequence[Distribution]) -> Distribution:

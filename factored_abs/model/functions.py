@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 _TO_INT = frozenset({"div", "mod", "floor", "ceil", "round", "sgn"})
-_KEEP_INT = frozenset({"min", "max", "abs"})
+PICKING = frozenset({"min", "max", "abs"})
+"""The functions whose result is one of their arguments, up to its sign."""
+LARGEST_FLOAT = sys.float_info.max
 _WITHOUT_NUMPY: dict[str, Callable[..., float]] = {
     **{name: getattr(math, name) for name in ("ceil", "cos", "exp", "floor", "pow", "sin", "sqrt")},
     "abs": abs,
@@ -26,7 +29,7 @@ _WITHOUT_NUMPY: dict[str, Callable[..., float]] = {
 
 def is_integral(function: str, integral_arguments: bool) -> bool:
     """Whether the function's result is an int."""
-    return function in _TO_INT or (function in _KEEP_INT and integral_arguments)
+    return function in _TO_INT or (function in PICKING and integral_arguments)
 
 
 @cache
@@ -62,19 +65,30 @@ def on_arrays() -> dict[str, Callable[..., Any]]:
 
 
 def evaluate(function: str, *arguments: float) -> float:
+    """Integer results are exact, however large.
+
+    >>> evaluate("div", -7, 2), evaluate("round", 2.5), evaluate("mod", 3**40, 2), evaluate("ln", 0)
+    (-4, 2, 1, -inf)
     """
-    >>> evaluate("div", -7, 2), evaluate("round", 2.5), evaluate("ln", 0)
-    (-4.0, 2.0, -inf)
-    """
-    if function in ("div", "mod") and math.ulp(arguments[0]) > 1:
+    if function in ("div", "mod") and isinstance(arguments[0], float) and math.ulp(arguments[0]) > 1:
         return math.nan  # The integer has lost its last digits, on which the result depends.
     if function in _WITHOUT_NUMPY and not any(map(math.isnan, arguments)):
         with suppress(ArithmeticError, ValueError):
-            return float(_WITHOUT_NUMPY[function](*arguments))
+            return _WITHOUT_NUMPY[function](*arguments)
     import numpy as np
 
     with np.errstate(all="ignore"):
         return float(on_arrays()[function](*map(np.float64, arguments)))
+
+
+def bounded(number: float) -> float:
+    """The number, or infinity for an integer that is too large for a float."""
+    return math.inf if number > LARGEST_FLOAT else -math.inf if number < -LARGEST_FLOAT else number
+
+
+def product(left: float, right: float) -> float:
+    """Zero times anything, even infinity, is zero."""
+    return bounded(left * right) if left and right else 0
 
 
 def quotient(numerator: float, denominator: float) -> float:

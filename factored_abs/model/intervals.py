@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import product
 
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Type, Variable, walk
@@ -99,6 +100,12 @@ def _function(name: str, parts: Sequence[Interval]) -> Interval:
     low, high = parts[-1]
     if name == "abs":
         return _greatest([build.ZERO, low, build.minus(high)]), _greatest([build.minus(low), high])
+    if name == "pow":
+        # Over a base that is not negative, a power is monotone in each argument.
+        corners = [build.call("pow", corner) for corner in product(*parts)]
+        is_monotone = build.less_equal(build.ZERO, parts[0][0])
+        least = build.if_else(is_monotone, _least(corners), _UNBOUNDED[0])
+        return least, build.if_else(is_monotone, _greatest(corners), _UNBOUNDED[1])
     if name in ("sin", "cos"):
         return build.MINUS_ONE, build.ONE
     if name == "mod":
@@ -106,6 +113,9 @@ def _function(name: str, parts: Sequence[Interval]) -> Interval:
             [build.ZERO, build.add((high, build.MINUS_ONE))]
         )
     if name == "div":
+        is_whole = all(end.op is Op.CONSTANT and end.type is INT for ends in parts for end in ends)
+        if is_whole and low.tag * high.tag > 0:  # A quotient of floats would round large integers.
+            return _hull([(build.call("div", corner),) * 2 for corner in product(*parts)])
         least, greatest = _quotient(parts[0], parts[1])
         return build.call("floor", [least]), build.call("floor", [greatest])
     return _UNBOUNDED

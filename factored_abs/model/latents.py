@@ -1,4 +1,4 @@
-"""Fewer latents for whoever has to list their values, with the same distribution of a step.
+"""Removes latents from a step's distribution without changing it, for solvers that enumerate their values.
 
 Each latent multiplies the branches of every choice. One that a single variable reads correlates nothing, and
 is summed out. One that matters only in some states, or under some actions, is held at one value elsewhere.
@@ -7,15 +7,16 @@ is summed out. One that matters only in some states, or under some actions, is h
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from factored_abs.model import build
 from factored_abs.model.distributions import Distribution, Outcome, StepDistribution, choose
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
+from factored_abs.model.validity import nodes_above
 
 _MOST_OUTCOMES = 64
 _MOST_NEW_NODES = 20_000
-"""For summing out one latent, which copies what reads it for each of its values."""
+"""Summing out a latent copies its readers once for each value. This limits the copies."""
 
 
 def fewer_latents(step: StepDistribution) -> StepDistribution:
@@ -29,7 +30,7 @@ def fewer_latents(step: StepDistribution) -> StepDistribution:
         if len(readers[latent]) > 1 or not readers[latent] <= marginals.keys():
             continue
         own = {variable: marginals[variable] for variable in readers[latent]}
-        copied = _above([*(part for each in own.values() for part in _parts(each)), reward], {latent})
+        copied = nodes_above([*(part for each in own.values() for part in _parts(each)), reward], {latent})
         if len(copied) * len(outcomes) <= _MOST_NEW_NODES:
             cases = [build.Substitution({latent: value}) for value, _ in outcomes]
             summed = {
@@ -85,7 +86,7 @@ def _mean(root: Expr, varying: Container[Expr], cases: Sequence[tuple[build.Subs
 
 
 def _where_needed(latents: Mapping[Variable, Distribution], roots: Sequence[Expr]) -> dict[Variable, Expr]:
-    unsettled = _above(roots, latents) if latents else {}
+    unsettled = nodes_above(roots, latents)
     ways: dict[Expr, list[Expr]] = defaultdict(list, {root: [build.TRUE] for root in roots})
     for node in reversed(unsettled):
         reached = build.any_of(ways[node])
@@ -102,15 +103,6 @@ def _only_if(needed: Expr, outcomes: Distribution) -> Distribution:
     ]
 
 
-def _above(roots: Iterable[Expr], leaves: Container[Expr]) -> dict[Expr, None]:
-    """The leaves and the nodes that read them, arguments first."""
-    found: dict[Expr, None] = {}
-    for node in walk(roots):
-        if node in leaves or any(arg in found for arg in node.args):
-            found[node] = None
-    return found
-
-
 def _rewritten(outcomes: Distribution, change: build.Substitution) -> Distribution:
     return [Outcome(change(value), change(probability)) for value, probability in outcomes]
 
@@ -120,6 +112,6 @@ def _parts(outcomes: Distribution) -> list[Expr]:
 
 
 def variables_read(outcomes: Distribution) -> frozenset[Variable]:
-    """In one walk, for the outcomes of a sum of many draws share most of their nodes."""
+    """The variables that the outcomes read. One walk finds them, since outcomes share most of their nodes."""
     nodes = walk(_parts(outcomes))
     return frozenset(node for node in nodes if isinstance(node, Variable))

@@ -16,6 +16,7 @@ from functools import partial, reduce
 from factored_abs.model import build, functions
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.model.validity import is_probability, is_valid
 from factored_abs.symbolic.bdd import MOST_VALUES, Cases, Diagram, Diagrams, Undecided, balanced
 from factored_abs.symbolic.order import good_order
 
@@ -26,7 +27,7 @@ _LEAST_SHARE_OF_A_SUM = 1e-14
 
 def _add(left: float, right: float) -> float:
     """A sum that rounds one of its terms away would hide that the term matters."""
-    total = left + right
+    total = functions.bounded(left + right)
     if left and right and min(abs(left), abs(right)) < _LEAST_SHARE_OF_A_SUM * abs(total) < math.inf:
         raise Undecided
     return total
@@ -34,7 +35,7 @@ def _add(left: float, right: float) -> float:
 
 _ARITHMETIC: dict[Op, Callable[[float, float], float]] = {
     Op.ADD: _add,
-    Op.MULTIPLY: lambda a, b: a * b if a and b else 0,
+    Op.MULTIPLY: functions.product,
     Op.DIVIDE: functions.quotient,
     Op.LESS: operator.lt,
     Op.LESS_EQUAL: operator.le,
@@ -224,8 +225,10 @@ class Encoder(Diagrams):
                 chosen = ((at, options[int(index)]) for index, at in known[0].items())
                 return self._gather((v, at & where) for at, option in chosen for v, where in option.items())
             case Op.BERNOULLI:
-                sure = self.any(where for probability, where in known[0].items() if probability >= 1)
-                never = self.any(where for probability, where in known[0].items() if probability <= 0)
+                # An invalid draw may have any outcome, so that nothing is proved from it.
+                valid = [(p, where) for p, where in known[0].items() if is_probability(p)]
+                sure = self.any(where for probability, where in valid if probability >= 1)
+                never = self.any(where for probability, where in valid if probability <= 0)
                 return self._boolean(sure | (~never & self.choice(node.tag, range(2))[1]))
             case Op.DISCRETE:
                 return self._discrete(node, known)
@@ -251,9 +254,11 @@ class Encoder(Diagrams):
         return {v: self.any(parts) if parts[1:] else self.checked(parts[0]) for v, parts in groups.items()}
 
     def _discrete(self, node: Expr, probabilities: Sequence[Cases]) -> Cases:
-        """The value chosen if it is possible, and else the first that is."""
+        """The value chosen if it is possible, and else the first that is. An invalid draw allows any."""
+        valid = is_valid(node)
+        invalid = ~self.truth(valid) if self.is_exact(valid) else self.false
         possible = [
-            self.any(where for probability, where in cases.items() if probability > 0)
+            invalid | self.any(where for probability, where in cases.items() if probability > 0)
             for cases in probabilities
         ]
         chosen = self.choice(node.tag, range(len(possible)))

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, Draw, Expr, Op, intern, walk
+from factored_abs.model.expr import BOOL, REAL, Draw, Expr, Op, intern, walk
 from factored_abs.model.mdp import Model, Rule
 
 WIDEST = 48
@@ -111,5 +111,7 @@ def _cases(switch: Expr) -> list[tuple[Expr, Expr]]:
 
 def _bracketed(node: Expr) -> Expr:
     while node.op in _RUNS and len(node.args) > WIDEST:
-        node = intern(node.op, node.type, tuple(build.rebuild(node, run) for run in runs(node.args)))
+        # Reals are bracketed only from the left, which keeps their rounding.
+        parts = [node.args[:WIDEST], *zip(node.args[WIDEST:])] if node.type is REAL else runs(node.args)
+        node = intern(node.op, node.type, tuple(build.rebuild(node, part) for part in parts))
     return node

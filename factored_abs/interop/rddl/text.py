@@ -16,9 +16,10 @@ from factored_abs.interop.rddl.names import Declaration, Names
 from factored_abs.interop.rddl.shape import WIDEST, parts_to_name, reshaped, runs
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
-from factored_abs.model.display import Printer
+from factored_abs.model.display import Piece, Printer
 from factored_abs.model.expr import REAL, Expr, Op, Type, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.residue import without_residue
 from factored_abs.reductions.reduction import Reduction
 
 _ARGUMENTS = re.compile(r"(?<=\w\()@[\w,@-]+(?=\))")
@@ -59,6 +60,12 @@ class _Spelling(Printer):
             return f"({(number > 0) - (number < 0)}.0 / 0.0)"
         digits = f"{Decimal(repr(float(number))):f}"
         return digits if "." in digits else f"{digits}.0"
+
+    def _layout(self, node: Expr) -> tuple[int, list[Piece]]:
+        """As a number, what is left of ``0.3 - 0.1 - 0.2`` would be read back as if it were meant."""
+        if isinstance(node, build.Rounded) and not without_residue(node).tag:
+            return super()._layout(node.source)
+        return super()._layout(node)
 
     def definition(self, node: Expr) -> str:
         checkpoint("writing RDDL")

@@ -1,0 +1,181 @@
+"""The conditions under which a step is a fault: an invalid probability, or an integer too large for a float.
+
+A fault counts only where a run *meets* it. A branch that is not taken hides one, and so does a false conjunct,
+a true disjunct or a factor of zero.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+
+from factored_abs.errors import InputError, Position
+from factored_abs.model import build
+from factored_abs.model.build import FALSE, LARGEST_EXACT_INT, TRUE, ZERO
+from factored_abs.model.expr import INT, Expr, Op, Variable, walk
+from factored_abs.model.intervals import Interval, Intervals, declared_interval
+from factored_abs.model.mdp import Model, Rule
+
+_ROUNDING = 1e-9
+_SUM_TOLERANCE = 1e-5
+_DRAWS = (Op.BERNOULLI, Op.DISCRETE)
+_COMPARISONS = (Op.EQUAL, Op.LESS, Op.LESS_EQUAL)
+
+
+def is_probability(number: float) -> bool:
+    return -_ROUNDING <= number <= 1 + _ROUNDING
+
+
+def is_valid(draw: Expr) -> Expr:
+    """Whether a Bernoulli or Discrete node's parameters are probabilities, within a tolerance."""
+
+    def within(value: Expr, low: float, high: float) -> list[Expr]:
+        return [build.less_equal(build.constant(low), value), build.less_equal(value, build.constant(high))]
+
+    if draw.op is Op.BERNOULLI:
+        return build.all_of(within(draw.args[0], -_ROUNDING, 1 + _ROUNDING))
+    signs = [build.less_equal(build.constant(-_ROUNDING), probability) for probability in draw.args]
+    return build.all_of([*signs, *within(build.add(draw.args), 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)])
+
+
+def draws_met(model: Model, wanted: Callable[[Expr], bool] = bool) -> dict[Expr, Expr]:
+    """The ``wanted`` Bernoulli and Discrete nodes, each with the condition under which a step meets it."""
+    roots = [root for root in model.outputs if root.random]
+    return where_met(roots, {node for node in walk(roots) if node.op in _DRAWS and wanted(node)})
+
+
+def invalid_draw(draw: Expr, place: str = "") -> InputError:
+    """The error for a draw whose constant parameters are invalid."""
+    name = draw.tag.distribution
+    given = ", ".join(f"{arg.tag:.10g}" for arg in draw.args if arg.op is Op.CONSTANT)
+    if name == "UnnormDiscrete":  # Its arguments are the weights over their sum.
+        need, given = "weights that are not negative and not all 0", "others"
+    elif name == "Binomial":
+        need, given = "a number of trials that is not negative and a probability from 0 to 1", "others"
+    elif draw.op is Op.BERNOULLI:
+        need = "a probability from 0 to 1"
+    else:
+        need = "probabilities from 0 to 1 that sum to 1"
+    return InputError(f"{name} needs {need}, but gets {given} {place}".rstrip(), draw.tag.position)
+
+
+def overflows(model: Model) -> Iterator[Rule]:
+    """The conditions under which a step depends on the last digits of an integer of 2^53 or more.
+
+    The machine computes in floats, which lose those digits. Conditions that intervals rule out are left out.
+    """
+    own = {*model.variables, *model.actions}
+    bounds = Intervals({variable: _held_interval(model, variable) for variable in own})
+    rules = [rule for rule in model.rules if rule.condition.reads <= own]
+    lines: list[tuple[Expr, Position | None]] = [(node, v.position) for v, node in model.transitions.items()]
+    lines += [(model.reward, model.reward_position), *((rule.condition, rule.position) for rule in rules)]
+    tests = {node: _is_inexact(node, bounds) for node in walk(root for root, _ in lines)}
+    doubtful = {node for node, test in tests.items() if test is not FALSE}
+    if not doubtful:
+        return
+    any_action = Intervals({action: declared_interval(model, action) for action in model.actions})
+    after, conditions = build.Substitution(model.transitions), {rule.condition for rule in rules}
+    for root, position in lines:
+        met = where_met([root], doubtful)
+        overflow = build.any_of(build.all_of([where, tests[node]]) for node, where in met.items())
+        if root in conditions:
+            # A precondition is also evaluated for the actions that it forbids, and other rules after the step.
+            is_precondition = not root.reads.isdisjoint(model.actions)
+            overflow = (
+                any_action(overflow)[1] if is_precondition else build.any_of([overflow, after(overflow)])
+            )
+        if overflow is not FALSE:
+            yield Rule(overflow, position)
+
+
+def inexact_integer(overflow: Rule, place: str) -> InputError:
+    fault = f"integer arithmetic here reaches 2^53 {place}, past which it is not exact"
+    return InputError(f"{fault}; use smaller numbers, or reals", overflow.position)
+
+
+def checked_reward(model: Model) -> Expr:
+    """The reward, made NaN wherever the step overflows, so that the kernels report it."""
+    found = list(overflows(model))
+    if not found:
+        return model.reward
+    at_start, bounds = build.Substitution(model.start_values), Intervals({})
+    for overflow in found:  # A start that is wrongly taken to be terminal has no step to report it.
+        is_termination = any(rule.position == overflow.position for rule in model.terminations)
+        if is_termination and bounds(at_start(overflow.condition))[0] is TRUE:
+            raise inexact_integer(overflow, "at the start")
+    poisons = (build.if_else(overflow.condition, build.constant(math.nan), ZERO) for overflow in found)
+    return build.add([model.reward, *poisons])
+
+
+def where_met(roots: Sequence[Expr], targets: Container[Expr]) -> dict[Expr, Expr]:
+    """For each target below the roots, the condition under which evaluating them needs its value."""
+    above = nodes_above(roots, targets)
+    ways: dict[Expr, list[Expr]] = defaultdict(list, {root: [TRUE] for root in roots})
+    met = {}
+    for node in reversed(above):
+        met[node] = build.any_of(ways[node])
+        for arg, guard in zip(node.args, _guards(node, above), strict=True):
+            if arg in above:
+                ways[arg].append(build.all_of([met[node], guard]))
+    return {node: met[node] for node in above if node in targets}
+
+
+def nodes_above(roots: Iterable[Expr], targets: Container[Expr]) -> dict[Expr, None]:
+    """The targets and the nodes that read them, arguments first."""
+    found: dict[Expr, None] = {}
+    for node in walk(roots) if targets else ():
+        if node in targets or any(arg in found for arg in node.args):
+            found[node] = None
+    return found
+
+
+def _guards(node: Expr, doubtful: Container[Expr]) -> list[Expr]:
+    """For each doubtful argument, the condition under which the node needs it."""
+    args = node.args
+    if node.op is Op.IF:
+        return [TRUE, args[0], build.negate(args[0])]
+    if node.op is Op.SELECT:
+        return [TRUE, *(build.equal(args[0], build.constant(index)) for index in range(len(args) - 1))]
+    if node.op not in (Op.AND, Op.OR, Op.MULTIPLY):
+        return [TRUE] * len(args)
+
+    def goes_on(arg: Expr) -> Expr:
+        return build.negate(build.equal(arg, TRUE if node.op is Op.OR else ZERO))
+
+    guard, guards = build.all_of(goes_on(arg) for arg in args if arg not in doubtful), []
+    for arg in args:
+        guards.append(guard)
+        guard = build.all_of([guard, goes_on(arg)]) if arg in doubtful else guard
+    return guards
+
+
+def _is_inexact(node: Expr, bounds: Intervals) -> Expr:
+    """Whether the node needs all digits of an integer that is too large. A product alone is only rounded."""
+    if node.op in _COMPARISONS:
+        groups = [[arg] for arg in node.args if arg.type is INT and arg.op is not Op.CONSTANT]
+    elif node.op is Op.CALL and node.tag in ("div", "mod"):
+        groups = [[arg] for arg in node.args]
+    elif node.op is Op.ADD and node.type is INT:
+        groups = [list(node.args)] if any(arg.type is INT for arg in node.args) else []
+    else:
+        return FALSE
+    tests = []
+    for group in groups:
+        if sum(_largest(bounds(arg)) for arg in group) >= LARGEST_EXACT_INT:
+            size = build.add(build.call("abs", [arg]) for arg in group)
+            tests.append(build.less_equal(build.constant(LARGEST_EXACT_INT), size))
+    return build.any_of(tests)
+
+
+def _largest(interval: Interval) -> float:
+    return max(
+        float(abs(end.tag)) if end.op is Op.CONSTANT and end.tag == end.tag else math.inf for end in interval
+    )
+
+
+def _held_interval(model: Model, variable: Variable) -> Interval:
+    """An integer with no known range is refused once it reaches 2^52."""
+    if variable.type is INT and variable not in model.ranges:
+        return build.constant(-LARGEST_EXACT_INT // 2), build.constant(LARGEST_EXACT_INT // 2)
+    return declared_interval(model, variable)
