@@ -124,7 +124,7 @@ def less_equal(left: Expr, right: Expr) -> Expr:
 
 
 def add(terms: Iterable[Expr]) -> Expr:
-    """The sum. The constants of an integer sum come last, as one. In a real sum only the leading ones fold."""
+    """The sum. The constants of an integer sum fold into its last term; of a real sum, only leading ones."""
     given = list(terms)
     if _number_type(given) is REAL:
         lead = next((i for i, term in enumerate(given) if term.op is not _CONSTANT), len(given))

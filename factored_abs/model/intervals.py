@@ -131,13 +131,16 @@ def _product(left: Interval, right: Interval) -> Interval:
 def _quotient(numerator: Interval, denominator: Interval) -> Interval:
     low, high = denominator
     one_sign = build.any_of((build.less(build.ZERO, low), build.less(high, build.ZERO)))
-    finite = build.all_of((build.less(_UNBOUNDED[0], low), build.less(high, _UNBOUNDED[1])))
-    bounded = build.all_of((one_sign, finite))
+    bounded = build.all_of((one_sign, build.any_of(map(_is_finite, (denominator, numerator)))))
     corners = [build.divide(a, b) for a in numerator for b in denominator]
     return (
         build.if_else(bounded, _least(corners), _UNBOUNDED[0]),
         build.if_else(bounded, _greatest(corners), _UNBOUNDED[1]),
     )
+
+
+def _is_finite(interval: Interval) -> Expr:
+    return build.all_of((build.less(_UNBOUNDED[0], interval[0]), build.less(interval[1], _UNBOUNDED[1])))
 
 
 def _hull(parts: Sequence[Interval]) -> Interval:

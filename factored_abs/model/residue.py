@@ -1,8 +1,8 @@
 """Zero for what rounding leaves of a difference such as ``0.3 - 0.1 - 0.2``.
 
 In a probability such a *residue* leads to impossible states, and in a reward it adds up to an endless loss.
-Its size cannot tell it from a number that is meant to be tiny. So each value is computed together with a bound
-on its rounding error (running error analysis), and a sum that lies within that bound is zero.
+Its size cannot tell it from a number that is meant to be tiny. So each value is computed together with a
+bound on its rounding error (running error analysis), and a sum that lies within that bound is zero.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The conditions under which a step is a fault: an invalid probability, or an integer too large for a float.
 
-A fault counts only where a run *meets* it. A branch that is not taken hides one, and so does a false conjunct,
-a true disjunct or a factor of zero.
+A fault counts only where a run *meets* it. A branch that is not taken hides one, and so does a false
+conjunct, a true disjunct or a factor of zero.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ def overflows(model: Model) -> Iterator[Rule]:
         met = where_met([root], doubtful)
         overflow = build.any_of(build.all_of([where, tests[node]]) for node, where in met.items())
         if root in conditions:
-            # A precondition is also evaluated for the actions that it forbids, and other rules after the step.
+            # A precondition is evaluated for forbidden actions too, and other rules after the step.
             is_precondition = not root.reads.isdisjoint(model.actions)
             overflow = (
                 any_action(overflow)[1] if is_precondition else build.any_of([overflow, after(overflow)])

@@ -15,6 +15,7 @@ from factored_abs.limits import checkpoint
 from factored_abs.model.closure import closure, outputs, restricted
 from factored_abs.model.expr import Expr, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.reductions.draws import monitor_draws
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.constants import fold_constants
 from factored_abs.reductions.passes.dominance import drop_dominated_actions
@@ -112,7 +113,7 @@ class _Pruner:
         self._whole, self._protected = Reduction(model, model), protected
         self._effort: float = _EFFORT
         self._exhausted = False
-        self._context = self._take(Analysis.CLOSURE, self._whole)
+        self._context = self._take(Analysis.CLOSURE, monitor_draws(model))
 
     def repeat(self, passes: Sequence[_Pass]) -> None:
         """Start again from the first pass whenever one gains something."""

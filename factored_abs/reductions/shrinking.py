@@ -7,6 +7,7 @@ import math
 from factored_abs.model.build import Substitution
 from factored_abs.model.mdp import Model
 from factored_abs.model.polarity import harmless_actions
+from factored_abs.reductions.draws import monitor_draws
 from factored_abs.reductions.passes.symmetry import count_objects
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -18,7 +19,8 @@ MANY_STATES = 1 << 24
 def shrink(model: Model) -> Reduction:
     size = math.prod(len(model.values_of(variable) or range(MANY_STATES)) for variable in model.variables)
     reduction = Reduction(model, model)
-    if size >= MANY_STATES and (masks := harmless_actions(model)):
+    # A harmful action may be the only way to an invalid probability.
+    if size >= MANY_STATES and (masks := harmless_actions(model)) and monitor_draws(model).model is model:
         masked = model.rewrite(Substitution(masks))
         reduction = Reduction(model, masked, guarantee=Guarantee.OPTIMAL, decoding=masks, hides_states=True)
     reduction = reduction.then(prune(reduction.model, Guarantee.OPTIMAL))

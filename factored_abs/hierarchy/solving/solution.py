@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,9 +17,11 @@ from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
 from factored_abs.hierarchy.graph import TaskGraph
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
 from factored_abs.hierarchy.solving.tasks import Solver
+from factored_abs.model.build import ZERO
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.values import Value
 from factored_abs.policies.simulation import Moment, Simulator
+from factored_abs.reductions.draws import monitor_draws, monitors
 from factored_abs.result import Result
 from factored_abs.solvers.solution import solve_exactly, start_action
 
@@ -97,6 +100,7 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
     solver = Solver(graph, prover.kept(chosen))
     value = solver.value()
     _require_legal_runs(prover)
+    _require_valid_draws(graph.model)
     policy = _policy(graph, solver)
     return RecursiveSolution(
         value=value,
@@ -118,6 +122,18 @@ def _require_legal_runs(prover: Prover) -> None:
         leaf, state = found.leaf, describe(found.state)
         cause = f"'{leaf.name}' in the state {state} can break" if leaf else "the start state breaks"
         raise InputError(f"{cause} this state invariant", found.rule.position)
+
+
+def _require_valid_draws(model: Model) -> None:
+    """No task needs to read the variable that an invalid probability is drawn for, so look for one here."""
+    monitored = monitor_draws(model).model
+    if positions := {monitor.position for monitor in monitors(monitored)}:
+        try:
+            with suppress(LimitError):
+                solve_exactly(replace(monitored, reward=ZERO, horizon=None), most_states=MOST_FLAT_STATES)
+        except InputError as error:
+            if error.diagnostics[0].position in positions:
+                raise
 
 
 def flat_optimum(model: Model) -> FlatOptimum:

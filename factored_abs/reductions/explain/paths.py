@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from factored_abs.errors import Position
 from factored_abs.model.expr import Expr, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.reductions.draws import monitors
 from factored_abs.reductions.pruning import Analysis, Pruning
 
 MOST_TRACED = 2_000
@@ -39,6 +40,9 @@ def paths(
     """Paths to the reward come first, and so do those along the edges that pruning left."""
     final = [step.model for step in pruning.steps if step.analysis is not Analysis.LIVENESS][-1]
     written, left = _expressions(pruning.original), _expressions(final)
+    for found, model in ((written, pruning.steps[0].model), (left, final)):
+        for monitor in monitors(model):
+            found[Output("a probability that may be invalid", monitor.position)] = model.transitions[monitor]
     met: set[Expr] = set()
 
     def stored(variable: Variable) -> Variable:

@@ -18,13 +18,13 @@ from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.explanation import Explanation, explain
 from factored_abs.reductions.explain.verdicts import Kind, Verdict, verdicts
+from factored_abs.reductions.faults import require_sound
 from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.pruning import Pruning
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.result import Result
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided
-from factored_abs.symbolic.starts import require_starts
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -82,7 +82,7 @@ class Relevance(Result):
 
 
 def relevance(written: Model, why: Sequence[str], symbolic: Sequence[str], prune: bool) -> Relevance:
-    require_starts(written)
+    require_sound(written)
     if prune:
         pruned = pruning.prune(written, Guarantee.OPTIMAL)
         found = verdicts(pruned)
