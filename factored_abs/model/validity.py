@@ -70,15 +70,12 @@ def overflows(model: Model) -> Iterator[Rule]:
     rules = [rule for rule in model.rules if rule.condition.reads <= own]
     lines: list[tuple[Expr, Position | None]] = [(node, v.position) for v, node in model.transitions.items()]
     lines += [(model.reward, model.reward_position), *((rule.condition, rule.position) for rule in rules)]
-    tests = {node: _is_inexact(node, bounds) for node in walk(root for root, _ in lines)}
-    doubtful = {node for node, test in tests.items() if test is not FALSE}
-    if not doubtful:
+    if all(_is_inexact(node, bounds) is FALSE for node in walk(root for root, _ in lines)):
         return
     any_action = Intervals({action: declared_interval(model, action) for action in model.actions})
     after, conditions = build.Substitution(model.transitions), {rule.condition for rule in rules}
     for root, position in lines:
-        met = where_met([root], doubtful)
-        overflow = build.any_of(build.all_of([where, tests[node]]) for node, where in met.items())
+        overflow = _overflow(root, bounds)
         if root in conditions:
             # A precondition is evaluated for forbidden actions too, and other rules after the step.
             is_precondition = not root.reads.isdisjoint(model.actions)
@@ -94,17 +91,21 @@ def inexact_integer(overflow: Rule, place: str) -> InputError:
     return InputError(f"{fault}; use smaller numbers, or reals", overflow.position)
 
 
+def require_exact_start(model: Model) -> None:
+    """A start that an overflow makes terminal has no step in which to report it."""
+    at_start, bounds = build.Substitution(model.start_values), Intervals({})
+    for rule in model.terminations:
+        held = Intervals({variable: _held_interval(model, variable) for variable in rule.condition.reads})
+        if bounds(at_start(_overflow(rule.condition, held)))[0] is TRUE:
+            raise inexact_integer(rule, "at the start")
+
+
 def checked_reward(model: Model) -> Expr:
     """The reward, made NaN wherever the step overflows, so that the kernels report it."""
-    found = list(overflows(model))
-    if not found:
+    poisons = [build.if_else(rule.condition, build.constant(math.nan), ZERO) for rule in overflows(model)]
+    if not poisons:
         return model.reward
-    at_start, bounds = build.Substitution(model.start_values), Intervals({})
-    for overflow in found:  # A start that is wrongly taken to be terminal has no step to report it.
-        is_termination = any(rule.position == overflow.position for rule in model.terminations)
-        if is_termination and bounds(at_start(overflow.condition))[0] is TRUE:
-            raise inexact_integer(overflow, "at the start")
-    poisons = (build.if_else(overflow.condition, build.constant(math.nan), ZERO) for overflow in found)
+    require_exact_start(model)
     return build.add([model.reward, *poisons])
 
 
@@ -148,6 +149,11 @@ def _guards(node: Expr, doubtful: Container[Expr]) -> list[Expr]:
         guards.append(guard)
         guard = build.all_of([guard, goes_on(arg)]) if arg in doubtful else guard
     return guards
+
+
+def _overflow(root: Expr, bounds: Intervals) -> Expr:
+    tests = {node: test for node in walk([root]) if (test := _is_inexact(node, bounds)) is not FALSE}
+    return build.any_of(build.all_of([met, tests[node]]) for node, met in where_met([root], tests).items())
 
 
 def _is_inexact(node: Expr, bounds: Intervals) -> Expr:

@@ -7,6 +7,7 @@ import math
 from factored_abs.model.build import Substitution
 from factored_abs.model.mdp import Model
 from factored_abs.model.polarity import harmless_actions
+from factored_abs.model.validity import require_exact_start
 from factored_abs.reductions.draws import monitor_draws
 from factored_abs.reductions.passes.symmetry import count_objects
 from factored_abs.reductions.pruning import prune
@@ -17,6 +18,7 @@ MANY_STATES = 1 << 24
 
 
 def shrink(model: Model) -> Reduction:
+    require_exact_start(model)
     size = math.prod(len(model.values_of(variable) or range(MANY_STATES)) for variable in model.variables)
     reduction = Reduction(model, model)
     # A harmful action may be the only way to an invalid probability.
