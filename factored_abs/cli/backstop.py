@@ -1,4 +1,4 @@
-"""A thread that ends the process if the work overruns a limit, or does not hear Ctrl-C.
+"""A thread that ends the process if the work overruns a limit, or does not respond to Ctrl-C.
 
 The work stops itself at its checkpoints, and may then still return its best so far. Inside a long call
 of a library it reaches no checkpoint, and Python delivers no signal. This thread covers that time.
@@ -28,10 +28,10 @@ from factored_abs.cli.progress import ProgressBars
 from factored_abs.limits import format_bytes, memory_left, memory_limit, seconds_left
 
 _TICK_SECONDS = 0.1
-_SECONDS_TO_HEAR = 0.5
+_SECONDS_TO_RESPOND = 0.5
 _GRACE_SECONDS = 1.5
 _GRACE_SHARE = 0.05
-"""How far past a limit the work may go, so that it has the first probability to stop."""
+"""How far past a limit the work may go, so that it can stop by itself first."""
 
 
 class Backstop:
@@ -41,7 +41,7 @@ class Backstop:
         self._bars, self._seconds, self._outputs = bars, seconds or 0, outputs
         self._context = click.get_current_context()
         self._signals, self._signaller = socket.socketpair()
-        self._heard = threading.Event()
+        self._handled = threading.Event()
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=[self._watch], daemon=True
         )
@@ -61,17 +61,17 @@ class Backstop:
         self._thread.join()
         self._signals.close()
         self._bars.close()
-        if self._heard.is_set() and isinstance(error, Exception):
+        if self._handled.is_set() and isinstance(error, Exception):
             raise KeyboardInterrupt  # Compiled code reports an interrupt as a fault of its own.
 
     def _interrupt(self, number: int, frame: FrameType | None) -> NoReturn:
-        self._heard.set()
+        self._handled.set()
         raise KeyboardInterrupt
 
     def _swallowed(self, fault: sys.UnraisableHookArgs) -> None:
         """An interrupt that lands in a finaliser, or in a callback from C, never reaches the work."""
         if fault.exc_type is KeyboardInterrupt:
-            self._heard.clear()
+            self._handled.clear()
         else:
             sys.__unraisablehook__(fault)
 
@@ -83,7 +83,7 @@ class Backstop:
                     return
                 if signal.SIGINT in received:
                     interrupted = min(interrupted, time.monotonic())
-            if time.monotonic() > interrupted + _SECONDS_TO_HEAR and not self._heard.is_set():
+            if time.monotonic() > interrupted + _SECONDS_TO_RESPOND and not self._handled.is_set():
                 self._end(status.INTERRUPTED, "interrupted")
             if -seconds_left() > _GRACE_SECONDS + _GRACE_SHARE * self._seconds:
                 self._passed("time", f"{self._seconds:g} s")
@@ -97,7 +97,7 @@ class Backstop:
         self._end(status.LIMIT, status.limit_message(self._context, f"{fault}; {advice}"))
 
     def _end(self, exit_status: int, message: str) -> NoReturn:
-        for path in self._outputs:  # What ``files.replacing`` would have cleared away.
+        for path in self._outputs:  # ``files.replacing`` gets no chance to delete its scratch files.
             for scratch in path.resolve().parent.glob(f".*.{os.getpid()}.part"):
                 with suppress(OSError):
                     scratch.unlink()

@@ -50,7 +50,7 @@ def plan(
                     "model": files[-1],
                     **{f"grid.{n}": number_or_text(v) for n, v in setting.items()},
                 },
-                command=("-m", "factored_abs", command, "--json", *defaults, *words, "--", *files),
+                command=("-m", "factored_abs.cli.swept", command, "--json", *defaults, *words, "--", *files),
             )
         )
     return runs
@@ -107,7 +107,7 @@ def _matches(pattern: str, bundled: Mapping[str, Path]) -> list[str]:
 
 
 def _blocks(path: Path) -> set[str]:
-    """The kinds of block in a file. It is not parsed, for a file with a fault must still become a row."""
+    """The kinds of block in a file. It is not parsed, since a file with a fault must still become a row."""
     try:
         text = re.sub(r"//.*", "", read_source(path).text)
     except (InputError, LimitError):

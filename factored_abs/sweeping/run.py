@@ -1,16 +1,16 @@
-"""One run: a process that prints a JSON object. However it ends, the outcome is a row."""
+"""One run: a process that prints a JSON object. Its outcome is a row, unless it is stopped from outside."""
 
 from __future__ import annotations
 
 import json
 import math
 import os
+import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,20 +37,25 @@ class Run:
     folder: str = field(default_factory=os.getcwd)
 
 
-def perform(run: Run, stop: threading.Event | None = None) -> Row:
-    """Besides what the process prints, the row has its status, wall time and sampled peak memory."""
+def perform(run: Run, stopped: Callable[[], bool] = lambda: False) -> Row | None:
+    """The row has what the process prints, and its status, wall time and sampled peak memory.
+
+    A run that is ``stopped``, or gets SIGTERM as at the end of a Slurm job, has no row.
+    """
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         began = time.monotonic()
         # In a session of its own, Ctrl-C reaches only the sweep, which must not record the run as failed.
         with subprocess.Popen(
             [sys.executable, *run.command],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,  # It closes when this process dies, which ``cli.swept`` watches for.
             stdout=output,
             stderr=errors,
             cwd=run.folder,
             start_new_session=True,
         ) as process:
-            peak, killed_for = _watch(process, run, began, stop or threading.Event())
+            peak, killed_for = _watch(process, run, began, stopped)
+        if process.returncode == -signal.SIGTERM or (process.returncode and stopped()):
+            return None
         row = {"status": "limit" if killed_for else _STATUSES.get(process.returncode, "crash")}
         output.seek(0)
         errors.seek(0)
@@ -69,7 +74,7 @@ def perform(run: Run, stop: threading.Event | None = None) -> Row:
 
 
 def _watch(
-    process: subprocess.Popen[bytes], run: Run, began: float, stop: threading.Event
+    process: subprocess.Popen[bytes], run: Run, began: float, stopped: Callable[[], bool]
 ) -> tuple[int, str]:
     """Wait for the end. Returns the peak memory, and why the process was killed if it was."""
     peak, watched = 0, psutil.Process(process.pid)
@@ -77,9 +82,10 @@ def _watch(
         with suppress(psutil.Error):
             peak = max(peak, watched.memory_info().rss)
         late = time.monotonic() - began > run.seconds
-        if late or peak > run.memory or stop.wait(_POLL_SECONDS):
+        if late or peak > run.memory or stopped():
             process.kill()
             return peak, f"the {'time' if late else 'memory'} limit was reached"
+        time.sleep(_POLL_SECONDS)
     return peak, ""
 
 

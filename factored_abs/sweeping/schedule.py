@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from queue import SimpleQueue
+from typing import Any
 
 from factored_abs.errors import InputError
 from factored_abs.limits import progress
@@ -18,7 +20,10 @@ from factored_abs.sweeping.run import Row, Run, perform
 from factored_abs.sweeping.table import SweepTable
 
 _SECONDS_TO_CONNECT = 10
-_Submit = Callable[[Run], Future[Row]]
+_POLL_SECONDS = 0.1
+_Ended = list[tuple[Run, Row | None]]
+_PerformAll = Callable[[Sequence[Run]], Iterator[_Ended]]
+"""Yields the runs in batches as they end, each with its row unless it was lost."""
 
 
 @dataclass(frozen=True)
@@ -37,34 +42,45 @@ def complete(path: Path, runs: Sequence[Run], *, jobs: int = 1, scheduler: str |
     table = SweepTable(path)
     wanted = {run.identity: run for run in runs}
     missing = [run for run in wanted.values() if run.identity not in table.rows]
-    ended: SimpleQueue[Future[Row]] = SimpleQueue()
     with (
-        _cluster(scheduler) if scheduler else _here(jobs) as submit,
+        _cluster(scheduler) if scheduler else _here(jobs) as perform_all,
         progress("sweeping", len(missing)) as advance,
     ):
-        pending = {submit(run): run for run in missing}
-        for future in pending:
-            future.add_done_callback(ended.put)
-        while pending:
-            for future in [ended.get(), *(ended.get() for _ in range(ended.qsize()))]:
-                run = pending.pop(future)
-                if fault := future.exception():
-                    table.add(run.identity, {**run.labels, "status": "crash", "message": repr(fault)})
-                else:
-                    table.add(run.identity, future.result())
-                advance(1)
+        for ended in perform_all(missing):
+            for run, row in ended:
+                if row is not None:
+                    table.add(run.identity, row)
             table.write()
-    rows = {identity: table.rows.pop(identity) for identity in wanted}
-    table.rows |= rows
-    table.write()
-    return Sweep(path, list(rows.values()), len(wanted) - len(missing))
+            advance(len(ended))
+    table.write(last=wanted)
+    if lost := len(wanted.keys() - table.rows):
+        cause = (
+            f"the cluster at {scheduler} closed or lost its workers" if scheduler else "runs were terminated"
+        )
+        raise InputError(
+            f"{cause}, so {path} lacks {lost:,} of the {len(wanted):,} runs; repeat the sweep to resume"
+        )
+    return Sweep(path, [table.rows[identity] for identity in wanted], len(wanted) - len(missing))
+
+
+def _outcome(run: Run, future: Any) -> Row | None:
+    """A run that could not be started, as on a worker that lacks its folder, is a row too."""
+    fault = future.exception()
+    return {**run.labels, "status": "crash", "message": repr(fault)} if fault else future.result()
 
 
 @contextmanager
-def _here(jobs: int) -> Iterator[_Submit]:
+def _here(jobs: int) -> Iterator[_PerformAll]:
     stop, threads = threading.Event(), ThreadPoolExecutor(jobs)
+
+    def perform_all(runs: Sequence[Run]) -> Iterator[_Ended]:
+        pending = {threads.submit(perform, run, stop.is_set): run for run in runs}
+        while pending:
+            done = wait(pending, return_when=FIRST_COMPLETED).done
+            yield [(run := pending.pop(future), _outcome(run, future)) for future in done]
+
     try:
-        yield lambda run: threads.submit(perform, run, stop)
+        yield perform_all
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         stop.set()
@@ -72,9 +88,9 @@ def _here(jobs: int) -> Iterator[_Submit]:
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator[_Submit]:
+def _cluster(address: str) -> Iterator[_PerformAll]:
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError as error:
         raise InputError(
             f"{option('scheduler')} needs Dask; install it with: pip install 'dask[distributed]'"
@@ -83,6 +99,36 @@ def _cluster(address: str) -> Iterator[_Submit]:
         client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
-    with client:
-        executor = client.get_executor(pure=False)
-        yield lambda run: executor.submit(perform, run)
+
+    def outcome(run: Run, future: Any) -> Row | None:
+        with suppress(CancelledError, OSError, RuntimeError):  # The scheduler has gone.
+            return None if isinstance(future.exception(), KilledWorker) else _outcome(run, future)
+        return None
+
+    def perform_all(runs: Sequence[Run]) -> Iterator[_Ended]:
+        pending = dict(zip(client.map(_on_a_worker, runs, pure=False), runs, strict=True))
+        while pending and client.status == "running":
+            time.sleep(_POLL_SECONDS)
+            if done := [future for future in pending if future.done()]:
+                yield [(run := pending.pop(future), outcome(run, future)) for future in done]
+
+    def is_connected(record: logging.LogRecord) -> bool:
+        """A client that has lost its scheduler logs tracebacks, which ``complete`` says in a sentence."""
+        return bool(client.status == "running")
+
+    log = logging.getLogger("distributed.client")
+    log.addFilter(is_connected)
+    try:
+        with client:
+            yield perform_all
+    finally:
+        log.removeFilter(is_connected)
+
+
+def _on_a_worker(run: Run) -> Row | None:
+    """Dask does not interrupt a task whose client has gone. It marks it, and the task watches for that."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    return perform(run, lambda: task.state == "cancelled" or worker.status.name in ("closing", "closed"))

@@ -8,10 +8,12 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from factored_abs.errors import InputError
 from factored_abs.files import write_text
@@ -25,10 +27,12 @@ _LONGEST_CELL = 2**31 - 1
 
 
 class SweepTable:
+    """The rows that a file held when the sweep began, and those added since."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._is_csv = extension(path, (".csv", ".jsonl")) == ".csv"
-        self.rows: dict[str, Row] = self._read() if path.exists() else {}
+        self.rows: dict[str, Row] = self._read()
         """By the identity of their runs."""
 
     def add(self, identity: str, row: Row) -> None:
@@ -36,8 +40,18 @@ class SweepTable:
             _flattened(row) if self._is_csv else row, run=identity, format_version=VERSION
         )
 
-    def write(self) -> None:
-        rows = list(self.rows.values())
+    def write(self, last: Iterable[str] = ()) -> None:
+        """Merge with the rows that other sweeps have written meanwhile. The runs ``last`` end the table."""
+        target = self.path.resolve()
+        try:
+            with FileLock(target.with_name(f".{target.name}.lock")):
+                merged = self._read() | self.rows
+                ending = {identity: merged.pop(identity) for identity in last if identity in merged}
+                self._replace([*merged.values(), *ending.values()])
+        except OSError as error:
+            raise InputError(f"cannot write {self.path}: {error.strerror}") from error
+
+    def _replace(self, rows: list[Row]) -> None:
         if self._is_csv:
             names = dict.fromkeys(name for row in rows for name in row)
             columns = sorted(
@@ -48,6 +62,8 @@ class SweepTable:
             write_text(self.path, "".join(strict_json(row, indent=None) + "\n" for row in rows))
 
     def _read(self) -> dict[str, Row]:
+        if not self.path.exists():
+            return {}
         csv.field_size_limit(_LONGEST_CELL)
         try:
             lines = io.StringIO(self.path.read_text(encoding="utf-8-sig"))
@@ -79,7 +95,7 @@ def _flattened(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def number_or_text(text: str) -> Any:
-    """A number must be one, or it would be written as guarded text."""
+    """A number stays a number, since text such as ``-1`` gets an apostrophe in CSV."""
     with suppress(ValueError):
         if type(number := json.loads(text)) in (int, float):
             return number

@@ -2,17 +2,25 @@
 
 import csv
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
 import factored_abs as fa
 from factored_abs.cli import cli
 from factored_abs.sweeping.run import Run, perform
+from factored_abs.sweeping.schedule import complete
+from factored_abs.sweeping.table import SweepTable
 
 DOMAIN = """domain lamp {
     pvariables {
@@ -140,3 +148,113 @@ def test_a_changed_policy_file_makes_a_new_run(folder):
     for horizon, status in [(2, "1 ok"), (1, "1 error")]:
         fa.solve(fa.load("domain.rddl", "i2.rddl", horizon=horizon)).save("p.npz")
         assert status in sweep("simulate", "i2.rddl", "--policy", "p.npz", "-o", "t.csv").output
+
+
+@pytest.mark.parametrize("table", ["runs.csv", "runs.jsonl"])
+def test_a_table_of_version_1_resumes(folder, table):
+    shutil.copytree(Path(__file__).parent / "version-1", folder, dirs_exist_ok=True)
+    before = (folder / table).read_text()
+    words = ["check", "good.rddl", "bad.rddl", "-o", table, "--json", "--grid", "PAY=-1,2.5"]
+    assert json.loads(sweep(*words).output)["resumed"] == 4
+    assert (folder / table).read_text() == before
+    more = json.loads(sweep(*words, "--grid", "PAY=3").output)
+    assert (more["resumed"], more["statuses"]) == (4, {"ok": 3, "error": 3})
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_sweeps_that_share_a_table_lose_no_row(folder, name):
+    def add_rows(sweep):
+        table = SweepTable(folder / name)
+        for number in range(10):
+            table.add(f"r{sweep}-{number}", {"status": "ok"})
+            table.write()
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(add_rows, range(4)))
+    assert len(SweepTable(folder / name).rows) == 40
+
+
+def test_a_terminated_run_has_no_row_and_is_done_again(folder):
+    runs = [Run("r1", {}, ("-c", "print({})")), Run("r2", {}, ("-c", "import os; os.kill(os.getpid(), 15)"))]
+    with pytest.raises(fa.InputError, match="lacks 1 of the 2 runs"):
+        complete(folder / "t.csv", runs)
+    assert [row["run"] for row in rows_of(folder / "t.csv")] == ["r1"]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def stuck_sweep(folder, *words):
+    """A sweep, and the process of its second run, which waits to read its policy from a pipe."""
+    os.mkfifo(folder / "pipe.npz")
+    words = ["simulate", "i2.rddl", "--grid", "policy=missing.npz,pipe.npz", "-o", "t.csv", *words]
+
+    def stuck():
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if "--policy=pipe.npz" in child.cmdline():
+                    return child
+        return None
+
+    command = [sys.executable, "-m", "factored_abs", "sweep", *words]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            eventually((folder / "t.csv").exists)
+            run = eventually(stuck)
+            yield process
+            eventually(lambda: has_ended(run))
+        finally:
+            process.kill()
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.fixture
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=2,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address=None,
+        worker_dashboard_address="127.0.0.1:0",
+    ) as local:
+        yield local
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_runs_end_with_their_sweep(folder, number):
+    with stuck_sweep(folder) as process:
+        process.send_signal(number)
+        process.wait()
+    assert len(rows_of(folder / "t.csv")) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_runs_on_workers_end_with_their_sweep(folder, cluster, number):
+    with stuck_sweep(folder, "--scheduler", cluster.scheduler_address) as process:
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert len(rows_of(folder / "t.csv")) == 1
+
+
+def test_a_cluster_that_closes_leaves_a_table_and_a_message(folder, cluster):
+    with stuck_sweep(folder, "--scheduler", cluster.scheduler_address) as process:
+        cluster.close()
+        message = process.communicate(timeout=60)[1]
+    assert (process.returncode, len(rows_of(folder / "t.csv"))) == (2, 1)
+    assert "lacks 1 of the 2 runs" in message
+    assert "Traceback" not in message

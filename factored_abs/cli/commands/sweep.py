@@ -78,7 +78,9 @@ def command(
     for axis, values in (_axis(text, flags) for text in axes):
         grid.setdefault(axis, []).extend(values)
     for setting in [[], *(as_options(axis, value) for axis, values in grid.items() for value in values)]:
-        swept.make_context(name, [*fixed, *setting, *models], context.parent)  # Bad usage is no row.
+        swept.make_context(
+            name, [*fixed, *setting, *models], context.parent
+        )  # Refuse bad usage before any run.
     check_writable(table)
     bars = ProgressBars(visible=sys.stderr.isatty())
     try:
