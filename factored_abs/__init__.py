@@ -9,6 +9,7 @@ in a notebook, and has ``save(path)``.
 """
 
 from importlib import import_module
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -62,7 +63,11 @@ if not TYPE_CHECKING:  # A type checker would take any name at all for one that 
         """Import a name when it is first used, so that no verb pays for another's libraries."""
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        found = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if isinstance(found, FunctionType):
+            found = import_module(f"{__name__}.arguments").checked(found)
+            found.__module__, found.__qualname__ = __name__, name  # Where pickle finds it again.
+        return globals().setdefault(name, found)
 
     def __dir__() -> list[str]:
         return __all__

@@ -6,6 +6,7 @@ Kernels run in short slices, so that those calls are made, and Ctrl-C is handled
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,6 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from factored_abs import machine
+from factored_abs.arguments import checked
 from factored_abs.errors import LimitError
 from factored_abs.options import option
 
@@ -57,7 +59,7 @@ clock = _Clock()
 class _Limits:
     seconds: float | None = None
     deadline: float = float("inf")
-    memory: int | None = None
+    memory: float | None = None
     display: Display = lambda description, total: nullcontext(lambda amount: None)
     memory_checked: float = 0.0
     counts_compilation: bool = False
@@ -66,9 +68,10 @@ class _Limits:
 _limits: ContextVar[_Limits] = ContextVar("limits", default=_Limits())  # noqa: B039
 
 
+@checked
 @contextmanager
 def limits(
-    *, seconds: float | None = None, memory: int | None = None, display: Display | None = None
+    *, seconds: float | None = None, memory: float | None = None, display: Display | None = None
 ) -> Iterator[None]:
     """Raise ``LimitError`` from the work inside once it takes too many seconds or bytes.
 
@@ -111,7 +114,7 @@ def seconds_left() -> float:
 
 
 def memory_limit() -> int:
-    return _limits.get().memory or int(machine.memory() * _SAFE_SHARE)
+    return int(min(_limits.get().memory or machine.memory() * _SAFE_SHARE, sys.maxsize))
 
 
 def memory_left() -> int:

@@ -59,7 +59,7 @@ def load(
         starts=starts,
     )
     for warning in problem.program.warnings:
-        warnings.warn(str(warning), RDDLWarning, stacklevel=2)
+        warnings.warn(str(warning), RDDLWarning, stacklevel=3)  # Past the check of the arguments.
     return problem
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from factored_abs.arguments import checked
 from factored_abs.errors import InputError, near_miss
 from factored_abs.files import PathLike, replacing, write_text
 from factored_abs.report.document import Document, Figure, Table
@@ -68,6 +69,7 @@ class Report:
 
         return embedded(self.document)
 
+    @checked
     def save(self, path: PathLike) -> None:
         writers = formats(self.result.verb)
         writers[extension(path, writers)](self.result, Path(path))
