@@ -19,6 +19,7 @@ import numba
 from numba.core import event
 
 from factored_abs import machine
+from factored_abs.kernel_cache import KernelCache
 from factored_abs.limits import checkpoint, clock, counts_compilation, seconds_left
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,7 +51,7 @@ def _compiled(function: Function, **options: Any) -> Function:
     function.__qualname__ += "_" + _digest(_stamp(function.__module__), options)
     dispatcher = numba.njit(**options)(function)
     with suppress(RuntimeError):  # Neither the installation nor the user's cache folder can be written.
-        dispatcher.enable_caching()
+        dispatcher._cache = KernelCache(function)
     _kernels.add(dispatcher)
     return cast(Function, dispatcher)
 

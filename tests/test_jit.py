@@ -1,6 +1,9 @@
 """The kernels' cache is used, and never serves code that has since changed."""
 
+import errno
 import math
+import os
+import runpy
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -91,3 +94,48 @@ def test_a_users_own_compilation_is_left_alone(slow_to_compile, caplog):
         assert numba.njit(slow_to_compile)() == 7
         assert seconds_left() < 0
     assert not caplog.records
+
+
+@pytest.fixture
+def fresh_kernel(tmp_path, monkeypatch):
+    """Makes one kernel again and again, as each new process would."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    (tmp_path / "callee.py").write_text(CALLEE.format(1))
+    return lambda: runpy.run_path(str(tmp_path / "callee.py"), run_name="callee")["inner"]
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 0x80
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("extension", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage", [flip_a_bit, lambda path: path.write_bytes(b""), lambda path: os.truncate(path, 100)]
+)
+def test_a_damaged_cache_is_repaired(fresh_kernel, tmp_path, extension, damage):
+    fresh_kernel()(1)
+    (path,) = tmp_path.rglob(f"*.{extension}")
+    damage(path)
+    for hits in (0, 1):
+        inner = fresh_kernel()
+        assert (inner(1), len(inner.stats.cache_hits)) == (2, hits)
+
+
+def test_the_code_for_other_types_is_never_used(fresh_kernel, tmp_path):
+    inner = fresh_kernel()
+    inner(1), inner(0.5)
+    for_integers, for_reals = sorted(tmp_path.rglob("*.nbc"))
+    for_integers.replace(for_reals)
+    assert fresh_kernel()(0.5) == 1.5
+
+
+@pytest.mark.parametrize("fault", [errno.ENOSPC, errno.EACCES])
+def test_a_full_or_unreadable_cache_is_done_without(fresh_kernel, monkeypatch, fault):
+    def refuse(*arguments):
+        raise OSError(fault, os.strerror(fault))
+
+    inner = fresh_kernel()
+    monkeypatch.setattr("numba.core.caching.open", refuse, raising=False)
+    assert inner(1) == 2
