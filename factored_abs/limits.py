@@ -6,6 +6,8 @@ Kernels run in short slices, so that those calls are made, and Ctrl-C is handled
 
 from __future__ import annotations
 
+import gc
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -150,6 +152,19 @@ def reserve(size: float, doing: str) -> None:
             f"the memory limit of {format_bytes(limit)} is too low for {doing}, which takes at least "
             f"{format_bytes(limit - left + size)}; raise {option('memory_limit')} or use a smaller instance"
         )
+    _require_addresses(size, addressable, doing)
+
+
+def reserve_addresses(size: float, doing: str) -> None:
+    """Make room under ``ulimit -v`` for a library that aborts the process if it cannot map ``size`` bytes."""
+    if machine.address_space() < math.inf:
+        machine.fit_threads()
+        if _memory_left()[1] < machine.address_space() / 2:
+            gc.collect()  # Cycles of references can hold earlier mappings.
+        _require_addresses(size, _memory_left()[1], doing)
+
+
+def _require_addresses(size: float, addressable: float, doing: str) -> None:
     if size > addressable:
         raise LimitError(
             f"the address space of {format_bytes(machine.address_space())} is too small for {doing}; "

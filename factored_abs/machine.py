@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 _ADDRESS_SPACE_FOR_A_CORE = 1 << 30
 """Each library's thread on a core reserves a stack, a heap and buffers, whether or not it uses them."""
 _SHARE_FOR_A_STACK = 1 / 128
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 @cache
@@ -46,10 +47,17 @@ def address_space() -> float:
     return math.inf if limit == resource.RLIM_INFINITY else limit
 
 
-def fit_oxidd_stacks() -> None:
-    """Each oxidd manager reserves a stack of 1 GiB, and aborts the process if ``ulimit -v`` refuses it."""
+def fit_threads() -> None:
+    """Under ``ulimit -v``, keep new threads from reserving what they will not use.
+
+    oxidd reserves a stack of 1 GiB for each manager, and glibc a heap of 64 MiB for each thread.
+    """
     if address_space() < math.inf:
+        import ctypes
+
         os.environ.setdefault("OXIDD_STACK_SIZE", str(int(address_space() * _SHARE_FOR_A_STACK)))
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            mallopt(_M_ARENA_MAX, 2)
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:

@@ -73,17 +73,21 @@ def test_without_cgroups_the_whole_machine_is_there(tmp_path):
     assert (machine.memory(tmp_path), machine.cores(tmp_path)) == (psutil.virtual_memory().total, 64)
 
 
-def under_ulimit(*arguments):
-    command = ["sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh", sys.executable, *arguments]
+def under_ulimit(*arguments, kibibytes=2000000):
+    command = ["sh", "-c", f'ulimit -v {kibibytes}; exec "$@"', "sh", sys.executable, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces ulimit -v")
 class TestUnderUlimit:
-    @pytest.mark.parametrize("verb", ["maxq", "solve"])
+    @pytest.mark.parametrize("verb", ["discover", "solve"])
     def test_a_verb_works(self, verb):
         done = under_ulimit("-m", "factored_abs", verb, "taxi")
         assert done.returncode == 0, done.stderr
+
+    def test_too_little_for_the_diagrams_is_a_limit(self):
+        done = under_ulimit("-m", "factored_abs", "maxq", "taxi", kibibytes=300000)
+        assert (done.returncode, "raise ulimit -v" in done.stderr) == (3, True), done.stderr
 
     def test_the_limits_respect_it(self):
         code = """from factored_abs.limits import *

@@ -17,8 +17,7 @@ from typing import TypeVar
 from oxidd.bcdd import BCDDFunction, BCDDManager
 from oxidd.util import BooleanOperator, DDMemoryError
 
-from factored_abs.limits import checkpoint
-from factored_abs.machine import fit_oxidd_stacks
+from factored_abs.limits import checkpoint, reserve_addresses
 from factored_abs.model.expr import Draw, Role, Variable
 
 Diagram = BCDDFunction
@@ -31,6 +30,7 @@ MOST_VALUES = 1 << 14
 _BITS_FOR_A_DRAW = 4
 _COST_OF_A_CALL = 8
 """Python's share of an operation, in nodes."""
+_BYTES_A_NODE = 24
 _ROOM = 64
 """The manager holds this many of the largest diagrams."""
 
@@ -60,7 +60,7 @@ class Diagrams:
         effort: float,
     ) -> None:
         self._capacity = max(_ROOM * largest, 1 << 18)
-        fit_oxidd_stacks()
+        reserve_addresses(_BYTES_A_NODE * self._capacity, "building decision diagrams")
         self._manager = BCDDManager(self._capacity, min(self._capacity >> 1, 1 << 19), 1)
         self.true, self.false = self._manager.true(), self._manager.false()
         self.largest, self.effort = largest, effort
