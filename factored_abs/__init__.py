@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from factored_abs.frontends.rddl.problem import Problem as Problem
     from factored_abs.model.mdp import Model as Model
     from factored_abs.policies.policy import Policy as Policy
+    from factored_abs.reductions.reduction import Guarantee as Guarantee
+    from factored_abs.reductions.reduction import Reduction as Reduction
     from factored_abs.result import Result as Result
 
 _VERBS = ("check", "analyze", "solve", "simulate", "maxq", "learn", "discover", "abstract", "export", "sweep")
@@ -49,6 +51,7 @@ _HOMES = {
     **dict.fromkeys(["from_arrays", "from_gymnasium"], "frontends.arrays"),
     "Problem": "frontends.rddl.problem",
     "Model": "model.mdp",
+    **dict.fromkeys(["Reduction", "Guarantee"], "reductions.reduction"),
     "Result": "result",
     "Policy": "policies.policy",
     "InputError": "errors",

@@ -11,6 +11,7 @@ from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.options import option
 from factored_abs.reductions.explain.lifted import LiftedRelevance
 from factored_abs.reductions.explain.relevance import Relevance, relevance
+from factored_abs.reductions.pruning import Pass
 
 
 def analyze(
@@ -19,12 +20,14 @@ def analyze(
     why: str | Iterable[str] = (),
     symbolic: str | Iterable[str] = (),
     prune: bool = True,
+    passes: Iterable[Pass] = (),
 ) -> Relevance | LiftedRelevance:
     """Find which state variables do not matter, and give a reason for each verdict.
 
     ``why`` names variables, ground or lifted, whose chain of reasons the report should show. ``symbolic``
     names non-fluents to leave open, to learn for which of their values a variable drops out. Without an
     instance, or with one that is too large to ground, the verdicts are about the lifted domain.
+    ``passes`` are your own, and run first: each maps a ``Model`` to a ``Reduction`` or ``None``.
 
     >>> import factored_abs as fa
     >>> result = fa.analyze(fa.load("taxi"))
@@ -34,7 +37,12 @@ def analyze(
     'the reward reads it'
     """
     why, symbolic = _names(why), _names(symbolic)
-    if isinstance(problem, Problem):
+    passes = list(passes) if isinstance(passes, Iterable) else [passes]
+    if not all(map(callable, passes)):
+        raise InputError("each of the passes must be a function from a Model to a Reduction")
+    if passes and not prune:
+        raise InputError("passes are part of pruning, so they cannot run without it")
+    if isinstance(problem, Problem) and not passes:
         if problem.program.instance is None:
             if symbolic:
                 raise InputError(f"{option('symbolic')} needs an instance; add the file that holds one")
@@ -43,7 +51,7 @@ def analyze(
             if symbolic:
                 raise LimitError(f"{reason}; use an instance with fewer objects")
             return lifted_relevance(problem.program, why, reason)
-    return relevance(as_model(problem), why, symbolic, prune)
+    return relevance(as_model(problem), why, symbolic, prune, passes)
 
 
 def _names(given: str | Iterable[str]) -> list[str]:

@@ -1,10 +1,9 @@
-"""Where an action can do no good. Leaving it out there keeps the optimal value.
+"""Polarity analysis: the states where an action cannot raise the value. Omitting it there keeps the optimum.
 
-Most action variables act only under a guard, as in ``pickup ^ at-stand``. And many state variables can only
-help or only hurt: a wish for more reward, followed down the expressions and back through the steps, reaches
-them with one sign. Give two runs the same random numbers; if one starts no worse in every such variable, it
-stays no worse. So an action does no good where guards block each path along which it moves something the
-wished-for way.
+Most action variables act only under a guard, as in ``pickup ^ at-stand``. And the value is monotone in many
+state variables: every path from them to the reward, through expressions and steps, has the same sign. Couple
+two runs by their random numbers; if one starts no worse in every such variable, it stays no worse. So an
+action is useless where guards block each path along which it moves a node in a direction that may gain.
 """
 
 from __future__ import annotations
@@ -22,16 +21,16 @@ from factored_abs.model.latents import guards
 from factored_abs.model.mdp import Model, Rule
 
 _UP, _DOWN, _EITHER = (1,), (-1,), (1, -1)
-_WORTH_IT = 8
-"""With fewer action variables, trying them all costs less than sorting them out."""
+_FEWEST_ACTIONS = 8
+"""With fewer action variables, trying them all costs less than this analysis."""
 
-_Wish = tuple[Expr, int]
+_Polarity = tuple[Expr, int]
 """A node, and a direction in which its moving may be a gain."""
 
 
 def without_idle_actions(model: Model) -> Model:
     """Forbids an action where it changes no next value and gains nothing, so every state stays reachable."""
-    if len(model.actions) < _WORTH_IT:
+    if len(model.actions) < _FEWEST_ACTIONS:
         return model
     useful = _Effects(model).useful(by_sign=False)
     rules = [Rule(build.implies(action, condition)) for action, condition in useful.items()]
@@ -52,7 +51,7 @@ class _Effects:
         self._intervals = Intervals(
             {v: declared_interval(model, v) for v in (*model.variables, *model.actions)}
         )
-        self._aims = [(model.reward, 1), (model.applicable, 1)]
+        self._objectives = [(model.reward, 1), (model.applicable, 1)]
         self._unsettled: dict[Expr, None] = {}
         """The nodes that the state alone does not decide, arguments first."""
         actions = set(model.actions)
@@ -63,29 +62,31 @@ class _Effects:
     def useful(self, by_sign: bool) -> dict[Variable, Expr]:
         """For each boolean action that is off by default, a condition without which it is best left off."""
         transitions = self._model.transitions
-        wishes = self._wishes() if by_sign else None
-        ways: dict[_Wish, list[Expr]] = defaultdict(list, {aim: [build.TRUE] for aim in self._aims})
+        polarities = self._polarities() if by_sign else None
+        paths: dict[_Polarity, list[Expr]] = defaultdict(
+            list, {goal: [build.TRUE] for goal in self._objectives}
+        )
         for variable, following in transitions.items():
             for sign in _EITHER:
-                if wishes is None or (variable, sign) in wishes:
-                    ways[following, sign].append(build.TRUE)
+                if polarities is None or (variable, sign) in polarities:
+                    paths[following, sign].append(build.TRUE)
         for node in reversed(self._unsettled):
-            reached = [build.any_of(ways[node, sign]) for sign in _EITHER]
+            reached = [build.any_of(paths[node, sign]) for sign in _EITHER]
             conditions = guards(node, self._unsettled)
             for arg, signs, guard in zip(node.args, self._signs(node), conditions, strict=True):
                 for direction in _EITHER if arg in self._unsettled else ():
                     through = (
-                        way for way, sign in zip(reached, _EITHER, strict=True) if direction * sign in signs
+                        path for path, sign in zip(reached, _EITHER, strict=True) if direction * sign in signs
                     )
-                    ways[arg, direction].append(build.all_of([build.any_of(through), guard]))
+                    paths[arg, direction].append(build.all_of([build.any_of(through), guard]))
         switches = (action for action in self._model.actions if action.type is BOOL and not action.default)
-        return {action: build.any_of(ways[action, 1]) for action in switches}
+        return {action: build.any_of(paths[action, 1]) for action in switches}
 
-    def _wishes(self) -> Collection[_Wish]:
+    def _polarities(self) -> Collection[_Polarity]:
         transitions: Mapping[Any, Expr] = self._model.transitions
         rules = [(rule, sign) for rule in (self._model.legal, self._model.terminal) for sign in _EITHER]
-        pending = [*self._aims, *rules]
-        wishes = set(pending)
+        pending = [*self._objectives, *rules]
+        polarities = set(pending)
         signs = cache(self._signs)
         while pending:
             node, direction = pending.pop()
@@ -94,10 +95,10 @@ class _Effects:
                 if node.args
                 else [(transitions.get(node, node), _UP)]
             )
-            fresh = {(arg, direction * sign) for arg, each in below for sign in each} - wishes
-            wishes |= fresh
+            fresh = {(arg, direction * sign) for arg, each in below for sign in each} - polarities
+            polarities |= fresh
             pending += fresh
-        return wishes
+        return polarities
 
     def _signs(self, node: Expr) -> Sequence[tuple[int, ...]]:
         """How the node can move as each argument rises."""

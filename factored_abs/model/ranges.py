@@ -1,4 +1,4 @@
-"""Ranges for integer variables, by abstract interpretation.
+"""Ranges for numeric variables, by abstract interpretation over intervals.
 
 The ranges hold the starts, and every step from inside them stays inside, provided that its state is legal
 and not terminal and its action applicable. So they hold the first value that breaks an invariant too.
@@ -9,13 +9,14 @@ If many large expressions make even that too costly, all variables are bounded t
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
-from factored_abs.limits import checkpoint
+from factored_abs.budget import Budget, OverBudgetError
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Variable, walk
 from factored_abs.model.mdp import Model
@@ -27,7 +28,10 @@ _MAX_CUTS = 32
 _WIDEST_DECLARED_RANGE = 256
 _NODES_FOR_A_MODEL, _VISITS_TO_A_NODE = 100_000, 60
 _PATIENCE = 4
-"""How often a bound may creep outwards before it jumps."""
+"""How often a bound may grow before it is widened."""
+_MOST_ROUNDS = 16
+_UNBOUNDED = (-math.inf, math.inf)
+_DOING = "bounding the integers"
 
 
 class Ranges(Mapping[Variable, range]):
@@ -64,7 +68,7 @@ def with_legal_ranges(model: Model) -> Model:
     An integer that they bound loosely, or not at all, keeps the range that can be reached.
     """
     integers = [variable for variable in model.variables if variable.type is INT]
-    box = integers and narrow(dict.fromkeys(integers, (-math.inf, math.inf)), model.legal)
+    box = integers and narrow(dict.fromkeys(integers, _UNBOUNDED), model.legal)
     declared = {v: r for v, r in finite_ranges(box or {}).items() if 0 < len(r) <= _WIDEST_DECLARED_RANGE}
     if not declared:
         return model
@@ -77,11 +81,17 @@ def box_of(ranges: Mapping[Variable, range]) -> dict[Variable, Bounds]:
     return {variable: (values.start, values.stop - 1) for variable, values in ranges.items()}
 
 
+def within(box: Box) -> list[Expr]:
+    """The conditions that say that each variable lies in the box."""
+    ends = [(v, build.constant(low), build.constant(high)) for v, (low, high) in box.items()]
+    return [build.less_equal(*sides) for v, low, high in ends for sides in ((low, v), (v, high))]
+
+
 def start_bounds(model: Model, variables: Sequence[Variable]) -> dict[Variable, Bounds]:
-    values = [model.start_values[variable] for variable in variables]
-    return dict(
-        zip(variables, map(Evaluation(box_of(model.starts.ranges), *values).bounds, values), strict=True)
-    )
+    """Bounds on start values. They hold the written ones too, which the starts of a reduced model read."""
+    written, values = box_of(model.starts.ranges), model.start_values
+    at_start = Evaluation(written, *(values[variable] for variable in variables))
+    return {v: hull(filter(None, (at_start.bounds(values[v]), written.get(v)))) for v in variables}
 
 
 def _integer_bounds(model: Model, starts: Box) -> Box:
@@ -95,18 +105,17 @@ def _integer_bounds(model: Model, starts: Box) -> Box:
     ]
     guard, initial = build.all_of(conditions), {**start_bounds(model, integers), **starts}
     updates = {variable: model.transitions[variable] for variable in integers}
-    budget = _Budget(
-        _NODES_FOR_A_MODEL + _VISITS_TO_A_NODE * sum(1 for _ in walk([guard, *updates.values()]))
-    )
+    size = sum(1 for _ in walk([guard, *updates.values()]))
     try:
+        budget = Budget(_NODES_FOR_A_MODEL + _VISITS_TO_A_NODE * size, _DOING)
         reached = _one_by_one(updates, conditions, initial, budget)
-    except _OverBudgetError:
-        reached = _together(updates, guard, initial)
+    except OverBudgetError:
+        reached = _together(model, initial, guard, size)
     # No state passes the limit on integers, so `sell <= stock` bounds the action even if the stock grows.
     active = narrow({variable: _within_limit(bounds) for variable, bounds in reached.items()}, guard)
     for action in actions:
         idle = (action.default, action.default)
-        bounds = idle if active is None else hull((idle, active.get(action, (-math.inf, math.inf))))
+        bounds = idle if active is None else hull((idle, active.get(action, _UNBOUNDED)))
         reached[action] = _within_limit(bounds) if all(map(math.isfinite, bounds)) else bounds
     return reached
 
@@ -116,49 +125,57 @@ def _within_limit(bounds: Bounds) -> Bounds:
     return max(bounds[0], -limit), min(bounds[1], limit)
 
 
-class _OverBudgetError(Exception):
-    pass
+def interval_fixpoint(
+    model: Model,
+    initial: Box,
+    budget: Budget,
+    *,
+    given: Box,
+    guard: Expr = build.TRUE,
+    patience: int = _PATIENCE,
+    horizon: int | None = None,
+    cost: int = 1,
+) -> dict[Variable, Bounds]:
+    """Bounds that hold the variables of ``initial`` in every run from there, or for ``horizon`` steps.
 
-
-@dataclass
-class _Budget:
-    nodes: int
-
-    def spend(self, nodes: int) -> None:
-        checkpoint("bounding the integers")
-        self.nodes -= nodes
-        if self.nodes < 0:
-            raise _OverBudgetError
-
-
-def _together(updates: Mapping[Variable, Expr], guard: Expr, initial: Box) -> dict[Variable, Bounds]:
-    """Drop the bounds that keep growing, until no step leaves the rest. The last image is tighter still."""
-
-    def after(box: Box) -> dict[Variable, Bounds]:
-        checkpoint("bounding the integers")
-        if (active := narrow(box, guard)) is None:
-            return dict(initial)
+    Every step satisfies ``guard``, and starts within ``given``. Without a horizon, a bound that still grows
+    after ``patience`` steps is widened to the given one, which each can be only once. A node
+    costs the budget ``cost`` in each step.
+    """
+    updates = {variable: model.transitions[variable] for variable in initial}
+    size, box = sum(1 for _ in walk([guard, *updates.values()])), dict(initial)
+    for steps in itertools.count() if horizon is None else range(horizon):
+        budget.spend(cost * size)
+        if (active := narrow({**given, **box}, guard)) is None:
+            return box
         step = Evaluation(active, *updates.values())
-        return {variable: hull((initial[variable], step.bounds(node))) for variable, node in updates.items()}
-
-    box = initial
-    for rounds in range(4 * _PATIENCE):
-        image = after(box)
-        wider = {
-            v: _widened(box[v], image[v]) if rounds >= _PATIENCE else hull((box[v], image[v])) for v in box
-        }
+        image = {variable: hull((initial[variable], step.bounds(node))) for variable, node in updates.items()}
+        if horizon is None and steps >= patience:
+            wider = {v: _widened(box[v], image[v], given.get(v, _UNBOUNDED)) for v in box}
+        else:
+            wider = {v: hull((box[v], image[v])) for v in box}
         if wider == box:
-            return image
+            return image  # One more step is tighter still, and finds a number that is clipped.
         box = wider
-    return after({})
+    return box
 
 
-def _widened(old: Bounds, new: Bounds) -> Bounds:
-    return -math.inf if new[0] < old[0] else old[0], math.inf if new[1] > old[1] else old[1]
+def _together(model: Model, initial: Box, guard: Expr, size: int) -> dict[Variable, Bounds]:
+    try:
+        return interval_fixpoint(model, initial, Budget(_MOST_ROUNDS * size, _DOING), given={}, guard=guard)
+    except OverBudgetError:
+        anywhere = dict.fromkeys(initial, _UNBOUNDED)
+        active = narrow(anywhere, guard) or anywhere
+        step = Evaluation(active, *(model.transitions[variable] for variable in initial))
+        return {v: hull((start, step.bounds(model.transitions[v]))) for v, start in initial.items()}
+
+
+def _widened(old: Bounds, new: Bounds, limit: Bounds = _UNBOUNDED) -> Bounds:
+    return hull((old, (limit[0] if new[0] < old[0] else old[0], limit[1] if new[1] > old[1] else old[1])))
 
 
 def _one_by_one(
-    updates: Mapping[Variable, Expr], conditions: Sequence[Expr], initial: Box, budget: _Budget
+    updates: Mapping[Variable, Expr], conditions: Sequence[Expr], initial: Box, budget: Budget
 ) -> dict[Variable, Bounds]:
     """It ends because a variable that keeps growing is given up as unbounded on that side."""
     reached = dict(initial)
@@ -192,7 +209,7 @@ def _one_by_one(
 class _Dynamics:
     """One integer's next value, and the part of what holds at every step that bears on it."""
 
-    def __init__(self, variable: Variable, update: Expr, guard: Expr, budget: _Budget, share: int) -> None:
+    def __init__(self, variable: Variable, update: Expr, guard: Expr, budget: Budget, share: int) -> None:
         self.variable, self._update, self._guard, self._budget = variable, update, guard, budget
         self._nodes = list(walk((update, guard)))
         self._others = [node for node in self._nodes if isinstance(node, Variable) and node is not variable]

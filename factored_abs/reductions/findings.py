@@ -35,6 +35,8 @@ class Fact(Enum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One fact that a pass proved of one variable."""
+
     variable: Variable
     fact: Fact
     expression: Expr

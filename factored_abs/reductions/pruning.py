@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import Enum
 
+from factored_abs.errors import InputError
 from factored_abs.limits import checkpoint
 from factored_abs.model.closure import closure, outputs, restricted
 from factored_abs.model.expr import Expr, Variable, walk
@@ -34,13 +35,15 @@ from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided
 
 _EFFORT = 30_000_000
-"""For all passes together, in nodes of decision diagrams: some seconds' work."""
+"""For all passes together, in BDD nodes: some seconds' work."""
 _EFFORT_FOR_A_PASS, _EFFORT_FOR_A_NODE = 2_000_000, 500
 _COST_OF_REWRITING_A_NODE = 20
 _MOST_NODES_FOR_DIAGRAMS = 150_000
 
 
 class Analysis(Enum):
+    """The kinds of pass, as reports name them."""
+
     CLOSURE = "closure"
     CONSTANTS = "constants"
     ACTIONS = "dominated actions"
@@ -48,6 +51,7 @@ class Analysis(Enum):
     EDGES = "semantic edges"
     INVARIANTS = "invariants"
     LIVENESS = "dead variables"
+    USER = "a pass of the user's"
 
     @property
     def guarantee(self) -> Guarantee:
@@ -60,6 +64,11 @@ class Step:
 
     analysis: Analysis
     reduction: Reduction
+    name: str
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return self.analysis.guarantee.and_then(self.reduction.guarantee)
 
     @property
     def model(self) -> Model:
@@ -79,6 +88,8 @@ class Pruning(Reduction):
     """Whether a budget ran out, so that more might be irrelevant than was proved."""
 
 
+Pass = Callable[[Model], Reduction | None]
+"""A user's pass. It gives ``None`` if it finds nothing."""
 _Pass = Callable[[Context], Reduction | None]
 _PASSES: dict[_Pass, Analysis] = {
     fold_constants: Analysis.CONSTANTS,
@@ -96,9 +107,20 @@ _PASSES: dict[_Pass, Analysis] = {
 """Cheap ones first. Booleans that happen to exclude each other merge late, once none of them can go."""
 
 
-def prune(model: Model, guarantee: Guarantee, roots: Iterable[Expr] = ()) -> Pruning:
-    """A smaller model with the same values. The variables that ``roots`` read stay in it, unchanged."""
-    pruner = _Pruner(model, frozenset().union(*(root.reads for root in roots)))
+def prune(
+    model: Model,
+    guarantee: Guarantee,
+    roots: Iterable[Expr] = (),
+    *,
+    passes: Iterable[Pass] = (),
+    effort: float | None = None,
+) -> Pruning:
+    """A smaller model with the same values. The variables that ``roots`` read stay in it, unchanged.
+
+    ``passes`` run first, once each. ``effort`` is the BDD nodes for one pass, which by default grow
+    with the model.
+    """
+    pruner = _Pruner(model, frozenset().union(*(root.reads for root in roots)), passes, effort)
     *repeated, last = _PASSES
     pruner.repeat([run for run in repeated if _PASSES[run].guarantee.implies(guarantee)])
     was_reset = Guarantee.OPTIMAL.implies(guarantee) and pruner.apply(last)
@@ -108,12 +130,15 @@ def prune(model: Model, guarantee: Guarantee, roots: Iterable[Expr] = ()) -> Pru
 
 
 class _Pruner:
-    def __init__(self, model: Model, protected: frozenset[Variable]) -> None:
+    def __init__(
+        self, model: Model, protected: frozenset[Variable], passes: Iterable[Pass], effort: float | None
+    ) -> None:
         self.steps: list[Step] = []
         self._whole, self._protected = Reduction(model, model), protected
-        self._effort: float = _EFFORT
-        self._exhausted = False
-        self._context = self._take(Analysis.CLOSURE, monitor_draws(model))
+        self._effort, self._exhausted = effort, False
+        for run in passes:
+            model = self._apply_own(run, model)
+        self._context = self._take(Analysis.CLOSURE, monitor_draws(model), _EFFORT)
 
     def repeat(self, passes: Sequence[_Pass]) -> None:
         """Start again from the first pass whenever one gains something."""
@@ -123,20 +148,22 @@ class _Pruner:
     def apply(self, run: _Pass) -> bool:
         """Whether the pass changed the model."""
         before = self._context
-        effort = min(self._effort, _EFFORT_FOR_A_PASS + _EFFORT_FOR_A_NODE * before.size)
-        before.allow(effort if before.size <= _MOST_NODES_FOR_DIAGRAMS else 0)
-        reduction = None
+        budget, spent, reduction = before.budget, before.budget.spent, None
+        effort = (
+            _EFFORT_FOR_A_PASS + _EFFORT_FOR_A_NODE * before.size if self._effort is None else self._effort
+        )
+        effort = min(effort, budget.left)
         try:
-            reduction = run(before) if effort > 0 else None
+            with budget.at_most(effort if before.size <= _MOST_NODES_FOR_DIAGRAMS else 0):
+                reduction = run(before) if effort > 0 else None
         except Undecided:
             self._exhausted = True
-        self._exhausted |= before.spent >= effort or before.overflowed
-        self._effort -= before.spent
+        self._exhausted |= budget.spent - spent >= effort or before.overflowed
         if reduction is not None and reduction.model is before.model:
-            self.steps.append(Step(_PASSES[run], reduction))
+            self.steps.append(Step(_PASSES[run], reduction, _PASSES[run].value))
         elif reduction is not None:
-            self._effort -= _COST_OF_REWRITING_A_NODE * before.size
-            self._context = self._take(_PASSES[run], reduction)
+            left = budget.left - _COST_OF_REWRITING_A_NODE * before.size
+            self._context = self._take(_PASSES[run], reduction, left)
         return self._context is not before
 
     def result(self) -> Pruning:
@@ -147,11 +174,28 @@ class _Pruner:
         whole["model"] = replace(model, intermediates=names)
         return Pruning(**whole, steps=self.steps, exhausted=self._exhausted)
 
-    def _take(self, analysis: Analysis, reduction: Reduction) -> Context:
+    def _apply_own(self, run: Pass, model: Model) -> Model:
+        name = getattr(run, "__name__", type(run).__name__)
+        reduction: object = run(model)
+        if reduction is None:
+            return model
+        if not isinstance(reduction, Reduction) or reduction.original is not model:
+            raise InputError(
+                f"the pass '{name}' must return None, or a Reduction of the model that it is given"
+            )
+        left = reduction.model
+        needed = closure(left.transitions, [*outputs(left), *left.variables])
+        if missing := sorted(needed.keys() - {*left.variables, *left.actions}):
+            raise InputError(f"the pass '{name}' removed '{missing[0]}', which its model still reads")
+        self.steps.append(Step(Analysis.USER, reduction, name))
+        self._whole = self._whole.then(reduction)
+        return left
+
+    def _take(self, analysis: Analysis, reduction: Reduction, effort: float) -> Context:
         """Record a step, after dropping what nothing reads any more."""
         model = reduction.model
         needed = closure(model.transitions, [*outputs(model), *sorted(self._protected)])
         closed = reduction.then(Reduction(model, restricted(model, needed)))
-        self.steps.append(Step(analysis, closed))
+        self.steps.append(Step(analysis, closed, analysis.value))
         self._whole = self._whole.then(closed)
-        return Context(closed.model, self._protected, effort=0, recoded=self._whole.encoding)
+        return Context(closed.model, self._protected, effort, recoded=self._whole.encoding)

@@ -7,19 +7,29 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 
+from factored_abs.errors import InputError
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, Starts
+from factored_abs.model.ranges import box_of, within
 from factored_abs.reductions.findings import Finding
+from factored_abs.reductions.passes.rewriting import substituted
 
 
 class Guarantee(Enum):
-    """What a reduction keeps, from the strongest promise to the weakest."""
+    """What a reduction keeps, from the strongest promise to the weakest.
+
+    Under the first two, a policy of the smaller model earns the same when it is lifted to the original.
+    """
 
     EVERY_POLICY = "every policy's value"
     OPTIMAL = "the optimal value"
     BOUNDED = "the optimal value, but for a bounded loss"
     NONE = "no value"
+
+    def and_then(self, other: Guarantee) -> Guarantee:
+        """What two reductions keep together: the weaker of their guarantees."""
+        return other if self.implies(other) else self
 
     def implies(self, other: Guarantee) -> bool:
         order = list(Guarantee)
@@ -44,7 +54,7 @@ class Reduction:
     _: KW_ONLY
     guarantee: Guarantee = Guarantee.EVERY_POLICY
     loss: float = 0.0
-    """Under ``BOUNDED``: the most by which the lifting of an optimal policy falls short of the optimum."""
+    """Under ``BOUNDED``: how much further from optimal a policy can be once it is lifted. Losses add up."""
     encoding: Mapping[Variable, Expr] = field(default_factory=dict)
     """Each state variable of ``model`` that is not just copied, in terms of the original state."""
     decoding: Mapping[Variable, Expr] = field(default_factory=dict)
@@ -53,19 +63,57 @@ class Reduction:
     Any other is copied if ``model`` has it, and stays at its default if not.
     """
     assumptions: Sequence[Expr] = ()
-    """Conditions on the original state, proved of the reachable ones, that the guarantee rests on."""
+    """Conditions on the original state that the guarantee rests on.
+
+    Together they hold at the starts and no step breaks them, so they hold in every reachable state.
+    """
     hides_states: bool = False
     """Whether it rules out actions, and with them states that ``original`` can reach."""
     findings: Sequence[Finding] = ()
 
     def __post_init__(self) -> None:
         if self.model is not self.original:
+            known = {*self.encoding, *self.original.transitions}
+            if new := [variable for variable in self.model.variables if variable not in known]:
+                raise InputError(f"the reduced model's variable '{new[0]}' is new, so it needs an encoding")
             starts = self._starts() if self.model.starts is self.original.starts else self.model.starts
             object.__setattr__(self, "model", replace(self.model, starts=starts, reduction=self))
 
     @classmethod
+    def substituting(
+        cls,
+        model: Model,
+        values: Mapping[Variable, Expr | float],
+        *,
+        guarantee: Guarantee = Guarantee.EVERY_POLICY,
+        findings: Sequence[Finding] = (),
+    ) -> Reduction:
+        """Remove some variables, and write a number or an expression of the other state variables for each.
+
+        A state variable is assumed to equal its value in every reachable state. An action variable can only
+        be left at its default.
+        """
+        actions, kept = set(model.actions), model.transitions.keys() - values.keys()
+        if unknown := [v for v in values if v not in actions and v not in model.transitions]:
+            raise InputError(f"{unknown[0]!r} is not one of the model's `variables` or `actions`")
+        nodes = {v: x if isinstance(x, Expr) else build.constant(x, v.type) for v, x in values.items()}
+        for variable, node in nodes.items():
+            if variable in actions and node is not build.constant(variable.default, variable.type):
+                raise InputError(f"the action '{variable}' can only be left at its default")
+            if node.random or not node.reads <= kept:
+                raise InputError(f"the value of '{variable}' may read only state variables that stay")
+        return Reduction(
+            model,
+            substituted(model, nodes),
+            guarantee=guarantee if actions.isdisjoint(nodes) else guarantee.and_then(Guarantee.OPTIMAL),
+            assumptions=[build.equal(v, node) for v, node in nodes.items() if v not in actions],
+            hides_states=not actions.isdisjoint(nodes),
+            findings=findings,
+        )
+
+    @classmethod
     def behind(cls, model: Model) -> Reduction:
-        """The whole way from the model as written to this one. It changes nothing if they are the same."""
+        """The composition of all that lead from the model as written to this one, or the identity."""
         whole = cls(model, model)
         while (earlier := whole.original.reduction) is not None:
             whole = earlier.then(whole)
@@ -79,14 +127,15 @@ class Reduction:
         decoded = build.Substitution(actions)
         recoded = {**self.encoding, **{v: encoded(node) for v, node in later.encoding.items()}}
         decoding = {**actions, **{action: decoded(node) for action, node in self.decoding.items()}}
+        assumptions = [*self.assumptions, *map(encoded, [*later.assumptions, *self._new_ranges()])]
         return Reduction(
             self.original,
             later.model,
-            guarantee=later.guarantee if self.guarantee.implies(later.guarantee) else self.guarantee,
+            guarantee=self.guarantee.and_then(later.guarantee),
             loss=self.loss + later.loss,
             encoding={v: node for v, node in recoded.items() if v in later.model.transitions},
             decoding={a: decoding[a] for a in self.original.actions if a in decoding} if decoding else {},
-            assumptions=[*self.assumptions, *map(encoded, later.assumptions)],
+            assumptions=list(dict.fromkeys(assumptions)),
             hides_states=self.hides_states or later.hides_states,
             findings=[*self.findings, *later.findings],
         )
@@ -105,10 +154,14 @@ class Reduction:
     def assumption(self) -> Expr:
         """Where the guarantee holds. Passes also take the invariants and the ranges as given."""
         original = self.original
-        ranges = {v: values for v in original.variables if (values := original.ranges.get(v))}
-        ends = [(v, build.constant(values[0]), build.constant(values[-1])) for v, values in ranges.items()]
-        within = [build.less_equal(*sides) for v, low, high in ends for sides in ((low, v), (v, high))]
-        return build.all_of([*self.assumptions, original.legal, *within])
+        ranges = {v: original.ranges[v] for v in original.variables if v in original.ranges}
+        return build.all_of([*self.assumptions, original.legal, *within(box_of(ranges))])
+
+    def _new_ranges(self) -> list[Expr]:
+        """The ranges that this reduction set, which a later one takes as given."""
+        old, new = self.original.ranges, self.model.ranges
+        changed = () if new is old else (v for v in self.model.variables if v in new and new[v] != old.get(v))
+        return within(box_of({variable: new[variable] for variable in changed}))
 
     @cached_property
     def _actions_left(self) -> frozenset[Variable]:

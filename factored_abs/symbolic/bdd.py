@@ -11,12 +11,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from oxidd.bcdd import BCDDFunction, BCDDManager
 from oxidd.util import BooleanOperator, DDMemoryError
 
+from factored_abs.budget import Budget
 from factored_abs.limits import checkpoint, reserve_addresses
 from factored_abs.model.expr import Draw, Role, Variable
 
@@ -35,6 +36,11 @@ _ROOM = 64
 """The manager holds this many of the largest diagrams."""
 
 _Part = TypeVar("_Part")
+
+
+def node_budget(effort: float) -> Budget:
+    """A budget in BDD nodes, which raises ``Undecided``."""
+    return Budget(effort, "proving what matters", Undecided)
 
 
 def balanced(join: Callable[[_Part, _Part], _Part], parts: Sequence[_Part]) -> _Part:
@@ -63,7 +69,7 @@ class Diagrams:
         reserve_addresses(_BYTES_A_NODE * self._capacity, "building decision diagrams")
         self._manager = BCDDManager(self._capacity, min(self._capacity >> 1, 1 << 19), 1)
         self.true, self.false = self._manager.true(), self._manager.false()
-        self.largest, self.effort = largest, effort
+        self.largest, self.budget = largest, node_budget(effort)
         self.overflowed = False
         """Whether some work was given up for the size of a diagram."""
         self._values_of, self._copies = values_of, primes + 1
@@ -156,19 +162,17 @@ class Diagrams:
     @contextmanager
     def attempt(self, effort: float = math.inf) -> Iterator[None]:
         """Give up the work inside, silently, if it is undecided or takes more than ``effort``."""
-        whole, self.effort = self.effort, min(self.effort, effort)
-        saved = whole - self.effort if whole < math.inf else 0
-        try:
-            yield
-        except Undecided:
-            # An operation that filled the manager was not charged, and what it left behind is in the way.
-            full = self._manager.approx_num_inner_nodes() > 0.9 * self._capacity
-            if full or self._manager.gc_count() > self._collections:
-                self.effort -= self._capacity
-                self.overflowed = True
-            self._tidy()
-        finally:
-            self.effort = self.effort + saved if whole < math.inf else whole
+        with self.budget.at_most(effort):
+            try:
+                yield
+            except Undecided:
+                # An operation that filled the manager was not charged, and left garbage behind.
+                full = self._manager.approx_num_inner_nodes() > 0.9 * self._capacity
+                if full or self._manager.gc_count() > self._collections:
+                    self.overflowed = True
+                    with suppress(Undecided):
+                        self.budget.spend(self._capacity)
+                self._tidy()
 
     def checked(self, diagram: Diagram) -> Diagram:
         """The diagram, charged to the budgets. Call it on what a loop accumulates."""
@@ -180,16 +184,13 @@ class Diagrams:
         return diagram
 
     def spend(self, nodes: int) -> None:
-        self.effort -= nodes
-        if self.effort < 0:
-            raise Undecided
+        self.budget.spend(nodes)
         self._since_tidying += nodes
         if self._since_tidying > self._capacity >> 4:
             self._tidy()
 
     def _tidy(self) -> None:
         """Collect garbage well before oxidd's own thread does, whose timing could change an answer."""
-        checkpoint("proving what matters")
         if self._manager.approx_num_inner_nodes() > self._capacity >> 1:
             self._manager.gc()
         self._since_tidying, self._collections = 0, self._manager.gc_count()

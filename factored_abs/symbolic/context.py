@@ -13,6 +13,7 @@ from functools import cached_property
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Type, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.symbolic.bdd import node_budget
 from factored_abs.symbolic.clusters import clusters
 from factored_abs.symbolic.encoder import Diagram, Encoder, Undecided
 from factored_abs.symbolic.space import Constraint, Constraints, StateSpace
@@ -37,16 +38,7 @@ class Context(StateSpace):
     ) -> None:
         super().__init__(model, effort)
         self.protected, self.recoded = protected, recoded
-
-    def allow(self, effort: float) -> None:
-        """Set the effort anew, so that a pass which used it up does not starve the next."""
-        self._effort = effort
-        if "encoder" in vars(self):
-            self.encoder.effort = effort
-
-    @property
-    def spent(self) -> float:
-        return self._effort - self.encoder.effort if "encoder" in vars(self) else 0
+        self.budget = node_budget(effort)
 
     @property
     def overflowed(self) -> bool:
@@ -68,7 +60,7 @@ class Context(StateSpace):
 
     @cached_property
     def encoder(self) -> Encoder:
-        if self._effort <= 0:
+        if self.budget.left <= 0:
             raise Undecided
         model, actions = self.model, self.model.actions
         more = [*self._start_nodes, *filter(None, [self._choice])]
@@ -78,7 +70,7 @@ class Context(StateSpace):
             for number, action in enumerate(actions, 1):
                 chosen = encoder.cases_of(self._choice)[number]
                 encoder.define(action, {action.default: ~chosen, 1 - action.default: chosen})
-        encoder.effort = self._effort
+        encoder.budget = self.budget
         return encoder
 
     def is_exclusive(self, variable: Variable) -> bool:
@@ -139,13 +131,13 @@ class Context(StateSpace):
         return Constraints(self.encoder, parts)
 
     def reachable_facts(self) -> list[Expr]:
-        """``reachable``, for a model's assumption. What is proved by then must not be lost to the budget."""
+        """``reachable`` as conditions, for a reduction's assumptions. The budget does not apply."""
         encoder, parts = self.encoder, self.reachable.parts
-        left, encoder.effort = encoder.effort, math.inf
+        encoder.budget = node_budget(math.inf)
         try:
             return [encoder.expression(part.diagram) for part in parts]
         finally:
-            encoder.effort = left
+            encoder.budget = self.budget
 
     def reach(self, variables: Sequence[Variable], effort: float) -> list[Constraint]:
         """The values that some variables can reach while the others are free. Nothing, past ``effort``."""
@@ -161,5 +153,5 @@ class Context(StateSpace):
             image = encoder.image(transitions, [stepping.on(reads)])
             reached = encoder.saturate(self.starts_of(variables), [image])
             return [Constraint(variables, reached)]
-        encoder.overflowed = overflowed  # Most large models end here, and smaller parts take over.
+        encoder.overflowed = overflowed  # This is expected of a large model, whose parts are tried next.
         return []

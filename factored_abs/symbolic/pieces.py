@@ -16,6 +16,7 @@ from factored_abs.model.closure import components
 from factored_abs.model.distributions import Distribution, Outcome, step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.model.terms import terms
 from factored_abs.symbolic.encoder import Diagram, Encoder
 
 _MOST_RANDOM_NODES = 1_000
@@ -25,8 +26,10 @@ _MOST_TERMS_TOGETHER = 12
 
 
 class Piece(NamedTuple):
+    """A node, with its conditional distribution as a partition of the assignments to what it reads."""
+
     node: Expr
-    law: Sequence[Diagram]
+    distribution: Sequence[Diagram]
     """Two assignments that no diagram here tells apart give the node one distribution."""
 
 
@@ -64,27 +67,11 @@ def pieces(encoder: Encoder, root: Expr) -> Iterator[Piece]:
         node = stack.pop()
         if node.op is Op.CONSTANT:
             continue
-        if (law := _law(encoder, node)) is not None:
-            yield Piece(node, law)
+        if (distribution := _distribution(encoder, node)) is not None:
+            yield Piece(node, distribution)
         else:
             stack.extend(arg for arg in dict.fromkeys(node.args) if arg not in seen)
             seen.update(node.args)
-
-
-def terms(total: Expr) -> list[Expr]:
-    """The terms of a sum, however it is bracketed and scaled."""
-    found, opened, stack = [], set(), [(build.ONE, total)]
-    while stack:
-        factor, node = stack.pop()
-        scaled = node.op is Op.MULTIPLY and len(node.args) == 2 and node.args[0].op is Op.CONSTANT
-        if node.op is Op.ADD and node not in opened:
-            opened.add(node)
-            stack.extend((factor, arg) for arg in reversed(node.args))
-        elif scaled and abs(node.args[0].tag) < float("inf"):
-            stack.append((build.multiply((factor, node.args[0])), node.args[1]))
-        else:
-            found.append(build.multiply((factor, node)))
-    return found
 
 
 def bundles(total: Expr) -> list[Expr]:
@@ -96,17 +83,19 @@ def bundles(total: Expr) -> list[Expr]:
     return found
 
 
-def _law(encoder: Encoder, node: Expr) -> list[Diagram] | None:
+def _distribution(encoder: Encoder, node: Expr) -> list[Diagram] | None:
     if not encoder.is_exact(node):
         return None
     outcomes = _marginal(encoder, node) if node.random else [Outcome(node, build.ONE)]
     if outcomes is None or not all(encoder.is_exact(part) for outcome in outcomes for part in outcome):
         return None
-    law: list[Diagram] = []
+    distribution: list[Diagram] = []
     for value, probability in outcomes:
         # The last case of each is what the others leave.
-        law += [*(encoder.cases(value) or {}).values()][:-1] + _equal_probabilities(encoder, probability)[:-1]
-    return list(dict.fromkeys(law))
+        distribution += [*(encoder.cases(value) or {}).values()][:-1] + _equal_probabilities(
+            encoder, probability
+        )[:-1]
+    return list(dict.fromkeys(distribution))
 
 
 def _equal_probabilities(encoder: Encoder, probability: Expr) -> list[Diagram]:
@@ -118,9 +107,7 @@ def _equal_probabilities(encoder: Encoder, probability: Expr) -> list[Diagram]:
 
 
 def _marginal(encoder: Encoder, node: Expr) -> Distribution | None:
-    """A tree's distribution. No outcome goes unsaid, for a tiny probability does not show in its
-    complement.
-    """
+    """A tree's distribution. It lists every outcome, since a complement rounds a tiny probability away."""
     below = list(walk([node]))
     encoder.spend(4 * len(below))
     random = [part for part in below if part.random]

@@ -19,6 +19,7 @@ from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.ranges import with_legal_ranges
+from factored_abs.symbolic.bdd import node_budget
 from factored_abs.symbolic.encoder import Diagram, Encoder, Undecided
 
 State = dict[Variable, int]
@@ -94,18 +95,18 @@ class StateSpace:
     def attempt(self, question: str | None, answer: Callable[[], _Answer], otherwise: _Answer) -> _Answer:
         """The answer within one question's budget. A question that is ``None`` is not worth reporting."""
         checkpoint("proving the MAXQ conditions")
-        encoder, outer = self.encoder, self.encoder.effort
-        encoder.effort = allowed = self._effort * max(
-            0.5 ** (self._wasted / (self._effort + 1)), 1 / _LEAST_SHARE
-        )
+        outer = self.encoder.budget
+        share = max(0.5 ** (self._wasted / (self._effort + 1)), 1 / _LEAST_SHARE)
+        # A question that is asked inside another has a budget of its own.
+        self.encoder.budget = own = node_budget(self._effort * share)
         try:
             return answer()
         except Undecided:
-            self._wasted += allowed - encoder.effort
+            self._wasted += own.spent
             self.undecided.update({question: None} if question else {})
             return otherwise
         finally:
-            encoder.effort = outer
+            self.encoder.budget = outer
 
     def where(self, *conditions: Expr) -> Diagram:
         """The legal states, and outcomes of draws, in which the conditions may all hold."""

@@ -17,11 +17,15 @@ from tests.models import encode
 from tests.oracle.brute import Oracle
 
 
-def checked_pruning(problem, guarantee=Guarantee.OPTIMAL, roots=()):
+def checked_pruning(problem, guarantee=Guarantee.OPTIMAL, roots=(), **options):
     """Prune, and assert that the encoding maps the starts and every reachable step onto the pruned model."""
-    written, oracle = problem.model, Oracle(problem.program)
-    pruning = prune(written, guarantee, roots)
-    model = pruning.model
+    pruning = prune(problem.model, guarantee, roots, **options)
+    assert guarantee is Guarantee.OPTIMAL or pruning.model.actions == problem.model.actions
+    return checked(problem, pruning)
+
+
+def checked(problem, pruning):
+    written, oracle, model = problem.model, Oracle(problem.program), pruning.model
     images = {state: _image(pruning, state) for state in oracle.reachable}
 
     states, weights = start_distribution(model)
@@ -44,7 +48,6 @@ def checked_pruning(problem, guarantee=Guarantee.OPTIMAL, roots=()):
                     found[tuple(successors[outcome].tolist())] += odds[outcome]
                 assert rewards[index] == pytest.approx(oracle.reward(state, action))
                 assert +found == _merged(oracle.successors(state, action), images)
-    assert guarantee is Guarantee.OPTIMAL or model.actions == written.actions
     assert optimise(explore(model)).value == pytest.approx(oracle.value())
     return pruning
 

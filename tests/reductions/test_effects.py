@@ -50,7 +50,7 @@ def test_value_and_policy_stay_optimal(make, seed):
     problem = make(seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shrinking, "MANY_STATES", 1)
-        patch.setattr(polarity, "_WORTH_IT", 0)
+        patch.setattr(polarity, "_FEWEST_ACTIONS", 0)
         solution = fa.solve(problem)
     oracle = Oracle(problem.program)
 

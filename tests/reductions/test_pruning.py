@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 import factored_abs as fa
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore
-from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.verdicts import Kind, verdicts
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee
@@ -323,10 +322,8 @@ def test_real_variables_and_other_distributions_are_read_through():
     assert dropped(by_name(prune(model, Guarantee.OPTIMAL))) == {"s": Kind.UNREAD, "x": Kind.NO_EFFECT}
 
 
-def test_past_the_budget_edges_stay(monkeypatch):
-    monkeypatch.setattr(pruning, "_EFFORT_FOR_A_PASS", 10)
-    monkeypatch.setattr(pruning, "_EFFORT_FOR_A_NODE", 0)
-    pruned = checked_pruning(problem_of(small_model({"x": NOISE, "y": NOISE}, "y + (x ^ ~x)")))
+def test_past_the_budget_edges_stay():
+    pruned = checked_pruning(problem_of(small_model({"x": NOISE, "y": NOISE}, "y + (x ^ ~x)")), effort=10)
     assert pruned.exhausted
     assert len(pruned.model.variables) == 2
 
@@ -334,7 +331,4 @@ def test_past_the_budget_edges_stay(monkeypatch):
 @fewer
 @given(seeds, st.integers(100, 30_000))
 def test_any_budget_is_sound(seed, effort):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pruning, "_EFFORT_FOR_A_PASS", effort)
-        patch.setattr(pruning, "_EFFORT_FOR_A_NODE", 0)
-        assert checked_pruning(problem_of(random_world(seed))).steps
+    assert checked_pruning(problem_of(random_world(seed)), effort=effort).steps

@@ -13,12 +13,16 @@ from factored_abs.reductions.explain.verdicts import Kind, Verdict
 
 @dataclass(frozen=True)
 class Link:
+    """One sentence of an explanation, and the place in the source that it rests on."""
+
     text: str
     position: Position | None = None
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """The verdict on one variable, with its chain of reasons."""
+
     name: str
     relevant: bool
     reason: str

@@ -26,6 +26,8 @@ class Output:
 
 @dataclass(frozen=True)
 class Hop:
+    """The first edge of a path from a variable to an output."""
+
     reader: Variable | None
     """The next variable on the path, unless the output itself is next."""
     output: Output
@@ -40,7 +42,8 @@ def paths(
     """Paths to the reward come first, and so do those along the edges that pruning left."""
     final = [step.model for step in pruning.steps if step.analysis is not Analysis.LIVENESS][-1]
     written, left = _expressions(pruning.original), _expressions(final)
-    for found, model in ((written, pruning.steps[0].model), (left, final)):
+    monitored = next(step.model for step in pruning.steps if step.analysis is Analysis.CLOSURE)
+    for found, model in ((written, monitored), (left, final)):
         for monitor in monitors(model):
             found[Output("a probability that may be invalid", monitor.position)] = model.transitions[monitor]
     met: set[Expr] = set()

@@ -55,7 +55,7 @@ class Relevance(Result):
     domain: str
     written: Model
     model: Model
-    """What is left, with the same optimal value."""
+    """What is left, with the same optimal value unless a pass of the user's promises less."""
     variables: Sequence[Verdict]
     """One for each state variable as written."""
     actions: Sequence[Verdict]
@@ -81,10 +81,16 @@ class Relevance(Result):
         return dbn(self.model)
 
 
-def relevance(written: Model, why: Sequence[str], symbolic: Sequence[str], prune: bool) -> Relevance:
+def relevance(
+    written: Model,
+    why: Sequence[str],
+    symbolic: Sequence[str],
+    prune: bool,
+    passes: Sequence[pruning.Pass] = (),
+) -> Relevance:
     require_sound(written)
     if prune:
-        pruned = pruning.prune(written, Guarantee.OPTIMAL)
+        pruned = pruning.prune(written, Guarantee.OPTIMAL, passes=passes)
         found = verdicts(pruned)
     else:
         pruned = Pruning(written, written)
@@ -126,14 +132,14 @@ def _sizes(pruned: Pruning) -> Iterator[Size]:
         return Size(step, guarantee, len(model.variables), len(model.actions), states)
 
     yield size("as written", None, pruned.original)
-    for analysis, steps in itertools.groupby(pruned.steps, key=lambda step: step.analysis):
+    for name, steps in itertools.groupby(pruned.steps, key=lambda step: step.name):
         for step in steps:
             for found in (finding for finding in step.findings if finding.fact is Fact.CONFINED):
                 values = step.model.values_of(found.variable) or ()
                 taken[found.variable] = sum(
                     int(build.evaluate(found.expression, {found.variable: v})) for v in values
                 )
-        yield size(analysis.value, analysis.guarantee, step.model)
+        yield size(name, step.guarantee, step.model)
 
 
 def _reachable(model: Model) -> int | None:

@@ -22,6 +22,8 @@ _MOST_NAMED = 3
 
 
 class Kind(Enum):
+    """Whether a variable is kept, or on what ground it is dropped."""
+
     KEPT = "kept"
     UNREAD = "reaches no reward"
     CONSTANT = "never changes"
@@ -30,10 +32,13 @@ class Kind(Enum):
     DOMINATED = "only costs"
     ONLY_FOR_DOMINATED = "serves dropped actions"
     DEAD = "dead when reached"
+    REMOVED = "removed by your pass"
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What became of one variable, and why."""
+
     variable: Variable
     kind: Kind
     summary: str
@@ -116,14 +121,17 @@ class _History:
         self._members: dict[Variable, dict[Variable, Expr]] = defaultdict(dict)
         self._spelled = build.Substitution({})
         self._dead: set[Variable] = set()
+        self._encoded: set[Variable] = set()
+        """What the encoding of a user's pass reads. No later verdict on it is safe."""
         self._strength = Guarantee.EVERY_POLICY
         self._after_resets = False
 
     def follow(self, before: Model, step: Step) -> None:
-        if step.analysis.guarantee is Guarantee.OPTIMAL and any(
-            f.fact is not Fact.IDLE for f in step.findings
-        ):
-            self._strength = Guarantee.OPTIMAL
+        if step.analysis is Analysis.USER:
+            self._follow_own(before, step)
+            return
+        if any(finding.fact is not Fact.IDLE for finding in step.findings):
+            self._strength = self._strength.and_then(step.guarantee)
         for finding in step.findings:
             self._note(finding)
         self._after_resets |= step.analysis is Analysis.LIVENESS
@@ -136,6 +144,18 @@ class _History:
         ]
         if left:
             self._orphans(before, step, left)
+
+    def _follow_own(self, before: Model, step: Step) -> None:
+        """A variable that the encoding reads is stored in another form, and counts as kept."""
+        self._strength = self._strength.and_then(step.guarantee)
+        for new, node in step.reduction.encoding.items():
+            self.group |= {read: new for read in sorted(node.reads) if read not in step.model.transitions}
+            self._encoded |= node.reads
+        left = {*step.model.variables, *step.model.actions, *self._encoded}
+        left.update(step.reduction.decoding)
+        for variable in (*before.variables, *before.actions):
+            if variable not in left:
+                self._drop(variable, Kind.REMOVED, f"the pass `{step.name}` removed it", ())
 
     def kept(self, variable: Variable, readers: Mapping[Variable, Hop]) -> Verdict:
         reason, path, output = "it was asked for, or fixes one that matters", [variable], None
@@ -222,7 +242,10 @@ class _History:
                 self._drop(member, kind, reason, causes)
 
     def _drop(self, variable: Variable, kind: Kind, reason: str, causes: Sequence[Variable]) -> None:
-        guarantee = (
-            Guarantee.EVERY_POLICY if kind is Kind.CONSTANT and not self._after_resets else self._strength
+        if variable in self._encoded:
+            return
+        is_exact = (
+            kind is Kind.CONSTANT and not self._after_resets and self._strength.implies(Guarantee.OPTIMAL)
         )
+        guarantee = Guarantee.EVERY_POLICY if is_exact else self._strength
         self.gone.setdefault(variable, Verdict(variable, kind, reason, guarantee, causes))

@@ -14,11 +14,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from factored_abs.limits import checkpoint
+from factored_abs.budget import Budget
 from factored_abs.model import build
 from factored_abs.model.distributions import Distribution, Outcome, step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.model.terms import terms
 from factored_abs.reductions.parametric.formulas import (
     ALWAYS,
     NEVER,
@@ -33,7 +34,6 @@ from factored_abs.reductions.parametric.formulas import (
 )
 from factored_abs.reductions.passes.constants import fold_constants
 from factored_abs.symbolic.context import Context
-from factored_abs.symbolic.pieces import terms
 
 _NODES_FOR_AN_EDGE = 20_000
 _MAX_NESTED_CASES = 40
@@ -42,6 +42,8 @@ _COMPARISONS = (Op.EQUAL, Op.LESS, Op.LESS_EQUAL)
 
 @dataclass(frozen=True)
 class Conditional:
+    """A sufficient condition on the symbols for a variable to be irrelevant."""
+
     variable: str
     condition: str
     """Such as ``SLIP-DRY = SLIP-WET``, or ``true`` if it is irrelevant for all values."""
@@ -65,9 +67,9 @@ def conditions(model: Model) -> tuple[Conditional, ...]:
 def _irrelevance(model: Model, equal: _Equality) -> dict[Variable, Formula]:
     """Conditions only get stronger, and there are finitely many requirements, so this ends."""
     rules = {Variable("rule"): rule.condition for rule in (*model.preconditions, *model.terminations)}
-    laws, reward = _laws({**model.transitions, **model.observations, **rules}, model.reward)
+    distributions, reward = _distributions({**model.transitions, **model.observations, **rules}, model.reward)
     payoff = Variable("reward")
-    laws[payoff] = list(_terms(reward))
+    distributions[payoff] = terms(reward, _is_weighted_sum)
 
     @cache
     def vanishes(tail: Variable, head: Variable) -> Formula:
@@ -84,18 +86,18 @@ def _irrelevance(model: Model, equal: _Equality) -> dict[Variable, Formula]:
             return NEVER
         start = build.constant(model.starts.fixed[variable], variable.type)
         wanted = _quantities(variable, [Outcome(start, build.ONE)])
-        if len(wanted) != len(laws[variable]):
+        if len(wanted) != len(distributions[variable]):
             return NEVER
-        return both(map(equal, map(build.Substitution({variable: start}), laws[variable]), wanted))
+        return both(map(equal, map(build.Substitution({variable: start}), distributions[variable]), wanted))
 
-    readers = {head: _readers(quantities) for head, quantities in laws.items()}
+    readers = {head: _readers(quantities) for head, quantities in distributions.items()}
     irrelevant = dict.fromkeys([payoff, *rules, *model.observations], NEVER)
     queue = deque(irrelevant)
     while queue:
         head = queue.popleft()
         for tail in readers[head]:
             old = irrelevant.get(tail, ALWAYS)
-            if tail in laws and tail is not head and old != stays(tail):
+            if tail in distributions and tail is not head and old != stays(tail):
                 new = both([old, either([stays(tail), irrelevant[head], vanishes(tail, head)])])
                 if new != old:
                     irrelevant[tail] = new
@@ -103,23 +105,23 @@ def _irrelevance(model: Model, equal: _Equality) -> dict[Variable, Formula]:
     return irrelevant
 
 
-def _laws(outputs: dict[Variable, Expr], reward: Expr) -> tuple[dict[Variable, list[Expr]], Expr]:
+def _distributions(outputs: dict[Variable, Expr], reward: Expr) -> tuple[dict[Variable, list[Expr]], Expr]:
     """For each node of the network, quantities that settle its distribution; and the expected reward."""
-    laws: dict[Variable, list[Expr]] = {}
+    distributions: dict[Variable, list[Expr]] = {}
     samples: dict[Expr, Expr] = {}
     for node in walk([root for root in (*outputs.values(), reward) if root.random]):
         if node.op is Op.SAMPLE:  # It has no table, so it becomes a node that reads its parameters.
             parameters = {Variable("parameter", type=arg.type, role=Role.AUXILIARY): arg for arg in node.args}
             samples[node] = sample = Variable("sample", type=node.type, role=Role.AUXILIARY)
-            laws[sample] = list(parameters)
+            distributions[sample] = list(parameters)
             outputs |= parameters
     hide = build.Substitution(samples)
     step = step_distribution(
         {name: hide(node) for name, node in outputs.items()}, hide(reward), checked=False
     )
     for layer in (*step.latents, step.marginals):
-        laws |= {variable: _quantities(variable, outcomes) for variable, outcomes in layer.items()}
-    return laws, step.reward
+        distributions |= {variable: _quantities(variable, outcomes) for variable, outcomes in layer.items()}
+    return distributions, step.reward
 
 
 def _quantities(variable: Variable, outcomes: Distribution) -> list[Expr]:
@@ -135,14 +137,9 @@ def _quantities(variable: Variable, outcomes: Distribution) -> list[Expr]:
     ]
 
 
-def _terms(total: Expr) -> Iterator[Expr]:
-    """The terms of a sum, also under a symbolic weight, so that a variable is tried only where it is read."""
-    for term in terms(total):
-        *weights, last = term.args if term.op is Op.MULTIPLY else [term]
-        if any(weight.args for weight in weights):
-            yield term
-        else:
-            yield from (build.multiply([*weights, part]) for part in terms(last))
+def _is_weighted_sum(weight: Expr, node: Expr) -> bool:
+    """Split under a symbolic weight too, so that a variable is tried only where it is read."""
+    return node.op is Op.ADD or (node.op is Op.MULTIPLY and sum(bool(arg.args) for arg in node.args) == 1)
 
 
 def _readers(quantities: Iterable[Expr]) -> dict[Variable, list[Expr]]:
@@ -160,21 +157,20 @@ class _Equality:
     def __init__(self, algebra: Algebra) -> None:
         self._algebra = algebra
         self._known: dict[tuple[Expr, Expr], Formula] = {}
-        self._budget = 0
+        self._budget = Budget(doing="solving for the symbols")
 
     def __call__(self, left: Expr, right: Expr) -> Formula:
-        checkpoint("solving for the symbols")
-        self._budget = _NODES_FOR_AN_EDGE
-        return self._compare(left, right, depth=0)
+        with self._budget.at_most(_NODES_FOR_AN_EDGE):
+            return self._compare(left, right, depth=0)
 
     def _compare(self, left: Expr, right: Expr, depth: int) -> Formula:
         if left is right:
             return ALWAYS
         if (left, right) not in self._known:
             nodes = list(walk((left, right)))
-            self._budget -= len(nodes)
-            if self._budget < 0 or depth > _MAX_NESTED_CASES:
+            if len(nodes) > self._budget.left or depth > _MAX_NESTED_CASES:
                 return NEVER
+            self._budget.spend(len(nodes))
             self._known[left, right] = self._by_cases(left, right, nodes, depth)
         return self._known[left, right]
 

@@ -1,8 +1,8 @@
 """Variables that never leave their start value.
 
 Suppose that none does, and fold constants. A variable whose next value is then not its start value may
-change, and so may whatever was folded because of it. Each node gives way at most once, so this ends, with
-the largest set of variables that keep each other constant.
+change, and so may whatever was folded because of it. Each node changes status at most once, so this ends
+with the largest set of variables that keep each other constant.
 """
 
 from __future__ import annotations
@@ -26,15 +26,15 @@ def fold_constants(context: Context) -> Reduction | None:
     starts = {
         variable: node for variable, node in context.model.start_values.items() if node.op is Op.CONSTANT
     }
-    values = {
-        v: node for v, node in _constants(model.transitions, starts).items() if v not in context.protected
-    }
+    constants = _constants(model.transitions, starts)
+    values = {v: node for v, node in constants.items() if v not in context.protected}
     if not values:
         return None
+    # A protected constant stays in the model, but the others may be constant only while it is.
     return Reduction(
         model,
         substituted(model, values),
-        assumptions=list(map(build.equal, values, values.values())),
+        assumptions=list(map(build.equal, constants, constants.values())),
         findings=[Finding(v, Fact.CONSTANT, c) for v, c in values.items()],
     )
 
@@ -50,7 +50,7 @@ def _constants(transitions: Mapping[Variable, Expr], starts: Mapping[Variable, E
             return folded[node]
         args = [folded.get(arg, arg) for arg in node.args]
         if (decisive := _DECISIVE.get(node.op)) in args:
-            # One argument settles it, so a long quantifier need not be read again as others give way.
+            # One argument settles it, so a long quantifier need not be read again as the others change.
             decided_by[node] = node.args[~args[::-1].index(decisive)]
             return decisive
         return node if tuple(args) == node.args else build.rebuild(node, args)
@@ -66,15 +66,13 @@ def _constants(transitions: Mapping[Variable, Expr], starts: Mapping[Variable, E
 
     changing = [v for v, start in starts.items() if folded.get(transitions[v], v).tag != start.tag]
     while changing:
-        doubted = sorted(
-            {i for variable in changing if folded.pop(variable, None) for i in readers[variable]}
-        )
+        stale = sorted({i for variable in changing if folded.pop(variable, None) for i in readers[variable]})
         changing, last = [owner for variable in changing for owner in owners.pop(variable, ())], None
-        while doubted:
-            node = nodes[heapq.heappop(doubted)]
+        while stale:
+            node = nodes[heapq.heappop(stale)]
             if node is not last and node in folded and fold(last := node).op is not Op.CONSTANT:
                 del folded[node]
                 changing += owners.pop(node, ())
                 for index in readers[node]:
-                    heapq.heappush(doubted, index)
+                    heapq.heappush(stale, index)
     return {variable: value for variable, value in starts.items() if variable in folded}

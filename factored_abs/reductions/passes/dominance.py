@@ -18,12 +18,12 @@ from factored_abs.model.closure import closure, restricted
 from factored_abs.model.distributions import step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 from factored_abs.model.intervals import Intervals, declared_interval
+from factored_abs.model.terms import terms
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.rewriting import substituted
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided
-from factored_abs.symbolic.pieces import terms
 
 _MOST_ROUNDS = 50
 _EFFORT_FOR_AN_ACTION = 100_000
@@ -33,7 +33,7 @@ def drop_dominated_actions(context: Context) -> Reduction | None:
     model = context.model
     fixed = [model.terminal, model.legal, *model.observations.values(), *sorted(context.protected)]
     rewards, rules = (
-        _readers(_guarded_terms(model.reward)),
+        _readers(terms(model.reward, _is_guard)),
         _readers(build.operands(model.applicable, Op.AND)),
     )
 
@@ -68,17 +68,11 @@ def drop_dominated_actions(context: Context) -> Reduction | None:
     return None
 
 
-def _guarded_terms(reward: Expr) -> list[Expr]:
-    """The reward's terms, also from within the branches of a conditional around a sum."""
-    found = []
-    for term in terms(reward):
-        if term.op is Op.IF and not term.args[0].random:
-            test, then, otherwise = term.args
-            found += [build.if_else(test, part, build.ZERO) for part in terms(then)]
-            found += [build.if_else(test, build.ZERO, part) for part in terms(otherwise)]
-        else:
-            found.append(term)
-    return found
+def _is_guard(weight: Expr, node: Expr) -> bool:
+    """Split a conditional around sums too, so that an action's cost is seen apart from the other terms."""
+    if node.op is Op.IF:
+        return weight.op is Op.CONSTANT and not node.args[0].random
+    return node.op is Op.ADD or (node.op is Op.MULTIPLY and len(node.args) == 2 and not node.args[0].reads)
 
 
 def _readers(nodes: Iterable[Expr]) -> dict[Variable, list[Expr]]:

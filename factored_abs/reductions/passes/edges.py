@@ -82,15 +82,15 @@ class _Simplifier:
 
     def _idle(self, piece: Piece) -> dict[Variable, float]:
         """Values for variables that the piece can do without, all at once."""
-        encoder, law, idle = self._encoder, piece.law, {}
+        encoder, distribution, idle = self._encoder, piece.distribution, {}
         scope = self._context.scope(self._context.reads([piece.node]))
         care = encoder.all(constraints.on(scope) for constraints in self._known)
-        size = care.node_count() + sum(diagram.node_count() for diagram in law[:1])
+        size = care.node_count() + sum(diagram.node_count() for diagram in distribution[:1])
         for variable in sorted(piece.node.reads, reverse=True):
             encoder.spend(size // 4 + 32)
             for value in self._values(variable, care):
-                if (same := self._unchanged(law, care, variable, value)) is not None:
-                    idle[variable], law = value, same
+                if (same := self._unchanged(distribution, care, variable, value)) is not None:
+                    idle[variable], distribution = value, same
                     break
         return idle
 
@@ -105,11 +105,11 @@ class _Simplifier:
         ]
 
     def _unchanged(
-        self, law: Sequence[Diagram], care: Diagram, variable: Variable, value: float
+        self, distribution: Sequence[Diagram], care: Diagram, variable: Variable, value: float
     ) -> list[Diagram] | None:
-        """The law with the variable set, if that makes no difference."""
+        """The distribution with the variable set, if that makes no difference."""
         settled = []
-        for diagram in law:
+        for diagram in distribution:
             settled.append(self._context.restrict(diagram, variable, value))
             if ((diagram ^ settled[-1]) & care).satisfiable():
                 return None

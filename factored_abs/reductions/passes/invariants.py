@@ -75,12 +75,8 @@ def drop_copies(context: Context) -> Reduction | None:
             copies[variable] = original
     if not copies:
         return None
-    return Reduction(
-        model,
-        substituted(model, copies),
-        assumptions=list(map(build.equal, copies, copies.values())),
-        findings=[Finding(v, Fact.DETERMINED, o) for v, o in copies.items()],
-    )
+    findings = [Finding(variable, Fact.DETERMINED, original) for variable, original in copies.items()]
+    return Reduction.substituting(model, copies, findings=findings)
 
 
 @cache
@@ -166,7 +162,9 @@ def confine_values(context: Context) -> Reduction | None:
             taken = [value for value, _ in encoder.branches(context.reachable.on([variable]), variable)]
             if 0 < len(taken) < len(values):
                 findings.append(Finding(variable, Fact.CONFINED, among(variable, taken, values)))
-                if not variable.type.labels and taken[-1] - taken[0] + 1 < len(values):
+                # The starts are over the variables as written, so the range of one that was reset must stay.
+                is_recoded = variable in model.starts.values and variable in model.starts.ranges
+                if not (variable.type.labels or is_recoded) and taken[-1] - taken[0] + 1 < len(values):
                     ranges[variable] = range(taken[0], taken[-1] + 1)
     if ranges:
         narrower = replace(model, ranges={**model.ranges, **ranges})

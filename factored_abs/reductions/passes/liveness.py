@@ -1,11 +1,12 @@
-"""When a variable matters: a spare tyre that the car has passed never will again.
+"""Live-variable analysis: the states in which a variable can still matter.
 
 A variable is *live* in a state where it can change the reward, a rule, an observation or the next value of
 another variable, and where it can change its own next value and be live after the step. Elsewhere it is
 dead: overwriting it there commutes with the step, so it maps the model onto a smaller one.
 
 Variables are reset one at a time, each in the model that the earlier resets left. A change to a next value
-that is then sure to be overwritten does not count, so death spreads upstream.
+that is then sure to be overwritten does not count,
+so the parents of a dead variable can be dead too.
 """
 
 from __future__ import annotations
@@ -18,15 +19,18 @@ from functools import cache
 
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Variable
+from factored_abs.model.terms import terms
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Diagram, Undecided
-from factored_abs.symbolic.pieces import Cut, Piece, pieces, terms
+from factored_abs.symbolic.pieces import Cut, Piece, pieces
 
 _MOST_VARIABLES_IN_A_CONDITION = 6
 
 
 @dataclass(frozen=True)
 class Reset:
+    """Sets a variable to ``default`` where it is not ``live``."""
+
     variable: Variable
     member: int | None
     """The one value to forget, if the variable is a group and only that member of it is dead."""
@@ -47,7 +51,7 @@ class Reset:
 
 
 class Liveness:
-    """Who reads whom in a model, and the resets made in it so far."""
+    """The readers of each variable of a model, and the resets made in it so far."""
 
     def __init__(self, context: Context) -> None:
         self.context, self.encoder = context, context.encoder
@@ -58,11 +62,11 @@ class Liveness:
         self.resets_of: dict[Variable, list[int]] = defaultdict(list)
         self.resets_reading: dict[Variable, list[int]] = defaultdict(list)
         self.rules = dict.fromkeys(p for rule in model.rules for p in build.operands(rule.condition, Op.AND))
-        watched = [*terms(cut.apply(model.reward)), *map(cut.apply, model.observations.values())]
-        self.watchers: dict[Variable, list[Expr]] = defaultdict(list)
-        for tree in (*watched, *self.rules, *cut.trees.values()):
+        observed = [*terms(cut.apply(model.reward)), *map(cut.apply, model.observations.values())]
+        self.readers: dict[Variable, list[Expr]] = defaultdict(list)
+        for tree in (*observed, *self.rules, *cut.trees.values()):
             for read in context.reads([tree]):
-                self.watchers[read].append(tree)
+                self.readers[read].append(tree)
         self.children: dict[Variable, dict[Variable, Expr]] = defaultdict(dict)
         for variable, node in model.transitions.items():
             for read in context.reads([tree := cut.apply(node)]):
@@ -78,7 +82,7 @@ class Liveness:
         self.resets.append((reset, reset.matters(self.transitions)))
         self.transitions[reset.variable] = reset(self.transitions)
 
-    def into(self, states: Diagram) -> Diagram:
+    def steps_into(self, states: Diagram) -> Diagram:
         """The steps that end in some states."""
         self.encoder.spend(self.encoder.width // 4)
         return self._compose(tuple((v, self.transitions[v]) for v in self.encoder.support(states)))(states)
@@ -95,39 +99,41 @@ class Liveness:
         return self.encoder.composition(known)
 
 
-class Question:
-    """Where does it matter which of some values a variable has?"""
+class LiveRegion:
+    """The states in which it matters which of ``values`` a variable has."""
 
     def __init__(self, liveness: Liveness, variable: Variable, values: Sequence[int]) -> None:
         self._liveness, self._encoder, self._variable = liveness, liveness.encoder, variable
         self._among = self._encoder.any(self._encoder.cases_of(variable)[value] for value in values)
         self._carried = self._encoder.false
-        self._felt = self._felt_at_once()
+        self._immediate = self._immediate_effect()
 
     def live(self, may_read: Callable[[Variable], bool]) -> Diagram:
-        """A set of states outside which it does not, over the other variables that it ``may_read``."""
-        live, before = self._widened(self._felt, may_read), None
+        """A superset of them, over the other variables that it ``may_read``."""
+        live, before = self._widened(self._immediate, may_read), None
         while live != before and not live.valid() and self._carried.satisfiable():
-            later = self._liveness.sources(self._carried & self._somehow(self._liveness.into(live)))
+            later = self._liveness.sources(
+                self._carried & self._for_some_value(self._liveness.steps_into(live))
+            )
             before, live = live, self._widened(live | later, may_read)
         return live
 
-    def _felt_at_once(self) -> Diagram:
+    def _immediate_effect(self) -> Diagram:
         """The states where it can change something but itself. Notes the steps that carry the change on."""
         liveness, encoder, variable = self._liveness, self._encoder, self._variable
-        children, felt = liveness.children[variable], encoder.false
+        children, affects = liveness.children[variable], encoder.false
         plain = [
             tree
             for child, tree in children.items()
             if child is not variable and not liveness.resets_of[child]
         ]
-        for tree in (*liveness.watchers[variable], *plain):
-            if (felt := self._widened(felt | liveness.sources(self._varies(tree)))).valid():
-                return felt
+        for tree in (*liveness.readers[variable], *plain):
+            if (affects := self._widened(affects | liveness.sources(self._varies(tree)))).valid():
+                return affects
         changes = self._after_resets({child: self._varies(tree) for child, tree in children.items()})
         self._carried = changes.pop(variable, encoder.false)
-        strays = self._carried & self._somehow(liveness.into(~self._among))
-        return felt | liveness.sources(encoder.any([strays, *changes.values()]))
+        escapes = self._carried & self._for_some_value(liveness.steps_into(~self._among))
+        return affects | liveness.sources(encoder.any([escapes, *changes.values()]))
 
     def _after_resets(self, changes: dict[Variable, Diagram]) -> dict[Variable, Diagram]:
         """Follow the steps in which each next value may change through the resets, in their order."""
@@ -138,7 +144,7 @@ class Question:
                 done, (reset, matters) = index, liveness.resets[index]
                 own = changes.get(reset.variable, encoder.false)
                 if reset.member is None and own.satisfiable():
-                    own &= self._somehow(encoder.truth(matters))
+                    own &= self._for_some_value(encoder.truth(matters))
                 changes[reset.variable] = encoder.any(
                     [own, *(changes.get(v, encoder.false) for v in sorted(reset.live.reads))]
                 )
@@ -149,12 +155,18 @@ class Question:
     def _varies(self, tree: Expr) -> Diagram:
         """The steps in which it can change the distribution of a tree."""
         liveness, context = self._liveness, self._liveness.context
-        laws = (piece.law for piece in liveness.pieces(tree) if self._variable in piece.node.reads)
-        change = self._encoder.any(self._somehow(case) & self._somehow(~case) for law in laws for case in law)
+        distributions = (
+            piece.distribution for piece in liveness.pieces(tree) if self._variable in piece.node.reads
+        )
+        change = self._encoder.any(
+            self._for_some_value(case) & self._for_some_value(~case)
+            for distribution in distributions
+            for case in distribution
+        )
         allowed = context.allowed.on(() if tree in liveness.rules else context.scope(tree.reads))
-        return change & self._somehow(allowed)
+        return change & self._for_some_value(allowed)
 
-    def _somehow(self, diagram: Diagram) -> Diagram:
+    def _for_some_value(self, diagram: Diagram) -> Diagram:
         return self._encoder.exists(diagram & self._among, [self._variable])
 
     def _widened(self, live: Diagram, may_read: Callable[[Variable], bool] = bool) -> Diagram:

@@ -1,4 +1,4 @@
-"""Stores a group of booleans as one enum variable, which says which of them is the first to hold."""
+"""Stores a mutex group as one enum variable, which says which of them is the first to hold."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ _MOST_READERS = 32
 
 
 @dataclass(frozen=True)
-class Group:
+class MutexGroup:
+    """A mutex group, and the enum variable that stores it."""
+
     literals: Sequence[Expr]
     """Boolean variables or their negations."""
     exhaustive: bool = False
@@ -71,7 +73,7 @@ class Group:
         return result
 
 
-def merged(model: Model, groups: Sequence[Group], assumptions: Sequence[Expr] = ()) -> Reduction:
+def merged(model: Model, groups: Sequence[MutexGroup], assumptions: Sequence[Expr] = ()) -> Reduction:
     shared = {node: node for node in shared_nodes(model)}
     transitions = dict(model.transitions)
     decoding: dict[Variable, Expr] = {}
@@ -97,7 +99,7 @@ def _label(literal: Expr) -> str:
     return "@" + "-".join(words).replace("@", "")
 
 
-def _next_value(group: Group, transitions: Mapping[Variable, Expr], shared: Mapping[Expr, Expr]) -> Expr:
+def _next_value(group: MutexGroup, transitions: Mapping[Variable, Expr], shared: Mapping[Expr, Expr]) -> Expr:
     """A ``switch`` on the group's value, in each case of which few members are left that can come to hold."""
     members = set(group.members)
     readers = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Booleans of which at most one is true, which are one variable in disguise.
+"""Mutex groups: booleans of which at most one is true, so that one variable can store them.
 
 Groundings of one fluent that agree on some arguments are tried by induction, which needs no reachable states
 and so works on large models. Other groups are read off the reachable states.
@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Draw, Expr, Variable, walk
-from factored_abs.reductions.passes.merging import Group, merged
+from factored_abs.reductions.passes.merging import MutexGroup, merged
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.pieces import shared_nodes
@@ -34,7 +34,7 @@ def merge_groundings(context: Context) -> Reduction | None:
 
 
 def merge_exclusive(context: Context) -> Reduction | None:
-    groups: list[Group] = []
+    groups: list[MutexGroup] = []
     for part in context.reachable.parts:
         with context.encoder.attempt():
             groups += _cliques(context, part)
@@ -59,7 +59,7 @@ def _candidates(flags: Sequence[Variable]) -> Iterator[list[Variable]]:
             yield from groups.values()
 
 
-def _by_induction(context: Context, members: Sequence[Variable], shared: set[Expr]) -> Group | None:
+def _by_induction(context: Context, members: Sequence[Variable], shared: set[Expr]) -> MutexGroup | None:
     if sum(context.model.start_values[member] is build.TRUE for member in members) > 1:
         return None
     encoder, transitions = context.encoder, context.model.transitions
@@ -71,21 +71,21 @@ def _by_induction(context: Context, members: Sequence[Variable], shared: set[Exp
     before = encoder.checked(exclusive & context.stepping.on(scope))
     possible = certain = encoder.false
     for member in members:
-        # Draws of its own go at once, or the diagrams would have to remember whose turn it is.
+        # Quantifying each member's own draws first keeps the diagrams linear in the size of the group.
         node = transitions[member]
         own = encoder.draws(part.tag for part in walk([node], known=shared) if isinstance(part.tag, Draw))
         may, must = encoder.truth(node).exists(own), encoder.truth(node).forall(own)
         if (possible & may).satisfiable():
             return None
         possible, certain = encoder.checked(possible | (before & may)), certain | (before & must)
-    return Group(members, exhaustive=not ((starts & ~some) | (before & some & ~certain)).satisfiable())
+    return MutexGroup(members, exhaustive=not ((starts & ~some) | (before & some & ~certain)).satisfiable())
 
 
-def _fact(group: Group) -> Expr:
+def _fact(group: MutexGroup) -> Expr:
     return (build.equal if group.exhaustive else build.less_equal)(build.add(group.literals), build.ONE)
 
 
-def _cliques(context: Context, part: Constraint) -> Iterator[Group]:
+def _cliques(context: Context, part: Constraint) -> Iterator[MutexGroup]:
     encoder, size = context.encoder, part.diagram.node_count()
     left = _flags(context, part.variables)
     while left:
@@ -98,4 +98,4 @@ def _cliques(context: Context, part: Constraint) -> Iterator[Group]:
                 covered |= part.diagram & encoder.truth(other)
         if members[1:]:
             left = [variable for variable in left if variable not in members]
-            yield Group(members, exhaustive=covered == part.diagram)
+            yield MutexGroup(members, exhaustive=covered == part.diagram)

@@ -2,7 +2,7 @@
 
 A reset is part of the variable's next value: ``if live(next state) then next value else default``. If that
 condition reads a random next value, the two are no longer independent, and a solver has to branch on it. So
-a condition that reads none is tried first, and a tie has to save many states and hold few draws at once. A
+a condition that reads none is tried first, and such a *tie* must save many states and involve few draws. A
 boolean that alone decides whether another matters is stored together with it instead: three values for four.
 """
 
@@ -15,8 +15,8 @@ from factored_abs.model import build
 from factored_abs.model.closure import closure, outputs
 from factored_abs.model.expr import BOOL, Expr, Variable
 from factored_abs.reductions.findings import Fact, Finding
-from factored_abs.reductions.passes.liveness import Liveness, Question, Reset
-from factored_abs.reductions.passes.merging import NONE, Group, merged
+from factored_abs.reductions.passes.liveness import Liveness, LiveRegion, Reset
+from factored_abs.reductions.passes.merging import NONE, MutexGroup, merged
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Diagram
@@ -51,14 +51,14 @@ class _Resetter:
         self._liveness, self._ties = Liveness(context), _Ties(context)
         self._encoding: dict[Variable, Expr] = {}
         self._findings: list[Finding] = []
-        self._pairs: list[Group] = []
+        self._pairs: list[MutexGroup] = []
         self._paired: set[Variable] = set()
         self._involved: set[Variable] = set()
 
     def consider(self, variable: Variable, member: int | None, values: Sequence[int]) -> None:
-        question = Question(self._liveness, variable, values)
+        region = LiveRegion(self._liveness, variable, values)
         for may_read in (lambda other: not self._liveness.transitions[other].random, bool):
-            live = question.live(may_read)
+            live = region.live(may_read)
             if not live.valid() and (saving := self._saving(variable, values, live)):
                 self._decide(variable, member, values[0], live, saving)
                 return
@@ -74,7 +74,7 @@ class _Resetter:
         if not self._paired.isdisjoint(involved):
             fact = Fact.LIVE
         elif fact is Fact.RESET and random and self._can_pair(variable, condition):
-            self._pairs.append(Group([build.negate(condition), variable]))
+            self._pairs.append(MutexGroup([build.negate(condition), variable]))
             self._paired |= involved
         elif self._ties.admit(random, saving):
             reset = Reset(variable, member, condition, build.constant(default, variable.type))
@@ -125,9 +125,7 @@ class _Ties:
         self._tied: list[Variable] = []
 
     def admit(self, variables: Sequence[Variable], saving: float) -> bool:
-        """Tie these too, if that saves enough, and no step could leave too many of the tied to
-        probability.
-        """
+        """Tie these too, if that saves enough, and few of the tied variables are random in any one step."""
         context, encoder = self._context, self._context.encoder
         tied = list(dict.fromkeys([*self._tied, *variables]))
         if tied == self._tied or saving < _LEAST_SAVING_FOR_A_TIE:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from factored_abs.limits import checkpoint
+from factored_abs.budget import Budget
 from factored_abs.model import build
-from factored_abs.model.expr import Expr, Variable
-from factored_abs.model.intervals import Interval, Intervals, declared_interval
+from factored_abs.model.expr import Expr
+from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model
+from factored_abs.model.ranges import box_of, interval_fixpoint, start_bounds
 
 _MOST_ROUNDS = 1000
 
@@ -35,23 +36,11 @@ def confined(model: Model) -> Model:
     loose = [variable for variable in model.variables if model.values_of(variable) is None]
     if not loose or model.horizon is None or model.horizon > _MOST_ROUNDS:
         return model
-    ends = {variable: declared_interval(model, variable) for variable in (*model.variables, *model.actions)}
-    ends |= {variable: _at_start(model, variable) for variable in loose}
-    for _ in range(model.horizon):
-        checkpoint("bounding integers")
-        step = Intervals(ends)
-        for variable in loose:
-            (low, high), (next_low, next_high) = ends[variable], step(model.transitions[variable])
-            ends[variable] = build.call("min", [low, next_low]), build.call("max", [high, next_high])
+    budget, initial = Budget(doing="bounding integers"), start_bounds(model, loose)
+    bounds = interval_fixpoint(model, initial, budget, given=box_of(model.ranges), horizon=model.horizon)
     ranges = {
-        variable: range(math.floor(low.tag), math.ceil(high.tag) + 1)
-        for variable in loose
-        for low, high in [ends[variable]]
-        if abs(low.tag) + abs(high.tag) < build.LARGEST_EXACT_INT
+        variable: range(math.floor(low), math.ceil(high) + 1)
+        for variable, (low, high) in bounds.items()
+        if abs(low) + abs(high) < build.LARGEST_EXACT_INT
     }
     return replace(model, ranges={**model.ranges, **ranges})
-
-
-def _at_start(model: Model, variable: Variable) -> Interval:
-    low, high = extremes(replace(model, ranges=model.starts.ranges), model.start_values[variable])
-    return build.constant(low), build.constant(high)

@@ -19,13 +19,13 @@ from factored_abs.model.distributions import Distribution, Outcome, step_distrib
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Type, Variable
 from factored_abs.model.intervals import Interval, Intervals, declared_interval
 from factored_abs.model.mdp import Model
+from factored_abs.model.terms import terms
 from factored_abs.solvers.decomposition.extremes import extremes
 from factored_abs.solvers.decomposition.multiplexing import multiplexed
 
 Scope = frozenset[Variable]
 
 _MOST_ACTIONS_IN_A_COUNT = 100
-_MOST_TERMS = 20_000
 
 
 class Relaxation:
@@ -52,7 +52,9 @@ class Relaxation:
             checkpoint("relaxing the model")
             self._add_law(variable, outcomes)
         self.is_bounded = True
-        self.terms = [term for term in map(self._optimistic, self._terms(step.reward)) if term is not None]
+        self.terms = [
+            term for term in map(self._optimistic, terms(step.reward, self._splits)) if term is not None
+        ]
         """They sum to at least the expected reward, if ``is_bounded``."""
 
     def scope(self, nodes: Iterable[Expr]) -> Scope:
@@ -162,20 +164,10 @@ class Relaxation:
         self.constraints += narrow.constraints
         return True
 
-    def _terms(self, reward: Expr) -> Iterator[Expr]:
-        """Summands of the reward. A factor or a condition goes inside a sum that is too wide for it."""
-        pending, budget = [(ONE, reward)], _MOST_TERMS
-        while pending:
-            checkpoint("relaxing the model")
-            factor, node = pending.pop()
-            term = build.multiply([factor, node])
-            is_free = factor.op is Op.CONSTANT and all(arg.op is Op.CONSTANT for arg in _cofactors(node))
-            parts = _summands(node) if is_free or not self._fits(self.scope([term])) else []
-            if parts and budget > 0:
-                budget -= len(parts)
-                pending += [(build.multiply([factor, weight]), part) for weight, part in reversed(parts)]
-            else:
-                yield term
+    def _splits(self, weight: Expr, node: Expr) -> bool:
+        """A constant divisor always goes inside a sum, and a factor or a condition if the sum is too wide."""
+        is_free = node.op is Op.DIVIDE and weight.op is Op.CONSTANT and node.args[1].op is Op.CONSTANT
+        return is_free or not self._fits(self.scope([build.multiply([weight, node])]))
 
     def _optimistic(self, term: Expr) -> Expr | None:
         if self._fits(self.scope([term])):
@@ -190,36 +182,3 @@ class Relaxation:
 def _at_most(value: Expr, ceiling: Expr) -> Expr:
     """Unlike ``min``, it gives the ceiling where the value is not a number."""
     return build.if_else(build.less(value, ceiling), value, ceiling)
-
-
-def _widest(node: Expr) -> int:
-    return max(range(len(node.args)), key=lambda place: len(node.args[place].reads))
-
-
-def _cofactors(node: Expr) -> Sequence[Expr]:
-    """What the parts of a node would have to read besides, if it were split."""
-    match node.op:
-        case Op.MULTIPLY:
-            place = _widest(node)
-            return [*node.args[:place], *node.args[place + 1 :]]
-        case Op.DIVIDE:
-            return node.args[1:]
-        case Op.IF:
-            return node.args[:1]
-        case _:
-            return []
-
-
-def _summands(node: Expr) -> list[tuple[Expr, Expr]]:
-    """Weights and parts whose products sum to the node, if it has such a form."""
-    match node.op:
-        case Op.ADD:
-            return [(ONE, arg) for arg in node.args]
-        case Op.MULTIPLY:
-            return [(build.multiply(_cofactors(node)), node.args[_widest(node)])]
-        case Op.DIVIDE:
-            return [(build.divide(ONE, node.args[1]), node.args[0])]
-        case Op.IF if node.type is not BOOL:
-            return [(node.args[0], node.args[1]), (build.negate(node.args[0]), node.args[2])]
-        case _:
-            return []
