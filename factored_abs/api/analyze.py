@@ -37,9 +37,7 @@ def analyze(
     'the reward reads it'
     """
     why, symbolic = _names(why), _names(symbolic)
-    passes = list(passes) if isinstance(passes, Iterable) else [passes]
-    if not all(map(callable, passes)):
-        raise InputError("each of the passes must be a function from a Model to a Reduction")
+    passes = list(passes)
     if passes and not prune:
         raise InputError("passes are part of pruning, so they cannot run without it")
     if isinstance(problem, Problem) and not passes:

@@ -160,7 +160,7 @@ def test_a_variable_that_a_users_pass_recodes_is_kept(lamp):
 @pytest.mark.parametrize(
     ("run", "message"),
     [
-        ("closure", "must be a function"),
+        ("closure", "passes must be"),
         (lambda m: m, "must return None, or a Reduction"),
         (lambda m: fa.Reduction(m, replace(m, transitions={})), "still reads"),
         (lambda m: fa.Reduction(m, replace(m, transitions={Variable("z"): build.TRUE})), "needs an encoding"),
