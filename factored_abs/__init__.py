@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from factored_abs.api.load import RDDLWarning as RDDLWarning
     from factored_abs.api.load import load as load
     from factored_abs.api.maxq import maxq as maxq
+    from factored_abs.api.modify import modify as modify
     from factored_abs.api.simulate import load_policy as load_policy
     from factored_abs.api.simulate import simulate as simulate
     from factored_abs.api.solve import solve as solve
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from factored_abs.errors import LimitError as LimitError
     from factored_abs.frontends.arrays import from_arrays as from_arrays
     from factored_abs.frontends.arrays import from_gymnasium as from_gymnasium
+    from factored_abs.frontends.python.builder import Builder as Builder
     from factored_abs.frontends.rddl.problem import Problem as Problem
     from factored_abs.model.mdp import Model as Model
     from factored_abs.policies.policy import Policy as Policy
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
 _VERBS = ("check", "analyze", "solve", "simulate", "maxq", "learn", "discover", "abstract", "export", "sweep")
 _HOMES = {
     "load": "api.load",
+    "modify": "api.modify",
+    "Builder": "frontends.python.builder",
     **{verb: f"api.{verb}" for verb in _VERBS},
     "load_policy": "api.simulate",
     "domains": "api.bundled",

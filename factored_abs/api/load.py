@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 from factored_abs.api.bundled import bundled
-from factored_abs.errors import InputError, Source, near_miss
+from factored_abs.errors import Diagnostic, InputError, Source, near_miss
 from factored_abs.files import PathLike, read_source
-from factored_abs.frontends.rddl.load import Overrides, load_sources
+from factored_abs.frontends.rddl.load import Overrides
 from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.model.values import Value, spell_value
 
-NonFluents = Mapping[str, Value] | Sequence[str]
+Assignments = Mapping[str, Value] | Sequence[str]
+Objects = Mapping[str, Iterable[str]]
 
 
 class RDDLWarning(UserWarning):
@@ -31,8 +32,10 @@ def load(
     instance: str | None = None,
     horizon: float | None = None,
     discount: float | None = None,
-    non_fluents: NonFluents = (),
+    non_fluents: Assignments = (),
     starts: str | None = None,
+    objects: Objects | None = None,
+    init_state: Assignments = (),
 ) -> Problem:
     """Read and check a model. It is grounded later, when a verb needs that.
 
@@ -43,7 +46,9 @@ def load(
 
     ``horizon`` (``math.inf`` for none) and ``discount`` replace the instance's. ``non_fluents`` replaces
     values, as in ``{"COST(a)": 2.5}``. ``starts`` is an RDDL condition: the start is then uniform over the
-    legal states that satisfy it.
+    legal states that satisfy it. ``init_state`` instead changes values in the instance's ``init-state``, and
+    makes that the only start. ``objects`` replaces the objects of some types, as in ``{"room": ["a", "b"]}``,
+    and drops the facts about those that are gone.
 
     >>> problem = load("taxi", horizon=50, starts="passenger == @aboard")
     >>> problem.program.horizon
@@ -57,10 +62,19 @@ def load(
         discount=discount,
         non_fluents=non_fluents,
         starts=starts,
+        objects=objects,
+        init_state=init_state,
     )
-    for warning in problem.program.warnings:
-        warnings.warn(str(warning), RDDLWarning, stacklevel=3)  # Past the check of the arguments.
+    warn(problem)
     return problem
+
+
+def warn(problem: Problem, known: Iterable[Diagnostic] = ()) -> None:
+    """Issue the warnings that are not ``known``, at the line that called the public function."""
+    issued = set(map(str, known))
+    for text in map(str, problem.program.warnings):
+        if text not in issued:
+            warnings.warn(text, RDDLWarning, stacklevel=4)  # Past the check of the arguments.
 
 
 def read(
@@ -70,8 +84,10 @@ def read(
     instance: str | None = None,
     horizon: float | None = None,
     discount: float | None = None,
-    non_fluents: NonFluents = (),
+    non_fluents: Assignments = (),
     starts: str | None = None,
+    objects: Objects | None = None,
+    init_state: Assignments = (),
 ) -> Problem:
     """As ``load``, leaving the warnings in the program for the caller to show."""
     if not models and text is None:
@@ -82,8 +98,33 @@ def read(
     if text is not None:
         sources.append(Source("<text>", text.removeprefix("\ufeff").replace("\r\n", "\n")))
     fallbacks = [Source(f"{name}.rddl", read_source(known[str(name)]).text) for name in dict.fromkeys(names)]
-    overrides = Overrides(horizon, discount, _assignments(non_fluents), starts, instance)
-    return Problem(load_sources(sources, overrides, fallbacks))
+    overrides = overrides_of(horizon, discount, non_fluents, starts, instance, objects, init_state)
+    return Problem.read(sources, overrides, fallbacks)
+
+
+def overrides_of(
+    horizon: float | None,
+    discount: float | None,
+    non_fluents: Assignments,
+    starts: str | None,
+    instance: str | None,
+    objects: Objects | None,
+    init_state: Assignments,
+) -> Overrides:
+    """The keywords of ``load``, as the front end takes them."""
+    objects = objects or {}
+    if not isinstance(objects, Mapping) or not all(
+        isinstance(names, Iterable) and not isinstance(names, str) for names in objects.values()
+    ):
+        raise InputError("objects= takes a list of names for each type, as in {'room': ['a', 'b']}")
+    if not isinstance(starts, str | None):
+        raise InputError(
+            "starts= takes an RDDL condition as text; give the values of one state as init_state="
+        )
+    listed = {str(type): tuple(map(str, names)) for type, names in objects.items()}
+    return Overrides(
+        horizon, discount, _assignments(non_fluents), starts, instance, listed, _assignments(init_state)
+    )
 
 
 def _is_bundled(model: PathLike, known: Iterable[str]) -> bool:
@@ -98,7 +139,7 @@ def _is_bundled(model: PathLike, known: Iterable[str]) -> bool:
     return model in known
 
 
-def _assignments(non_fluents: NonFluents) -> tuple[str, ...]:
-    if not isinstance(non_fluents, Mapping):
-        return (non_fluents,) if isinstance(non_fluents, str) else tuple(non_fluents)
-    return tuple(f"{name}={spell_value(value)}" for name, value in non_fluents.items())
+def _assignments(given: Assignments) -> tuple[str, ...]:
+    if not isinstance(given, Mapping):
+        return (given,) if isinstance(given, str) else tuple(given)
+    return tuple(f"{name}={spell_value(value)}" for name, value in given.items())

@@ -17,6 +17,7 @@ import weakref
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, Self
 
@@ -43,6 +44,10 @@ class Type(_Immutable):
     name: str
     labels: tuple[str, ...] = ()
     """The objects or enum values, as spelled in RDDL; empty for bool, int and real."""
+
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
 
     def decode(self, number: float) -> Value:
         """The value as users write it."""

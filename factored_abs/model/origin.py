@@ -27,6 +27,8 @@ class Origin:
     fluents: frozenset[str] = frozenset()
     """Every declared name, those that grounding folded away included."""
     hierarchy: Hierarchy | None = None
+    unexpanded: Model | None = None
+    """If the model has binomial draws: the model before they were expanded, which depends on the starts."""
 
     def digest(self, model: Model) -> str | None:
         """The fingerprint of the model as written, if it is not to come from the ground graph."""
@@ -37,6 +39,10 @@ class Origin:
         raise InputError(
             f"this model has no fluents for '{source.text}' to read; give an array or a function"
         )
+
+    def values(self, source: Source) -> dict[Variable, float]:
+        """Read RDDL facts about state variables."""
+        raise InputError(f"this model has no fluents for '{source.text}' to set")
 
     def read_hierarchy(self, source: Source) -> Hierarchy:
         """Read a ``hierarchy`` block. Its ``starts`` are checked, but not used."""

@@ -1,19 +1,36 @@
-"""Start states given by a condition."""
+"""Start states given by a condition, and what a model derives from its starts."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from factored_abs.errors import InputError, Position
 from factored_abs.model import build
+from factored_abs.model.binomial import expand_binomials
 from factored_abs.model.expr import INT, REAL, Expr, Variable
-from factored_abs.model.mdp import Rule, Starts
+from factored_abs.model.mdp import Model, Rule, Starts
 from factored_abs.model.narrowing import narrow
-from factored_abs.model.ranges import finite_ranges
+from factored_abs.model.ranges import Ranges, finite_ranges
+
+
+def started(model: Model, starts: Starts) -> Model:
+    """A model as written, with these starts, the ranges that follow, and its binomials expanded."""
+    unexpanded = model.origin.unexpanded
+    model = replace(
+        unexpanded or model,
+        starts=starts,
+        ranges={},
+        horizon=model.horizon,
+        discount=model.discount,
+        origin=model.origin,
+    )
+    model = replace(model, ranges=Ranges(model))
+    return expand_binomials(model) if unexpanded else model
 
 
 def starts_where(
-    variables: tuple[Variable, ...], condition: Expr, invariants: Sequence[Rule], position: Position
+    variables: tuple[Variable, ...], condition: Expr, invariants: Sequence[Rule], position: Position | None
 ) -> Starts:
     """The legal states that satisfy the condition. There must be finitely many."""
     given = condition

@@ -8,8 +8,10 @@ from hypothesis import given
 
 import factored_abs as fa
 from factored_abs.cli import cli
+from factored_abs.hierarchy.subtask import subtask_model
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL
+from tests.api.test_builder import Twins, corridor
 from tests.model.small import model_text, objects
 from tests.models import ARCHIVE, corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
@@ -213,3 +215,19 @@ def test_a_fluent_named_like_a_value_loads_in_pyrddlgym(path, simulator_of):
     exported(problem_of(text), path)
     assert "red-2 = red" in path.read_text()
     assert simulator_of(path).reset()[0]["hue"] == "red"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_built_model_runs_in_pyrddlgym(path, simulator_of, seed):
+    model = corridor(horizon=9) if seed == 0 else Twins(seed).models()[0]
+    small = exported(model, path, prune=False)
+    assert Oracle(small.program).value() == pytest.approx(fa.solve(model).value)
+    assert_gym_steps_like_us(simulator_of(path), small.model, Random(seed))
+
+
+def test_a_subtask_keeps_its_value(path):
+    taxi = fa.load(
+        "taxi", init_state={"taxi-x": "x3", "taxi-y": "y4", "passenger": "red", "destination": "blue"}
+    )
+    task = subtask_model(taxi.model, "navigate(@red)")
+    assert fa.solve(exported(task, path)).value == pytest.approx(fa.solve(task).value)

@@ -13,7 +13,7 @@ from factored_abs.model.mdp import Model
 def program_digest(program: Program, model: Model) -> str:
     facts = [
         [name, arguments, _plain(value)]
-        for name, table in program.facts.items()
+        for name, table in (program.facts if program.written_facts is None else program.written_facts).items()
         for arguments, value in table.items()
         if value != program.fluents[name].default
     ]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 
 from factored_abs.errors import InputError, Position, Source
 from factored_abs.frontends.rddl.checking import instance, scope
@@ -13,6 +12,7 @@ from factored_abs.frontends.rddl.checking.declarations import declare
 from factored_abs.frontends.rddl.checking.definitions import check_definitions, random_fluents
 from factored_abs.frontends.rddl.checking.faults import Faults
 from factored_abs.frontends.rddl.checking.instance import Facts, check_facts, require_values
+from factored_abs.frontends.rddl.checking.objects import with_objects, without_removed
 from factored_abs.frontends.rddl.checking.selection import Selection, select
 from factored_abs.frontends.rddl.checking.tasks import check_hierarchy
 from factored_abs.frontends.rddl.checking.vocabulary import Vocabulary
@@ -20,7 +20,7 @@ from factored_abs.frontends.rddl.parsing.blocks import CPFS, PRECONDITIONS, Bloc
 from factored_abs.frontends.rddl.parsing.parser import parse_expression, parse_facts, parse_file
 from factored_abs.frontends.rddl.program import Kind, Program
 from factored_abs.frontends.rddl.syntax import Expression, Literal
-from factored_abs.options import source_name
+from factored_abs.options import option, source_name
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,28 @@ class Overrides:
     starts: str | None = None
     instance: str | None = None
     """The name of the instance to use, if the files hold several."""
+    objects: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For some object types, all of their objects."""
+    init_state: Sequence[str] = ()
+    """Assignments to the initial state, which then is the only start."""
+
+    def __post_init__(self) -> None:
+        if self.init_state and self.starts is not None:
+            raise InputError(
+                f"{option('init_state')} and {option('starts')} both say where to start; give one"
+            )
+
+    def then(self, later: Overrides) -> Overrides:
+        """Both, with the later one deciding where they differ."""
+        return Overrides(
+            horizon=self.horizon if later.horizon is None else later.horizon,
+            discount=self.discount if later.discount is None else later.discount,
+            non_fluents=(*self.non_fluents, *later.non_fluents),
+            starts=self.starts if later.starts is None and not later.init_state else later.starts,
+            instance=later.instance or self.instance,
+            objects={**self.objects, **later.objects},
+            init_state=(*self.init_state, *later.init_state) if later.starts is None else (),
+        )
 
 
 _AS_WRITTEN = Overrides()
@@ -61,9 +83,20 @@ def expression(program: Program, source: Source) -> Expression:
     return node
 
 
+def state_facts(program: Program, source: Source) -> Facts:
+    """Parse and check values for state fluents."""
+    vocabulary = _checker(program).vocabulary
+    facts = check_facts(parse_facts(source), Kind.STATE, vocabulary)
+    vocabulary.faults.raise_any()
+    return facts
+
+
 def with_hierarchy(program: Program, source: Source) -> Program:
     """The program with the source's one ``hierarchy`` block, and its ``starts``, in place of its own."""
-    [block], checker = parse_file(source), _checker(program)
+    blocks = parse_file(source)
+    if [block.kind for block in blocks] != ["hierarchy"]:
+        raise InputError("this must be one 'hierarchy' block, and nothing else", Position(source, 0))
+    [block], checker = blocks, _checker(program)
     changed = replace(
         program, starts=_starts(block, None, checker), hierarchy=check_hierarchy(block, checker)
     )
@@ -90,6 +123,7 @@ def _blocks(sources: Sequence[Source]) -> list[Block]:
 
 def _check(selection: Selection, overrides: Overrides, faults: Faults) -> Program:
     """The program, which is meaningless if faults were reported."""
+    selection, replaced = with_objects(selection, overrides.objects)
     domain = selection.domain
     vocabulary = declare(selection, faults)
     checker = Checker(vocabulary)
@@ -99,7 +133,13 @@ def _check(selection: Selection, overrides: Overrides, faults: Faults) -> Progra
         return tuple(checker.check(line, "bool", place) for name in sections for line in domain.lines(name))
 
     starts = _starts(selection.hierarchy, overrides.starts, checker)
-    facts = _facts(selection, overrides.non_fluents, vocabulary, needs_start=starts is None)
+    starts = None if overrides.init_state else starts
+    written = _facts(selection, overrides.non_fluents, replaced, vocabulary)
+    facts = _assigned(written, overrides.init_state, Kind.STATE, vocabulary)
+    if selection.instance and not faults.errors:
+        require_values(facts, Kind.NON_FLUENT, vocabulary, selection.data[0].name.position)
+        if starts is None:
+            require_values(facts, Kind.STATE, vocabulary, selection.instance.name.position)
     return Program(
         domain=domain.name.text,
         instance=selection.instance.name.text if selection.instance else None,
@@ -113,11 +153,12 @@ def _check(selection: Selection, overrides: Overrides, faults: Faults) -> Progra
         terminations=_terminations(selection, checker),
         facts=facts,
         starts=starts,
-        max_actions=_finite(instance.MAX_ACTIONS.read(selection.instance, None, faults)),
-        horizon=_finite(instance.HORIZON.read(selection.instance, overrides.horizon, faults)),
+        max_actions=instance.finite(instance.MAX_ACTIONS.read(selection.instance, None, faults)),
+        horizon=instance.finite(instance.HORIZON.read(selection.instance, overrides.horizon, faults)),
         discount=float(instance.DISCOUNT.read(selection.instance, overrides.discount, faults)),
         hierarchy=check_hierarchy(selection.hierarchy, checker) if selection.hierarchy else None,
         warnings=tuple(faults.warnings),
+        written_facts=written if overrides.init_state else None,
     )
 
 
@@ -145,24 +186,22 @@ def _starts(hierarchy: Block | None, override: str | None, checker: Checker) -> 
 
 
 def _facts(
-    selection: Selection, assignments: Sequence[str], vocabulary: Vocabulary, needs_start: bool
+    selection: Selection, assignments: Sequence[str], replaced: Set[str], vocabulary: Vocabulary
 ) -> Facts:
-    lines = [line for block in selection.data for line in block.lines("non-fluents")]
-    facts = check_facts(lines, Kind.NON_FLUENT, vocabulary)
-    for assignment in assignments:
-        replaced = check_facts(
-            parse_facts(Source(source_name("non_fluents"), assignment)), Kind.NON_FLUENT, vocabulary
-        )
-        for name, values in replaced.items():
-            facts.setdefault(name, {}).update(values)
-    if selection.instance:
-        facts |= check_facts(selection.instance.lines("init-state"), Kind.STATE, vocabulary)
-        if not vocabulary.faults.errors:
-            require_values(facts, Kind.NON_FLUENT, vocabulary, selection.data[0].name.position)
-            if needs_start:
-                require_values(facts, Kind.STATE, vocabulary, selection.instance.name.position)
-    return facts
+    def checked(blocks: Sequence[Block], section: str, kind: Kind) -> Facts:
+        lines = [line for block in blocks for line in block.lines(section)]
+        return check_facts(without_removed(lines, replaced, vocabulary), kind, vocabulary)
+
+    facts = _assigned(
+        checked(selection.data, "non-fluents", Kind.NON_FLUENT), assignments, Kind.NON_FLUENT, vocabulary
+    )
+    return facts | checked(selection.data, "init-state", Kind.STATE)
 
 
-def _finite(count: float) -> int | None:
-    return None if count == math.inf else int(count)
+def _assigned(facts: Facts, assignments: Sequence[str], kind: Kind, vocabulary: Vocabulary) -> Facts:
+    name = source_name("init_state" if kind is Kind.STATE else "non_fluents")
+    changes: Facts = {}
+    for text in assignments:
+        for fluent, values in check_facts(parse_facts(Source(name, text)), kind, vocabulary).items():
+            changes.setdefault(fluent, {}).update(values)
+    return facts | {fluent: facts.get(fluent, {}) | values for fluent, values in changes.items()}

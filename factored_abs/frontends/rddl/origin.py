@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 from factored_abs.errors import Position, Source
 from factored_abs.frontends.rddl import load, program, syntax
@@ -19,23 +20,34 @@ from factored_abs.model.origin import Origin
 
 def ground_model(grounder: Grounder) -> Model:
     """The grounder's model, with its origin."""
-    written = grounder.program
-    origin = RDDLOrigin(
-        written.domain,
-        tuple(grounder.types[name] for name in written.types),
-        frozenset(written.fluents),
-        ground_hierarchy(written.hierarchy, grounder) if written.hierarchy else None,
-        grounder=grounder,
-    )
-    return replace(grounder.model, origin=origin)
+    model = grounder.model
+    return replace(model, origin=replace(RDDLOrigin.of(grounder), unexpanded=model.origin.unexpanded))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RDDLOrigin(Origin):
+class ReadingOrigin(Origin):
+    """Reads RDDL text over a model's variables. It needs only the program's declarations."""
+
     grounder: Grounder = field(kw_only=True)
 
-    def digest(self, model: Model) -> str:
-        return program_digest(self.grounder.program, model)
+    @classmethod
+    def of(cls, grounder: Grounder) -> Self:
+        written = grounder.program
+        return cls(
+            written.domain,
+            tuple(grounder.types[name] for name in written.types),
+            frozenset(written.fluents),
+            ground_hierarchy(written.hierarchy, grounder) if written.hierarchy else None,
+            grounder=grounder,
+        )
+
+    def values(self, source: Source) -> dict[Variable, float]:
+        grounder = self.grounder
+        return {
+            grounder.variable(name, arguments): grounder.number(grounder.program.fluents[name], value)
+            for name, table in load.state_facts(grounder.program, source).items()
+            for arguments, value in table.items()
+        }
 
     def expression(self, source: Source) -> Expr:
         return self.grounder.expression(load.expression(self.grounder.program, source))
@@ -44,6 +56,14 @@ class RDDLOrigin(Origin):
         hierarchy = load.with_hierarchy(self.grounder.program, source).hierarchy
         assert hierarchy is not None
         return ground_hierarchy(hierarchy, self.grounder)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RDDLOrigin(ReadingOrigin):
+    """The origin of a model that was grounded from the program."""
+
+    def digest(self, model: Model) -> str:
+        return program_digest(self.grounder.program, model)
 
     def declaration(self, variable: Variable) -> Position | None:
         fluent = self.grounder.program.fluents.get(variable.fluent)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from factored_abs.errors import Source
 from factored_abs.frontends.rddl.grounding.grounder import Grounder
+from factored_abs.frontends.rddl.load import Overrides, load_sources
 from factored_abs.frontends.rddl.origin import ground_model
 from factored_abs.frontends.rddl.program import Program
 from factored_abs.model.dbn import dbn
@@ -26,6 +29,17 @@ class Problem:
     """
 
     program: Program
+    sources: Sequence[Source] = ()
+    overrides: Overrides = field(default_factory=Overrides)
+    fallbacks: Sequence[Source] = ()
+
+    @classmethod
+    def read(cls, sources: Sequence[Source], overrides: Overrides, fallbacks: Sequence[Source]) -> Problem:
+        return cls(load_sources(sources, overrides, fallbacks), sources, overrides, fallbacks)
+
+    def changed(self, changes: Overrides) -> Problem:
+        """The same text, read again with more overrides."""
+        return self.read(self.sources, self.overrides.then(changes), self.fallbacks)
 
     @cached_property
     def grounder(self) -> Grounder:
@@ -40,8 +54,8 @@ class Problem:
         """The ground DBN as written, as a networkx graph. Each node has a ``kind``."""
         return dbn(self.model)
 
-    def __reduce__(self) -> tuple[type[Problem], tuple[Program]]:
-        return Problem, (self.program,)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Problem, (self.program, self.sources, self.overrides, self.fallbacks)
 
     def __repr__(self) -> str:
         instance = f", instance {self.program.instance}" if self.program.instance else ""

@@ -98,3 +98,5 @@ class Program:
     discount: float
     hierarchy: Hierarchy | None
     warnings: tuple[Diagnostic, ...]
+    written_facts: Mapping[str, Mapping[tuple[str, ...], Value]] | None = None
+    """The facts before an option changed the initial state, which like ``starts`` keeps the fingerprint."""

@@ -17,32 +17,37 @@ from factored_abs.model.mdp import Model
 from factored_abs.options import option
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.verdicts import verdicts
-from factored_abs.reductions.reduction import Guarantee, Reduction
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.symbolic.encoder import Encoder, Undecided
 from factored_abs.symbolic.starts import require_legal_start, require_starts, sample_starts
 
 _MOST_SHOWN = 12
 
 
-def write_rddl(written: Model, path: Path, prune: bool) -> str:
-    require_starts(written)
-    at_start = build.Substitution.of_values(_only_start(written))
-    start = {variable: at_start(node).tag for variable, node in written.start_values.items()}
-    require_legal_start(written, start)
-    pruned = pruning.prune(written, Guarantee.OPTIMAL) if prune else None
-    model = pruned.model if pruned else written
+def write_rddl(given: Model, path: Path, prune: bool) -> str:
+    require_starts(given)
+    start = _only_start(given)
+    require_legal_start(given, _values(given, start))
+    pruned = pruning.prune(given, Guarantee.OPTIMAL) if prune else None
+    model = pruned.model if pruned else given
     content = (
         f"{len(model.variables):,} state and {len(model.actions):,} action variables, "
-        f"from {len(written.variables):,} and {len(written.actions):,}"
+        f"from {len(given.variables):,} and {len(given.actions):,}"
     )
     notes = [
-        f"The instance {written.name} of {written.domain}, exported by factored-abs.",
+        f"The instance {given.name} of {given.domain}, exported by factored-abs.",
         f"It keeps {content}.",
         "It has the original's optimal value, and a policy for it acts in the original.",
         *(_dropped(pruned) if pruned else ()),
     ]
-    write_text(path, rddl_text(pruned or Reduction(written, written), start, notes))
+    write_text(path, rddl_text(model, _values(model, start), notes))
     return content
+
+
+def _values(model: Model, start: Mapping[Variable, float]) -> dict[Variable, float]:
+    """The model's state at a start, which gives values to the variables of its starts."""
+    at_start = build.Substitution.of_values(start)
+    return {variable: at_start(node).tag for variable, node in model.start_values.items()}
 
 
 def _only_start(model: Model) -> Mapping[Variable, float]:

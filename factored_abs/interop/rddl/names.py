@@ -38,8 +38,8 @@ class Declaration:
 
 
 class Names:
-    def __init__(self, model: Model, original: Model) -> None:
-        written = original.written
+    def __init__(self, model: Model) -> None:
+        written = model.written
         self._written = {*written.variables, *written.actions, *written.observations}
         self._groundings = {(v.fluent, v.arguments): v for v in self._written}
         self._taken = set(_RESERVED)
@@ -109,6 +109,11 @@ class Names:
             else:
                 declarations += [Declaration(self.fresh(v.name), (), {(): v}) for v in group]
         return declarations
+
+
+def rddl_name(text: str) -> str:
+    """The text itself if RDDL takes it as a block's name, and else a name like it."""
+    return text if re.fullmatch(r"[A-Za-z][\w-]*", text, re.ASCII) else _identifier(text)
 
 
 def _identifier(text: str) -> str:

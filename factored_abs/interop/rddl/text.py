@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 
 from factored_abs.interop.rddl.layout import indented, wrapped
-from factored_abs.interop.rddl.names import Declaration, Names
+from factored_abs.interop.rddl.names import Declaration, Names, rddl_name
 from factored_abs.interop.rddl.shape import WIDEST, parts_to_name, reshaped, runs
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
@@ -25,20 +25,15 @@ from factored_abs.reductions.reduction import Reduction
 _ARGUMENTS = re.compile(r"(?<=\w\()@[\w,@-]+(?=\))")
 
 
-def rddl_text(reduction: Reduction, start: Mapping[Variable, float], notes: Iterable[str]) -> str:
-    """The text of the reduced model. ``start`` is a state of the original."""
-    model = reduction.model
-    writer = _Writer(reshaped(model), reduction.original)
-    at_start = build.Substitution.of_values(start)
-    initial = {
-        variable: at_start(reduction.encoding.get(variable, variable)).tag for variable in model.variables
-    }
+def rddl_text(model: Model, start: Mapping[Variable, float], notes: Iterable[str]) -> str:
+    """The text of a model with one start. Its header relates the fluents to those of the model as written."""
+    writer = _Writer(reshaped(model))
     header = [
         f"// {line}".rstrip()
-        for note in (*notes, *writer.legend(reduction.encoding))
+        for note in (*notes, *writer.legend(Reduction.behind(model).encoding))
         for line in wrapped(note, 107)
     ]
-    body = [line for text in (*writer.domain(), "", *writer.instance(initial)) for line in wrapped(text)]
+    body = [line for text in (*writer.domain(), "", *writer.instance(start)) for line in wrapped(text)]
     return "\n".join([*header, *body, ""])
 
 
@@ -76,9 +71,9 @@ class _Spelling(Printer):
 
 
 class _Writer:
-    def __init__(self, model: Model, original: Model) -> None:
-        self._model, self._domain = model, f"{model.domain}_pruned"
-        self._names = names = Names(model, original)
+    def __init__(self, model: Model) -> None:
+        self._model, self._domain = model, f"{rddl_name(model.domain)}_pruned"
+        self._names = names = Names(model)
         wishes = {node: f"next-{variable.name}" for variable, node in model.transitions.items()}
         wishes |= {node: f"seen-{variable.name}" for variable, node in model.observations.items()}
         wishes |= model.names
@@ -131,7 +126,7 @@ class _Writer:
 
     def instance(self, initial: Mapping[Variable, float]) -> Iterator[str]:
         model, spelling = self._model, self._inline
-        domain, non_fluents = f"domain = {self._domain};", f"{model.name}_folded"
+        domain, non_fluents = f"domain = {self._domain};", f"{rddl_name(model.name)}_folded"
         facts = [
             f"{spelling.text(variable)} = {spelling.value(variable.type, value)};"
             for variable, value in initial.items()
@@ -146,7 +141,7 @@ class _Writer:
             f"discount = {spelling.value(REAL, model.discount)};",
         ]
         yield from (f"non-fluents {non_fluents} {{", *indented([domain]), "}", "")
-        yield from (f"instance {model.name}_pruned {{", *indented(lines), "}")
+        yield from (f"instance {rddl_name(model.name)}_pruned {{", *indented(lines), "}")
 
     def _declarations(self) -> Iterator[str]:
         names = self._names

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable
+from numbers import Real
 from typing import NamedTuple
 
-from factored_abs.errors import Position
+from factored_abs.errors import InputError, Position
 from factored_abs.frontends.rddl.checking.faults import Faults
 from factored_abs.frontends.rddl.checking.vocabulary import UNKNOWN, Vocabulary, bare
 from factored_abs.frontends.rddl.checking.wording import wrong_arity
@@ -103,6 +104,16 @@ class Setting(NamedTuple):
             return value
         faults.error(f"the {self.name} must be {self.wanted}, not '{text}'", position)
         return self.default
+
+    def checked(self, value: object, position: Position | None = None) -> float:
+        """A value that was given in Python."""
+        if isinstance(value, Real) and not isinstance(value, bool) and self.allows(float(value)):
+            return float(value)
+        raise InputError(f"the {self.name} must be {self.wanted}, not {value!r}", position)
+
+
+def finite(count: float) -> int | None:
+    return None if count == math.inf else int(count)
 
 
 def _is_count(value: float) -> bool:

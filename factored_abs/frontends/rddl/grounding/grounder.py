@@ -22,13 +22,13 @@ from factored_abs.frontends.rddl.grounding.tables import Row, Table
 from factored_abs.frontends.rddl.program import Fluent, Kind, Program
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
-from factored_abs.model.binomial import expand_binomials
 from factored_abs.model.expr import BOOL, INT, REAL, Expr, Role, Type, Variable
 from factored_abs.model.mdp import Model, Rule, Starts
-from factored_abs.model.ranges import Ranges
-from factored_abs.model.starts import starts_where
+from factored_abs.model.origin import Origin
+from factored_abs.model.starts import started, starts_where
 from factored_abs.model.values import Value
 
+_NUMBERS = {"bool": BOOL, "int": INT, "real": REAL}
 _ROLES = {Kind.STATE: Role.STATE, Kind.ACTION: Role.ACTION, Kind.NON_FLUENT: Role.SYMBOL}
 
 
@@ -40,7 +40,7 @@ class Grounder:
             raise InputError(f"domain '{program.domain}' has no instance; add the file that holds one")
         require_groundable(program)
         self.program = program
-        self.types: Mapping[str, Type] = {"bool": BOOL, "int": INT, "real": REAL} | {
+        self.types: Mapping[str, Type] = _NUMBERS | {
             name: Type(name, labels) for name, labels in program.types.items()
         }
         self._variables: dict[str, dict[Row, Variable]] = {
@@ -52,19 +52,23 @@ class Grounder:
             self._leave_open(name)
         self._compile()
 
-    def __getstate__(self) -> dict[str, object]:
-        """A copy keeps the types and the variables. The compiled functions cannot be pickled."""
-        return {"program": self.program, "types": self.types, "_variables": self._variables}
+    @classmethod
+    def over(
+        cls, program: Program, types: Mapping[str, Type], variables: Mapping[str, dict[Row, Variable]]
+    ) -> Grounder:
+        """A grounder whose types and variables exist already."""
+        grounder = cls.__new__(cls)
+        grounder.program, grounder.types, grounder._variables = (
+            program,
+            {**_NUMBERS, **types},
+            dict(variables),
+        )
+        grounder._compile()
+        return grounder
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self._compile()
-
-    @cached_property
-    def _indices(self) -> Mapping[str, Mapping[str, int]]:
-        return {
-            name: {label: i for i, label in enumerate(labels)} for name, labels in self.program.types.items()
-        }
+    def __reduce__(self) -> tuple[object, ...]:
+        """The compiled functions cannot be pickled."""
+        return Grounder.over, (self.program, self.types, self._variables)
 
     def _compile(self) -> None:
         program = self.program
@@ -102,11 +106,10 @@ class Grounder:
             reward_position=program.reward.position,
             intermediates=self._definitions(Kind.DERIVED, Kind.INTERMEDIATE),
         )
-        model = replace(model, ranges=Ranges(model))
         nodes = (node for line, _ in self._lines() for node in syntax.subexpressions(line))
         if any(isinstance(node, syntax.Distribution) and node.name == "Binomial" for node in nodes):
-            return expand_binomials(model)
-        return model
+            model = replace(model, origin=Origin(unexpanded=model))
+        return started(model, model.starts)
 
     @property
     def symbols(self) -> tuple[Variable, ...]:
@@ -125,16 +128,18 @@ class Grounder:
         return itertools.product(*(range(len(self.program.types[type])) for type in fluent.parameters))
 
     def _row(self, fluent: Fluent, arguments: Sequence[str]) -> Row:
-        return tuple([self._indices[t][name] for t, name in zip(fluent.parameters, arguments, strict=True)])
+        return tuple(
+            [self.types[t].indices[name] for t, name in zip(fluent.parameters, arguments, strict=True)]
+        )
 
-    def _number(self, fluent: Fluent, value: Value | None) -> float:
+    def number(self, fluent: Fluent, value: Value | None) -> float:
         if isinstance(value, str):
-            return self._indices[fluent.range][value]
+            return self.types[fluent.range].indices[value]
         return float(value or 0) if fluent.range == "real" else int(value or 0)
 
     def _value(self, fluent: Fluent, arguments: tuple[str, ...]) -> float:
         """A non-fluent's value, or a state fluent's initial one."""
-        return self._number(fluent, self.program.facts.get(fluent.name, {}).get(arguments, fluent.default))
+        return self.number(fluent, self.program.facts.get(fluent.name, {}).get(arguments, fluent.default))
 
     def _declare(self, fluent: Fluent, row: Row) -> Variable:
         types = self.program.types
@@ -146,7 +151,7 @@ class Grounder:
             parameters=tuple([self.types[name] for name in fluent.parameters]),
             type=self.types[fluent.range],
             role=_ROLES.get(fluent.kind, Role.AUXILIARY),
-            default=self._value(fluent, arguments) if is_symbol else self._number(fluent, fluent.default),
+            default=self._value(fluent, arguments) if is_symbol else self.number(fluent, fluent.default),
             position=self.program.definitions.get(fluent.name, fluent).position,
         )
 
@@ -169,7 +174,7 @@ class Grounder:
         if fluent.kind is not Kind.NON_FLUENT:
             return Table(parameters, self._variables[fluent.name])
         facts = self.program.facts.get(fluent.name, {})
-        nodes = {v: build.constant(self._number(fluent, v), type) for v in {*facts.values(), fluent.default}}
+        nodes = {v: build.constant(self.number(fluent, v), type) for v in {*facts.values(), fluent.default}}
         entries = {self._row(fluent, arguments): nodes[value] for arguments, value in facts.items()}
         return Table(parameters, entries | self._variables.get(fluent.name, {}), nodes[fluent.default])
 
