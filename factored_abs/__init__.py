@@ -33,15 +33,21 @@ if TYPE_CHECKING:
     from factored_abs.api.toolchain import observe as observe
     from factored_abs.errors import InputError as InputError
     from factored_abs.errors import LimitError as LimitError
+    from factored_abs.explicit.explore import explore as explore
     from factored_abs.frontends.arrays import from_arrays as from_arrays
     from factored_abs.frontends.arrays import from_gymnasium as from_gymnasium
     from factored_abs.frontends.python.builder import Builder as Builder
     from factored_abs.frontends.rddl.problem import Problem as Problem
     from factored_abs.model.mdp import Model as Model
+    from factored_abs.policies.function import FunctionPolicy as FunctionPolicy
+    from factored_abs.policies.policy import DeterministicPolicy as DeterministicPolicy
     from factored_abs.policies.policy import Policy as Policy
+    from factored_abs.policies.table import TablePolicy as TablePolicy
     from factored_abs.reductions.reduction import Guarantee as Guarantee
     from factored_abs.reductions.reduction import Reduction as Reduction
     from factored_abs.result import Result as Result
+    from factored_abs.solvers.dp.dispatch import optimise as optimise
+    from factored_abs.solvers.solution import Solution as Solution
 
 _VERBS = ("check", "analyze", "solve", "simulate", "maxq", "learn", "discover", "abstract", "export", "sweep")
 _HOMES = {
@@ -57,7 +63,12 @@ _HOMES = {
     "Model": "model.mdp",
     **dict.fromkeys(["Reduction", "Guarantee"], "reductions.reduction"),
     "Result": "result",
-    "Policy": "policies.policy",
+    **dict.fromkeys(["Policy", "DeterministicPolicy"], "policies.policy"),
+    "TablePolicy": "policies.table",
+    "FunctionPolicy": "policies.function",
+    "Solution": "solvers.solution",
+    "explore": "explicit.explore",
+    "optimise": "solvers.dp.dispatch",
     "InputError": "errors",
     "LimitError": "errors",
     "RDDLWarning": "api.load",

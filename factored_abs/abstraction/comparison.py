@@ -26,8 +26,8 @@ from factored_abs.limits import seconds_left
 from factored_abs.model.naming import numbered_state
 from factored_abs.model.values import Value
 from factored_abs.options import option
+from factored_abs.policies.lifting import StateIndex
 from factored_abs.policies.policy import Policy
-from factored_abs.policies.table import StateIndex
 from factored_abs.policies.tree import Tree
 from factored_abs.result import Result
 

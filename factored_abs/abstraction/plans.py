@@ -16,14 +16,15 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.tabular import table_model
 from factored_abs.limits import progress
 from factored_abs.model.mdp import Model
+from factored_abs.policies.lifting import StateIndex
 from factored_abs.policies.policy import Controller, Policy, actions_as_written
-from factored_abs.policies.table import StateIndex, TablePolicy
+from factored_abs.policies.table import TablePolicy
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.solvers.dp.optimum import for_steps_left
-from factored_abs.solvers.tabular import table_model
 
 
 class Plan(ABC):

@@ -14,9 +14,9 @@ from factored_abs.explicit import segments
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
 from factored_abs.model.values import Value
+from factored_abs.policies.lifting import StateIndex
 from factored_abs.policies.policy import Controller, Policy
 from factored_abs.policies.simulation import Simulator
-from factored_abs.policies.table import StateIndex
 
 EPISODES = 10_000
 _MOST_STEPS, _NEGLIGIBLE = 10_000, 1e-12

@@ -53,7 +53,8 @@ def export(
         raise InputError(f"the families that can be exported are weighted and interval, not '{family}'{hint}")
     family = family or ("weighted" if blocks else None)
     jobs = [(Path(each), extension(each, _FACTORED + _LISTED)) for each in (path, *more)]
-    fitting = _FAMILIES[family] if family else _FACTORED + _LISTED if isinstance(problem, Model) else _LISTED
+    is_factored = isinstance(problem, Model) and not problem.table
+    fitting = _FAMILIES[family] if family else _FACTORED + _LISTED if is_factored else _LISTED
     for target, suffix in jobs:
         if suffix not in fitting:
             what = f"the {family} abstraction" if family else "a plain table"

@@ -3,34 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from importlib import import_module
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
-from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.files import PathLike
 from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
+from factored_abs.model.mdp import Model
 from factored_abs.policies import baselines, saving
+from factored_abs.policies.function import ArrayPolicy, FunctionPolicy
+from factored_abs.policies.lifting import LiftedPolicy, RestrictedPolicy
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.simulation import Simulation, Simulator
+from factored_abs.reductions.reduction import Guarantee, Reduction
 
-_BASELINES: dict[object, Callable[..., Policy]] = {"noop": baselines.Noop, "random": baselines.Random}
-_SAVED_KINDS = {
-    "table": ("policies.table", "TablePolicy"),
-    "maxq": ("hierarchy.solving.policy", "HierarchicalPolicy"),
-    "greedy": ("policies.greedy", "GreedyPolicy"),
-    "noop": ("policies.baselines", "Noop"),
-    "random": ("policies.baselines", "Random"),
-}
+PolicyLike = Policy | Callable[..., Any] | PathLike | Ints | Sequence[int]
 
 
-def simulate(
-    problem: ModelLike | ExplicitMDP, policy: Policy | PathLike | Ints, *, episodes: int = 1000, seed: int = 0
-) -> Simulation:
-    """Run a policy in the model as written. It may also be a saved policy's path, "noop" or "random".
+def simulate(problem: ModelLike, policy: PolicyLike, *, episodes: int = 1000, seed: int = 0) -> Simulation:
+    """Run a policy: a solver's, a function from a named state to a named action, a saved policy's path,
+    "noop" or "random". A plain table also takes an array with an action for each state.
 
     >>> import factored_abs as fa
     >>> taxi = fa.load("taxi")
@@ -38,23 +36,13 @@ def simulate(
     >>> abs(result.mean - 7.93) < 4 * result.stderr
     True
     """
-    if isinstance(problem, ExplicitMDP):
-        from factored_abs.solvers.tabular import simulate_table
-
-        return simulate_table(problem, policy, episodes, seed)
-    if not isinstance(policy, Policy | str | os.PathLike):
-        raise InputError("a policy is a solver's, the path of a saved one, 'noop' or 'random'")
     require_finite(model := as_model(problem))
-    if isinstance(policy, Policy):
-        if policy.model is not model and fingerprint(policy.model) != fingerprint(model):
-            raise InputError(f"the policy was found for another model than '{model.name}'")
-        return Simulator(model, policy).simulate(episodes, seed)
-    chosen = _BASELINES[policy](model) if policy in _BASELINES else load_policy(policy, problem)
-    return Simulator(model, chosen).simulate(episodes, seed, str(policy))
+    name = str(policy) if isinstance(policy, str | os.PathLike) else ""
+    return Simulator(*_placed(model, as_policy(policy, model))).simulate(episodes, seed, name)
 
 
 def load_policy(path: PathLike, problem: ModelLike) -> Policy:
-    """Open a policy that was saved for this problem.
+    """Open a policy that was saved for this problem. It warns if the policy is for another discount.
 
     >>> import factored_abs as fa, tempfile
     >>> taxi = fa.load("taxi")
@@ -64,10 +52,54 @@ def load_policy(path: PathLike, problem: ModelLike) -> Policy:
     {'pickup': True}
     """
     require_finite(model := as_model(problem))
-    return saving.load_policy(path, model, _policy_class)
+    policy = saving.load_policy(path, model.written)
+    if (found := policy.model.discount) != model.discount:
+        warnings.warn(f"{path} was found for the discount {found}, not {model.discount}", stacklevel=3)
+    return policy
 
 
-def _policy_class(kind: str) -> type[Policy]:
-    module, name = _SAVED_KINDS[kind]
-    found: type[Policy] = getattr(import_module(f"factored_abs.{module}"), name)
-    return found
+def as_policy(given: object, model: Model) -> Policy:
+    """Any of the things that ``simulate`` takes, as a policy for the model or for one that it came from."""
+    if isinstance(given, Policy):
+        written = given.model.written
+        if written is not model.written and fingerprint(written) != fingerprint(model.written):
+            raise InputError(f"the policy was found for another model than '{model.name}'")
+        return given
+    if callable(given):
+        return FunctionPolicy(model, given)
+    if isinstance(given, str) and given == "random":
+        return baselines.Random(model)
+    is_noop = isinstance(given, str) and given == "noop"
+    if isinstance(given, str | os.PathLike) and not is_noop:
+        return saving.load_policy(given, model.written)
+    if model.table:
+        actions, size = np.asarray(given), model.table.size
+        if actions.shape != (size,) or actions.dtype.kind not in "iu":
+            raise InputError(
+                f"a policy for this table is a solver's, 'random', or an array of {size:,} actions"
+            )
+        return ArrayPolicy(model, actions.astype(np.int64))
+    if not is_noop:
+        raise InputError("a policy is a solver's, a function, the path of a saved one, 'noop' or 'random'")
+    return baselines.Noop(model)
+
+
+def _placed(model: Model, policy: Policy) -> tuple[Model, Policy]:
+    """A model with the rewards of the given one, and the policy as it acts there.
+
+    A policy that was found in a reduced model runs in it. Any other runs in the model before pruning.
+    """
+    inner = policy
+    while inner.model.transitions is not model.transitions and isinstance(inner, LiftedPolicy):
+        inner = inner.reduced
+    if inner.model.transitions is model.transitions:
+        return model, inner
+    policy, way = policy.lifted(Reduction.behind(policy.model)), Reduction.behind(model)
+    if way.guarantee.implies(Guarantee.OPTIMAL):
+        return way.original, policy
+    while model.reduction and model.reduction.guarantee.implies(Guarantee.OPTIMAL):
+        model = model.reduction.original
+    way = Reduction.behind(model)
+    if way.encoding or way.decoding or model.variables != way.original.variables:
+        raise InputError("this reduced model lacks what the policy reads; simulate the model as written")
+    return model, RestrictedPolicy(model, policy)

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from factored_abs.api.given import ModelLike, as_model
-from factored_abs.errors import InputError, LimitError, near_miss
-from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.errors import InputError, LimitError
 from factored_abs.model.finite import require_finite
+from factored_abs.model.mdp import Model
 from factored_abs.options import option
+from factored_abs.reductions.reduction import Reduction
+from factored_abs.solvers.methods import solver_named
 
 if TYPE_CHECKING:
     from factored_abs.hierarchy.solving.solution import RecursiveSolution
     from factored_abs.solvers.decomposition.solution import Bounds
+    from factored_abs.solvers.exact import ExactSolution
     from factored_abs.solvers.solution import Solution
-    from factored_abs.solvers.tabular import TableSolution
 
-METHODS = ("exact", "maxq", "bounds")
 Conditions = str | Iterable[str] | None
 
 
 @overload
-def solve(problem: ModelLike, method: Literal["exact"] = ..., *, prune: bool = ...) -> Solution: ...
+def solve(problem: ModelLike, method: Literal["exact"] = ..., *, prune: bool = ...) -> ExactSolution: ...
 @overload
 def solve(
     problem: ModelLike, method: Literal["maxq"], *, prune: bool = ..., conditions: Conditions = ...
@@ -30,10 +33,12 @@ def solve(
 @overload
 def solve(problem: ModelLike, method: Literal["bounds"], *, prune: bool = ...) -> Bounds: ...
 @overload
-def solve(problem: ExplicitMDP) -> TableSolution: ...
 def solve(
-    problem: ModelLike | ExplicitMDP,
-    method: str = "exact",
+    problem: ModelLike, method: str | Callable[[Model], Solution], *, prune: bool = ...
+) -> Solution: ...
+def solve(
+    problem: ModelLike,
+    method: str | Callable[[Model], Any] = "exact",
     *,
     prune: bool = True,
     conditions: Conditions = None,
@@ -41,38 +46,47 @@ def solve(
     """Find a policy and its value: the optimal one, or with "maxq" the hierarchy's recursively optimal one.
 
     "bounds" answers for a model of any size, with a good policy and bounds on the optimum. It takes the
-    time limit that is in force as its budget, or else 30 seconds.
+    time limit that is in force as its budget, or else 30 seconds. A function from a ``Model`` to a
+    ``Solution`` is a method too; it gets the model as given. The policy acts in the model as written.
 
     >>> import factored_abs as fa
     >>> round(fa.solve(fa.load("taxi")).value, 2)
     7.93
     """
-    if method not in METHODS:
-        raise InputError(
-            f"the method must be one of {', '.join(METHODS)}, not '{method}'{near_miss(method, METHODS)}"
-        )
     if conditions is not None and method != "maxq":
         raise InputError(f"{option('conditions')} goes with {option('method', 'maxq')}")
-    if isinstance(problem, ExplicitMDP):
-        from factored_abs.solvers.tabular import solve_table
+    model = as_model(problem)
+    solution = _by_function(model, method) if callable(method) else _by_name(model, method, prune, conditions)
+    way = Reduction.behind(solution.policy.model)
+    return solution if way.model is way.original else solution.lifted(way)
 
-        if method != "exact":
-            raise InputError(f"a plain table has no variables for the method '{method}' to work on")
-        return solve_table(problem)
-    require_finite(model := as_model(problem))
-    if method == "maxq":
-        from factored_abs.hierarchy.solving.solution import solve_recursively
 
-        return solve_recursively(model, conditions if prune else "none")
-    if method == "bounds":
-        from factored_abs.solvers.decomposition.solution import solve_with_bounds
-
-        return solve_with_bounds(model, prune=prune)
-    from factored_abs.solvers.solution import solve_exactly
-
+def _by_name(model: Model, method: str, prune: bool, conditions: Conditions) -> Solution:
+    solver = solver_named(method)
+    if model.table and method != "exact":
+        raise InputError(f"a plain table has no variables for the method '{method}' to work on")
+    require_finite(model)
     try:
-        return solve_exactly(model, prune=prune)
+        return (
+            solver(model, conditions if prune else "none") if method == "maxq" else solver(model, prune=prune)
+        )
     except LimitError as error:
-        raise LimitError(
-            f"{error}; {option('method', 'bounds')} gives a policy and bounds at any size"
-        ) from error
+        if method != "exact" or model.table:
+            raise
+        advice = f"{option('method', 'bounds')} gives a policy and bounds at any size"
+        raise LimitError(f"{error}; {advice}") from error
+
+
+def _by_function(model: Model, solver: Callable[[Model], object]) -> Solution:
+    from factored_abs.solvers.solution import Solution
+
+    began, name = time.perf_counter(), getattr(solver, "__name__", type(solver).__name__)
+    solution = solver(model)
+    if not isinstance(solution, Solution):
+        given = type(solution).__name__
+        raise InputError(
+            f"the solver '{name}' must return a Solution, such as Solution(policy), not a {given}"
+        )
+    if solution.method:
+        return solution
+    return replace(solution, method=name, seconds=solution.seconds or time.perf_counter() - began)

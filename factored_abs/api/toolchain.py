@@ -12,8 +12,8 @@ from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError
 from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
+from factored_abs.policies.lifting import StateIndex
 from factored_abs.policies.policy import Policy
-from factored_abs.policies.table import StateIndex
 from factored_abs.reductions.explain.relevance import Relevance
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,8 @@ def explore(
     have the same effect only the best paid is kept, which leaves optimal values as they are. Finding
     more than ``most_states`` is a ``LimitError``.
     """
+    if model.table:  # It is listed whole.
+        return replace(model.table, horizon=model.horizon, discount=model.discount)
     states = StateSet.of(model)
     start_states, weights = starts or start_distribution(model)
     start_indices = states.add(start_states)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -16,7 +15,8 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.model.expr import INT, Role, Variable
+from factored_abs.explicit.tabular import table_model
+from factored_abs.model.mdp import Model
 
 _SUM_TOLERANCE = 1e-6
 """Allows for probabilities that were once 32-bit floats."""
@@ -28,9 +28,9 @@ def from_arrays(
     *,
     discount: float = 1.0,
     horizon: float | None = None,
-    starts: ArrayLike = 0,
-    terminal: ArrayLike = (),
-) -> ExplicitMDP:
+    starts: ArrayLike | int = 0,
+    terminal: ArrayLike | int = (),
+) -> Model:
     """A table that ``solve``, ``abstract``, ``simulate`` and ``export`` take in place of a problem.
 
     With S states and A actions, ``rewards[s, a]`` is the mean reward, or minus infinity for an illegal
@@ -65,13 +65,12 @@ def from_arrays(
         horizon=_horizon(horizon),
         discount=_discount(discount),
     )
-    # No action of a table is a default, which would go unsaid.
-    return replace(mdp, action_variables=(Variable("action", type=INT, role=Role.ACTION, default=-1),))
+    return table_model(mdp)
 
 
 def from_gymnasium(
-    source: Any, *, discount: float = 1.0, horizon: float | None = None, starts: ArrayLike | None = None
-) -> ExplicitMDP:
+    source: Any, *, discount: float = 1.0, horizon: float | None = None, starts: ArrayLike | int | None = None
+) -> Model:
     """As ``from_arrays``, from a toy-text environment or its table ``P``.
 
     ``P[s][a]`` lists outcomes ``(probability, next state, reward, terminated)``. An environment also supplies

@@ -22,7 +22,7 @@ from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
 
 if TYPE_CHECKING:
-    from factored_abs.policies.table import StateIndex
+    from factored_abs.policies.lifting import StateIndex
 
 Info = dict[str, Any]
 _REMEMBERED_STATES = 1 << 16

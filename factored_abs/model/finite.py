@@ -12,6 +12,8 @@ _ADVICE = "only 'check', 'analyze' and 'maxq' take such a model"
 
 def require_finite(model: Model) -> None:
     """Refuse a model that is real-valued or partially observed, at the first construct that makes it so."""
+    if model.table:
+        return
     declared = model.origin.declaration
     for observation in model.observations:
         fault = f"the observ-fluent '{observation.fluent}' makes the model partially observed"

@@ -13,6 +13,7 @@ from factored_abs.model.expr import BOOL, Expr, Variable, walk
 from factored_abs.model.origin import Origin
 
 if TYPE_CHECKING:
+    from factored_abs.explicit.mdp import ExplicitMDP
     from factored_abs.reductions.reduction import Reduction
 
 
@@ -80,6 +81,8 @@ class Model:
     """What made it from another model, unless it is as written."""
     origin: Origin = field(default_factory=Origin)
     """What the front end attached to the model as written."""
+    table: ExplicitMDP | None = None
+    """The dynamics of a plain table, whose expressions say only what they read."""
 
     @property
     def domain(self) -> str:

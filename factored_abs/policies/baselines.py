@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from factored_abs.arrays import Ints
 from factored_abs.explicit.random_actions import RandomActions
+from factored_abs.explicit.tabular import TableDynamics
+from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
-from factored_abs.policies.policy import Controller, Policy
+from factored_abs.policies.policy import Controller, DeterministicPolicy, Policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +31,22 @@ class _Baseline(Policy):
         return cls(model)
 
 
-class Noop(_Baseline):
+class Noop(_Baseline, DeterministicPolicy):
     """Leaves every action fluent at its default."""
 
     kind = "noop"
 
-    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
+    @property
+    def reads(self) -> Collection[Variable]:
+        return ()
+
+    @property
+    def is_stationary(self) -> bool:
+        return True
+
+    def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
         defaults = np.array([action.default for action in self.model.actions], np.int64)
-        return lambda running, states, steps_left: np.tile(defaults, (len(states), 1))
+        return np.tile(defaults, (len(states), 1)), memory
 
 
 class Random(_Baseline):
@@ -48,5 +59,5 @@ class Random(_Baseline):
         return lambda running, states, steps_left: draw(states)
 
     @cached_property
-    def _actions(self) -> RandomActions:
-        return RandomActions(self.model)
+    def _actions(self) -> RandomActions | TableDynamics:
+        return TableDynamics(self.model.table) if self.model.table else RandomActions(self.model)

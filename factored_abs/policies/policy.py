@@ -1,10 +1,12 @@
-"""What every policy offers: it acts in the model as written, whatever smaller model it was found in."""
+"""What every policy offers: it acts in its model, is lifted to a larger one, and is saved."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named_action, numbered_state
 from factored_abs.model.values import Value
+
+if TYPE_CHECKING:
+    from factored_abs.reductions.reduction import Reduction
 
 Controller = Callable[[Ints, Ints, int | None], Ints]
 """Takes the numbers of the episodes still running, their states and the steps left; gives their actions."""
@@ -31,7 +36,7 @@ class Policy(ABC):
     """
 
     model: Model
-    """The model as written."""
+    """Where it acts. For the policy that a verb returns, that is the model as written."""
     kind: ClassVar[str | None] = None
     """Its name in a saved file, if it can be saved."""
 
@@ -39,6 +44,11 @@ class Policy(ABC):
     def finished(self) -> Expr:
         """Where the policy has no more to do, which ends its episode."""
         return FALSE
+
+    @property
+    def reads(self) -> Collection[Variable]:
+        """The state variables that its actions and ``finished`` may depend on."""
+        return self.model.variables
 
     @abstractmethod
     def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
@@ -51,13 +61,15 @@ class Policy(ABC):
 
         A variable that is not named is as in the start state or, with several starts, at its default.
         """
-        if steps_left is not None and steps_left < 1:
-            raise InputError(f"steps_left must be at least 1, not {steps_left}")
-        states = np.array([numbered_state(self.model, state or {})], np.int64)
+        states, steps_left = situation(self.model, state, steps_left)
         control = self.controller(1, np.random.default_rng())
-        return named_action(
-            self.model, control(np.zeros(1, np.int64), states, steps_left or self.model.horizon)[0]
-        )
+        return named_action(self.model, control(np.zeros(1, np.int64), states, steps_left)[0])
+
+    def lifted(self, reduction: Reduction) -> Policy:
+        """This policy, which acts in ``reduction.model``, as one that acts in ``reduction.original``."""
+        from factored_abs.policies.lifting import lift  # It imports this module.
+
+        return lift(self, reduction)
 
     def save(self, path: PathLike) -> None:
         """Write an ``.npz`` file for ``load_policy`` and ``simulate``."""
@@ -66,13 +78,58 @@ class Policy(ABC):
         save_policy(self, path)
 
     def parts(self) -> Mapping[str, Any]:
-        """All that a saved file needs: arrays, JSON values, and tuples of deterministic expressions."""
+        """All that a saved file needs: arrays, JSON values, policies, and tuples of expressions."""
         raise InputError("this kind of policy cannot be saved")
 
     @classmethod
     def from_parts(cls, model: Model, parts: Mapping[str, Any]) -> Self:
         """The inverse of ``parts``."""
         raise InputError("this kind of policy cannot be loaded")
+
+
+class DeterministicPolicy(Policy):
+    """A policy that draws nothing and keeps its memory in the open, so that it can be evaluated exactly."""
+
+    @property
+    def memory_size(self) -> int:
+        """How many integers it remembers in an episode. They begin at 0."""
+        return 0
+
+    @property
+    def is_stationary(self) -> bool:
+        """Whether its actions do not depend on the steps left."""
+        return False
+
+    @abstractmethod
+    def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
+        """The actions, and the memory for the next step. Each array has a row for each episode."""
+
+    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
+        return DeterministicController(self, np.zeros((episodes, self.memory_size), np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class DeterministicController:
+    """Runs a deterministic policy, with a row of ``memory`` for each episode."""
+
+    policy: DeterministicPolicy
+    memory: Ints
+
+    def __call__(self, running: Ints, states: Ints, steps_left: int | None) -> Ints:
+        actions, self.memory[running] = self.policy.decide(self.memory[running], states, steps_left)
+        return actions
+
+
+def situation(
+    model: Model, state: Mapping[str, Value] | None, steps_left: int | None, fewest: int = 1
+) -> tuple[Ints, int | None]:
+    """A user's named state as an array of one row, and the steps left, which default to the horizon."""
+    if not isinstance(state, Mapping | None):
+        raise InputError(f"a state is a dictionary from names to values, not {state!r}")
+    if steps_left is not None and not (isinstance(steps_left, Integral) and steps_left >= fewest):
+        raise InputError(f"steps_left must be at least {fewest}, and a whole number, not {steps_left!r}")
+    states = np.array([numbered_state(model, state or {})], np.int64)
+    return states, model.horizon if steps_left is None else int(steps_left)
 
 
 def actions_as_written(model: Model, variables: Sequence[Variable], actions: Ints) -> Ints:

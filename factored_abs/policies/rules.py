@@ -10,6 +10,7 @@ from factored_abs.model.naming import named_action
 from factored_abs.model.values import Value
 from factored_abs.policies.table import TablePolicy
 from factored_abs.policies.tree import Tree
+from factored_abs.reductions.reduction import Reduction
 
 MOST_RULES = 32
 _MOST_STATES = 20_000
@@ -50,11 +51,12 @@ def policy_rules(policy: TablePolicy) -> PolicyRules:
         return PolicyRules(steps_left, (), sampled)
     stored = policy.index.states
     numbers, labels = np.unique(policy.action_numbers(candidates, steps_left), return_inverse=True)
-    encoding = dict(zip(stored.variables, policy.index.features, strict=True))
+    reduction = policy.index.reduction
+    encoding = Reduction.behind(reduction.original).then(reduction).encoding
     tree = Tree(stored.variables, stored.values(candidates), encoding)
     rules = []
     for leaf in sorted(tree.leaves(labels, MOST_RULES), key=lambda leaf: -len(leaf.members)):
         votes = np.bincount(labels[leaf.members])
-        action = named_action(policy.model, policy.joint_actions[numbers[votes.argmax()]])
+        action = named_action(reduction.model, policy.joint_actions[numbers[votes.argmax()]])
         rules.append(PolicyRule(leaf.condition, action, len(leaf.members), int(votes.max())))
     return PolicyRules(steps_left, tuple(rules), sampled)

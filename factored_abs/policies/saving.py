@@ -9,36 +9,48 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factored_abs.errors import InputError
 from factored_abs.files import PathLike, replacing
 from factored_abs.limits import reserve
-from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Variable, intern, walk
 from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.mdp import Model
+from factored_abs.policies.graphs import flatten, flatten_reduction, restore, restore_reduction
 from factored_abs.policies.policy import Policy
+from factored_abs.reductions.reduction import Reduction
 
 FORMAT, VERSION = "factored-abs policy", 1
-_TYPES = {type.name: type for type in (BOOL, INT, REAL)}
+KINDS = {
+    "table": "policies.table.TablePolicy",
+    "lifted": "policies.lifting.LiftedPolicy",
+    "array": "policies.function.ArrayPolicy",
+    "maxq": "hierarchy.solving.policy.HierarchicalPolicy",
+    "greedy": "policies.greedy.GreedyPolicy",
+    "noop": "policies.baselines.Noop",
+    "random": "policies.baselines.Random",
+}
+"""The class of each ``Policy.kind``. It is imported only when a file needs it."""
 
 
 def save_policy(policy: Policy, path: PathLike) -> None:
-    parts, model = policy.parts(), policy.model
-    arrays = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
-    graphs = {name: _flatten(part) for name, part in parts.items() if isinstance(part, tuple)}
+    """A policy of a reduced model is saved as one of the model as written."""
+    policy = policy.lifted(Reduction.behind(policy.model))
+    model, arrays = policy.model, dict[str, NDArray[Any]]()
     header = {
         "format": FORMAT,
         "version": VERSION,
-        "kind": policy.kind,
         "model": model.name,
         "fingerprint": fingerprint(model),
-        "expressions": graphs,
-        "values": {name: part for name, part in parts.items() if name not in arrays and name not in graphs},
+        "discount": model.discount,
+        **_stored(policy, arrays, ""),
     }
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     # As numpy's own writer does, but at the fastest compression.
@@ -51,8 +63,8 @@ def save_policy(policy: Policy, path: PathLike) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def load_policy(path: PathLike, model: Model, class_of: Callable[[str], type[Policy]]) -> Policy:
-    """``class_of`` gives the class for each ``Policy.kind``."""
+def load_policy(path: PathLike, model: Model) -> Policy:
+    """``model`` is as written. The policy's own model has the discount of the file, if that holds one."""
     try:
         with Path(path).open("rb") as file, zipfile.ZipFile(file) as archive:
             reserve(sum(member.file_size for member in archive.infolist()), f"reading {path}")
@@ -61,8 +73,10 @@ def load_policy(path: PathLike, model: Model, class_of: Callable[[str], type[Pol
             arrays = {Path(name).stem: np.lib.format.read_array(member) for name, member in members}
         header = json.loads(arrays.pop("header").tobytes())
         _require_match(path, header, model)
-        graphs = {name: _restore(graph, model) for name, graph in header["expressions"].items()}
-        return class_of(header["kind"]).from_parts(model, arrays | graphs | header["values"])
+        discount = float(header.get("discount", model.discount))
+        return _restored(
+            header, arrays, model if discount == model.discount else replace(model, discount=discount)
+        )
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except (
@@ -87,25 +101,38 @@ def _require_match(path: PathLike, header: Mapping[str, Any], model: Model) -> N
         raise InputError(f"{path} is not a policy for the model '{model.name}': it was saved for {other}")
 
 
-def _flatten(roots: Sequence[Expr]) -> dict[str, Any]:
-    """Nodes as [operator, type, tag, arguments...], each after its arguments. An enum value is an int."""
-    places = {node: place for place, node in enumerate(walk(roots))}
-    nodes = [
-        [
-            node.op.name,
-            INT.name if node.type.labels else node.type.name,
-            node.name if isinstance(node, Variable) else node.tag,
-            *(places[arg] for arg in node.args),
-        ]
-        for node in places
-    ]
-    return {"nodes": nodes, "roots": [places[root] for root in roots]}
+def _stored(policy: Policy, arrays: dict[str, NDArray[Any]], prefix: str) -> dict[str, Any]:
+    """The policy's share of the header. Its arrays are added to ``arrays``, under the prefix."""
+    parts = policy.parts()
+    if policy.kind not in KINDS:
+        raise InputError("this kind of policy cannot be saved")
+    header: dict[str, Any] = {"kind": policy.kind, "expressions": {}, "values": {}}
+    for name, part in parts.items():
+        match part:
+            case np.ndarray():
+                arrays[prefix + name] = part
+            case tuple():
+                header["expressions"][name] = flatten(part)
+            case Policy():
+                header.setdefault("policies", {})[name] = _stored(part, arrays, f"{prefix}{name}.")
+            case Reduction():
+                header["reduction"] = flatten_reduction(part)
+            case _:
+                header["values"][name] = part
+    return header
 
 
-def _restore(graph: Mapping[str, Any], model: Model) -> tuple[Expr, ...]:
-    variables = {variable.name: variable for variable in (*model.variables, *model.actions)}
-    nodes: list[Expr] = []
-    for op, type, tag, *places in graph["nodes"]:
-        args = tuple(nodes[place] for place in places)
-        nodes.append(variables[tag] if Op[op] is Op.VARIABLE else intern(Op[op], _TYPES[type], args, tag))
-    return tuple(nodes[place] for place in graph["roots"])
+def _restored(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]], model: Model) -> Policy:
+    """The policies among its parts act in the model of its reduction, if it has one."""
+    variables, inner = (*model.variables, *model.actions), model
+    parts = {**arrays, **header["values"]}
+    parts |= {name: restore(graph, variables) for name, graph in header["expressions"].items()}
+    if "reduction" in header:
+        parts["reduction"] = restore_reduction(header["reduction"], model)
+        inner = parts["reduction"].model
+    for name, nested in header.get("policies", {}).items():
+        own = {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{name}.")}
+        parts[name] = _restored(nested, own, inner)
+    module, _, name = KINDS[header["kind"]].rpartition(".")
+    kind: type[Policy] = getattr(import_module(f"factored_abs.{module}"), name)
+    return kind.from_parts(model, parts)

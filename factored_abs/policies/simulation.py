@@ -1,11 +1,12 @@
-"""Runs a policy in the model as written, with all episodes of a batch side by side."""
+"""Runs a policy in a model, with all episodes of a batch side by side."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count, islice
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +15,22 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.sampler import Sampler
-from factored_abs.limits import progress, reserve
-from factored_abs.model import build
-from factored_abs.model.mdp import Model, Rule
+from factored_abs.explicit.tabular import TableDynamics
+from factored_abs.limits import checkpoint, progress, reserve
+from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named_action, named_state
 from factored_abs.model.values import Value
 from factored_abs.options import option
-from factored_abs.policies.policy import Policy
+from factored_abs.policies.chain import episodic
+from factored_abs.policies.policy import Controller, Policy
+from factored_abs.policies.silence import earns_no_more
 from factored_abs.result import Result
 from factored_abs.symbolic.starts import sample_starts
 
 MOST_STEPS = 1_000_000
 """Of an episode with no horizon."""
 QUIET_STEPS = 10_000
-"""With no horizon and no discount, episodes are left once none has been paid for this long."""
+"""With no horizon and no discount: after so many unpaid steps, try to show that nothing more is paid."""
 _NEGLIGIBLE_WEIGHT = 1e-12
 _VALUES_AT_ONCE = 1 << 17
 _STEPS_SHOWN = 40
@@ -43,7 +46,7 @@ class Moment(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Simulation(Result):
-    """The discounted return of each episode. ``unfinished`` counts those left while paying nothing."""
+    """The discounted return of each episode. ``unfinished`` counts those that can earn no more."""
 
     model: Model
     policy: str
@@ -51,6 +54,8 @@ class Simulation(Result):
     steps: int
     unfinished: int
     run: tuple[Moment, ...]
+    policy_discount: float
+    """The discount that the policy was found for."""
 
     verb = "simulate"
 
@@ -61,8 +66,11 @@ class Simulation(Result):
     @property
     def stderr(self) -> float:
         """The standard error of the mean; zero for one episode."""
-        episodes = len(self.returns)
-        return float(self.returns.std(ddof=1)) / math.sqrt(episodes) if episodes > 1 else 0.0
+        return standard_error(self.returns)
+
+
+def standard_error(returns: Floats) -> float:
+    return float(returns.std(ddof=1)) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
 
 
 class _Steps(NamedTuple):
@@ -70,65 +78,83 @@ class _Steps(NamedTuple):
     states: Ints
     actions: Ints
     rewards: Floats
+    following: Ints
+    ended: Bools
+
+
+class Batch(NamedTuple):
+    """Some episodes: the return of each, the steps of all, and how many were left unfinished."""
+
+    returns: Floats
+    steps: int
+    unfinished: int
 
 
 class Simulator:
+    """A model compiled for sampling, with a policy that acts in it."""
+
     def __init__(self, model: Model, policy: Policy) -> None:
-        # The policy may come from another load of the same files, with variables of its own.
-        renamed = build.Substitution(dict(zip(policy.model.variables, model.variables, strict=True)))
-        self.model = replace(model, terminations=(*model.terminations, Rule(renamed(policy.finished))))
-        self._policy, self._sampler = policy, Sampler(self.model)
-        self._status = Evaluator(model.variables, [self.model.terminal])
+        self.model, self._policy = episodic(model, policy), policy
+        self.sampler = TableDynamics(model.table) if model.table else Sampler(self.model)
+        self._terminal = Evaluator(model.variables, [self.model.terminal])
 
     def simulate(self, episodes: int, seed: int, name: str = "") -> Simulation:
-        if episodes < 1:
-            raise InputError(f"the number of episodes must be at least 1, not {episodes}")
-        if seed < 0:
-            raise InputError(f"the seed must be at least 0, not {seed}")
+        if not isinstance(episodes, Integral) or episodes < 1:
+            raise InputError(f"the number of episodes must be at least 1, and whole, not {episodes!r}")
+        if not isinstance(seed, Integral) or seed < 0:
+            raise InputError(f"the seed must be at least 0, and whole, not {seed!r}")
         reserve(16 * episodes, f"{episodes:,} episodes")
-        rng = np.random.default_rng(seed)
-        returns, steps, unfinished = np.zeros(episodes), 0, 0
-        batch = max(256, _VALUES_AT_ONCE // (1 + len(self.model.variables) + len(self.model.actions)))
+        model, rng, batches = self.model, np.random.default_rng(seed), []
+        size = max(256, _VALUES_AT_ONCE // (1 + len(model.variables) + len(model.actions)))
         with progress("simulating", episodes) as advance:
-            for first in range(0, episodes, batch):
-                totals, last_paid = returns[first : first + batch], 0
-                for time, step in enumerate(self._episodes(len(totals), rng)):
-                    totals[step.episodes] += self.model.discount**time * step.rewards
-                    steps += len(step.episodes)
-                    last_paid = time if step.rewards.any() else last_paid
-                    if self._steps_allowed() is None and time - last_paid >= QUIET_STEPS:
-                        unfinished += len(step.episodes)
-                        break
-                    advance(0)
-                advance(len(totals))
-        return Simulation(self.model, name, returns, steps, unfinished, self.sample_run(seed))
+            for first in range(0, episodes, size):
+                batches.append(self.run(min(size, episodes - first), model.horizon, rng))
+                advance(len(batches[-1].returns))
+        returns, steps, unfinished = zip(*batches, strict=True)
+        run, discount = self.sample_run(seed), self._policy.model.discount
+        return Simulation(model, name, np.concatenate(returns), sum(steps), sum(unfinished), run, discount)
+
+    def run(self, starts: Ints | int, horizon: int | None, rng: np.random.Generator) -> Batch:
+        """Episodes from the given states, or so many from the model's starts."""
+        control, states = self._begin(starts, rng)
+        returns, steps, last_paid, patience = np.zeros(len(states)), 0, 0, QUIET_STEPS
+        for time, step in enumerate(self._episodes(control, states, horizon, rng)):
+            returns[step.episodes] += self.model.discount**time * step.rewards
+            steps += len(step.episodes)
+            last_paid = time if step.rewards.any() else last_paid
+            if time - last_paid >= patience and self._steps_allowed(horizon) is None and not step.ended.all():
+                running, following = step.episodes[~step.ended], step.following[~step.ended]
+                if earns_no_more(self.model, self._policy, control, running, following):
+                    return Batch(returns, steps, len(running))
+                patience *= 2
+            checkpoint("simulating")
+        return Batch(returns, steps, 0)
 
     def sample_run(self, seed: int) -> tuple[Moment, ...]:
-        steps = islice(self._episodes(1, np.random.default_rng(seed)), _STEPS_SHOWN)
+        rng = np.random.default_rng(seed)
+        steps = islice(self._episodes(*self._begin(1, rng), self.model.horizon, rng), _STEPS_SHOWN)
         return tuple(
             Moment(named_state(self.model, state), named_action(self.model, action), float(reward))
-            for _, (state,), (action,), (reward,) in steps
+            for _, (state,), (action,), (reward,), *_ in steps
         )
 
-    def _steps_allowed(self) -> int | None:
+    def _begin(self, starts: Ints | int, rng: np.random.Generator) -> tuple[Controller, Ints]:
+        if isinstance(starts, np.ndarray):
+            return self._policy.controller(len(starts), rng), starts
+        return self._policy.controller(starts, rng), sample_starts(self.model, starts, rng)
+
+    def _steps_allowed(self, horizon: int | None) -> int | None:
         discount = self.model.discount
-        if self.model.horizon is not None or discount == 1:
-            return self.model.horizon
+        if horizon is not None or discount == 1:
+            return horizon
         return math.ceil(math.log(_NEGLIGIBLE_WEIGHT, discount)) if discount else 1
 
-    def _starts(self, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-        """The episodes whose starts are not terminal, and those starts."""
-        states = sample_starts(self.model, size, rng)
-        running = np.flatnonzero(self._status(states)[:, 0] == 0)
-        return running, states[running]
-
-    def _step(self, states: Ints, actions: Ints, rng: np.random.Generator) -> tuple[Ints, Floats, Bools]:
-        return self._sampler.step(states, actions, rng)
-
-    def _episodes(self, size: int, rng: np.random.Generator) -> Iterator[_Steps]:
-        horizon, control = self.model.horizon, self._policy.controller(size, rng)
-        running, states = self._starts(size, rng)
-        for time in islice(count(), self._steps_allowed()):
+    def _episodes(
+        self, control: Controller, states: Ints, horizon: int | None, rng: np.random.Generator
+    ) -> Iterator[_Steps]:
+        running = np.flatnonzero(self._terminal(states)[:, 0] == 0)
+        states = states[running]
+        for time in islice(count(), self._steps_allowed(horizon)):
             if not len(running):
                 return
             if horizon is None and time == MOST_STEPS:
@@ -136,6 +162,6 @@ class Simulator:
                     f"an episode is still running after {time:,} steps; give {option('horizon')}"
                 )
             actions = control(running, states, None if horizon is None else horizon - time)
-            following, rewards, ended = self._step(states, actions, rng)
-            yield _Steps(running, states, actions, rewards)
+            following, rewards, ended = self.sampler.step(states, actions, rng)
+            yield _Steps(running, states, actions, rewards, following, ended)
             running, states = (running[~ended], following[~ended]) if ended.any() else (running, following)

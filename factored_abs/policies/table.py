@@ -1,9 +1,9 @@
-"""A policy that looks its action up in a table over the states of a pruned model."""
+"""A policy that looks its action up in a table over the listed states of a reduced model."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,123 +16,131 @@ from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.explicit.states import StateSet
-from factored_abs.model.expr import INT, Expr, Variable
-from factored_abs.model.mdp import Model, describe
+from factored_abs.model.expr import INT, Variable
+from factored_abs.model.mdp import Model
 from factored_abs.options import option
-from factored_abs.policies.policy import Controller, Policy, actions_as_written
+from factored_abs.policies.lifting import StateIndex
+from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.dp.optimum import for_steps_left
 
 
-@dataclass(frozen=True, eq=False)
-class StateIndex:
-    """Finds states of the model as written among the stored states of a pruned one."""
-
-    written: Model
-    states: StateSet
-    features: tuple[Expr, ...]
-    """The value of each variable of ``states``."""
-    assumption: Expr
-
-    @classmethod
-    def of(cls, reduction: Reduction, states: StateSet) -> Self:
-        return cls(reduction.original, states, reduction.state, reduction.assumption)
-
-    def __call__(self, states: Ints) -> Ints:
-        """The index of each state. One that is not stored cannot be reached, and is an error."""
-        values = self._evaluate(states)
-        indices = np.where(values[:, -1] != 0, self.states.find(values[:, :-1].astype(np.int64)), -1)
-        self.require(
-            indices >= 0, states, f"cannot be reached from the start, so solve with {option('starts')}"
-        )
-        return indices
-
-    def require(self, fine: Bools, states: Ints, complaint: str) -> None:
-        if not fine.all():
-            state = describe(dict(zip(self.written.variables, states[fine.argmin()], strict=True)))
-            raise InputError(f"the policy has no action for the state {state}: it {complaint}")
-
-    @cached_property
-    def _evaluate(self) -> Evaluator:
-        return Evaluator(self.written.variables, [*self.features, self.assumption])
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class TablePolicy(Policy):
-    """With t steps left, state s takes ``joint_actions[actions[offsets[s] + picks[t - 1][s]]]``."""
+class TablePolicy(DeterministicPolicy):
+    """With t steps left, state s takes ``joint_actions[actions[offsets[s] + picks[t - 1][s]]]``.
+
+    >>> import factored_abs as fa
+    >>> model = fa.load("taxi").model
+    >>> mdp = fa.explore(model)
+    >>> fa.TablePolicy.of(model, mdp, fa.optimise(mdp).picks).action({"taxi-y": "y0", "taxi-x": "x0"})
+    {'pickup': True}
+    """
 
     model: Model
     index: StateIndex
     offsets: Ints
     actions: Ints
     joint_actions: Ints
+    """Of the reduced model."""
     picks: Sequence[Ints]
     """The last also holds for any more steps, up to the horizon."""
     horizon: int | None
     layers: Ints | None
     """As in ``ExplicitMDP``."""
-    decoding: tuple[Expr, ...] = ()
-    """If the table's action is not to be taken as it stands: what is, from that action and the state."""
+    replans: bool = False
+    """Whether it solves the model from a state that it lacks, since a reduction hid reachable ones."""
+    _replanned: list[TablePolicy] = field(default_factory=list, init=False)
 
     kind = "table"
 
     @classmethod
-    def of(cls, reduction: Reduction, mdp: ExplicitMDP, picks: Sequence[Ints]) -> Self:
-        """The policy that makes these picks in ``mdp``, which was explored from the reduced model."""
-        written, index = reduction.original, StateIndex.of(reduction, mdp.states)
-        joint_actions = actions_as_written(written, mdp.action_variables, mdp.joint_actions)
-        decoding = reduction.action if reduction.decoding else ()
-        return cls(
-            written, index, mdp.offsets, mdp.actions, joint_actions, picks, mdp.horizon, mdp.layers, decoding
-        )
+    def of(cls, listed: Model | Reduction, mdp: ExplicitMDP, picks: Sequence[Ints]) -> Self:
+        """The policy that makes these picks in ``mdp``, which lists a model or a reduction's model.
 
-    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
-        return self._act
+        A pick counts from the state's first choice. There is an array of them for 1, 2, ... steps left.
+        """
+        reduction = Reduction(listed, listed) if isinstance(listed, Model) else listed
+        index, tables = StateIndex(reduction, mdp.states), (mdp.offsets, mdp.actions, mdp.joint_actions)
+        return cls(reduction.original, index, *tables, picks, mdp.horizon, mdp.layers)
+
+    @property
+    def reads(self) -> Collection[Variable]:
+        return self.model.variables if self.replans else self.index.reads | self.model.terminal.reads
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.horizon is None
 
     def action_numbers(self, indices: Ints, steps_left: int | None) -> Ints:
         """The rows of ``joint_actions`` that stored states take. The states must have choices."""
         picks: Ints = for_steps_left(self.picks, steps_left)
         return self.actions.take(self.offsets[indices] + picks[indices])
 
-    def _act(self, episodes: Ints, states: Ints, steps_left: int | None) -> Ints:
+    def is_timely(self, indices: Ints, steps_left: int | None) -> Bools:
+        """Whether the table holds each of these states, where -1 is none, with so many steps left."""
+        if self.layers is None or self.horizon is None:
+            return indices >= 0
+        if steps_left is None or steps_left > self.horizon:
+            return np.zeros(len(indices), np.bool_)
+        return np.asarray((indices >= 0) & (indices < self.layers[self.horizon - steps_left]))
+
+    def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
         if self.horizon is not None and (steps_left is None or steps_left > self.horizon):
-            raise InputError(
-                f"the policy is for at most {self.horizon} steps; solve with a longer {option('horizon')}"
-            )
+            longer = f"solve with a longer {option('horizon')}"
+            raise InputError(f"the policy is for at most {self.horizon} steps; {longer}")
         self.index.require(self._terminal(states)[:, 0] == 0, states, "is terminal")
-        indices = self.index(states)
-        if self.layers is not None and self.horizon and steps_left:
-            early = f"cannot be reached with {steps_left} steps left"
-            self.index.require(indices < self.layers[self.horizon - steps_left], states, early)
+        indices = self.index.find(states)
+        if not (timely := self.is_timely(indices, steps_left)).all():
+            if self.replans:
+                return self._replan(states, steps_left), memory
+            self.index.require_reachable(indices >= 0, states)
+            self.index.require(timely, states, f"cannot be reached with {steps_left} steps left")
+        return self._look_up(states, indices, steps_left), memory
+
+    def _look_up(self, states: Ints, indices: Ints, steps_left: int | None) -> Ints:
         self.index.require(self.offsets[indices] < self.offsets[indices + 1], states, "is terminal")
         actions = self.joint_actions.take(self.action_numbers(indices, steps_left), axis=0)
-        return self._decode(np.hstack([states, actions])).astype(np.int64) if self.decoding else actions
+        return self.index.decode(states, actions)
 
-    @cached_property
-    def _decode(self) -> Evaluator:
-        return Evaluator([*self.model.variables, *self.model.actions], self.decoding)
+    def _replan(self, states: Ints, steps_left: int | None) -> Ints:
+        """The actions of the first table that holds each state, after solving from those that none holds."""
+        from factored_abs.solvers.exact import solve_from  # It imports this module.
+
+        actions, waiting = np.empty((len(states), len(self.model.actions)), np.int64), np.arange(len(states))
+        for table in (self, *self._replanned):
+            if table.horizon is None or (steps_left or 0) <= table.horizon:
+                indices = table.index.find(states[waiting])
+                held = table.is_timely(indices, steps_left)
+                actions[waiting[held]] = table._look_up(states[waiting[held]], indices[held], steps_left)
+                waiting = waiting[~held]
+        if len(waiting):
+            table = solve_from(self.model, states[waiting], self.horizon and steps_left).policy
+            actions[waiting] = table._look_up(states[waiting], table.index(states[waiting]), steps_left)
+            self._replanned.append(table)
+        return actions
 
     @cached_property
     def _terminal(self) -> Evaluator:
         return Evaluator(self.model.variables, [self.model.terminal])
 
     def parts(self) -> Mapping[str, Any]:
-        stored = self.index.states
+        stored, reduction = self.index.states, self.index.reduction
         tables = {id(picks): picks for picks in self.picks}  # Neighbouring steps often share one.
         numbers = {identity: number for number, identity in enumerate(tables)}
         return {
-            "features": (*self.index.features, self.index.assumption),
-            "decoding": self.decoding,
+            "features": (*reduction.state, reduction.assumption),
+            "decoding": reduction.action if reduction.decoding else (),
             "names": [variable.name for variable in stored.variables],
             "ranges": [[values.start, values.stop] for values in stored.layout.ranges.values()],
             "states": stored.table.keys,
             "choice_counts": np.diff(self.offsets).astype(np.int32),
             "actions": self.actions,
-            "joint_actions": self.joint_actions,
+            "joint_actions": actions_as_written(self.model, reduction.model.actions, self.joint_actions),
             "picks": np.stack(list(tables.values())),
             "picks_by_step": [numbers[id(picks)] for picks in self.picks],
             "horizon": self.horizon,
             "layers": None if self.layers is None else self.layers.tolist(),
+            "replans": self.replans,
         }
 
     @classmethod
@@ -141,14 +149,23 @@ class TablePolicy(Policy):
         states = StateSet(Layout({Variable(name, type=INT): range(*ends) for name, ends in columns}))
         states.table.add(parts["states"].reshape(-1, states.layout.width))
         *features, assumption = parts["features"]
+        reduction = Reduction(
+            model,
+            # A table reads only the variables of the reduced model, so a file holds no dynamics for it.
+            replace(model, transitions={v: v for v in states.variables}, starts=replace(model.starts)),
+            encoding=dict(zip(states.variables, features, strict=True)),
+            decoding=dict(zip(model.actions, parts["decoding"], strict=False)),
+            assumptions=[assumption],
+        )
         return cls(
             model,
-            StateIndex(model, states, tuple(features), assumption),
+            StateIndex(reduction, states),
             offsets_of(parts["choice_counts"]),
             parts["actions"],
             parts["joint_actions"],
             [parts["picks"][number] for number in parts["picks_by_step"]],
             parts["horizon"],
             None if parts["layers"] is None else np.array(parts["layers"]),
-            parts["decoding"],
+            # Before files said so, only the exact solver decoded actions, as it does where it hides states.
+            parts.get("replans", bool(parts["decoding"])),
         )

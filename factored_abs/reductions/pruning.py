@@ -120,6 +120,8 @@ def prune(
     ``passes`` run first, once each. ``effort`` is the BDD nodes for one pass, which by default grow
     with the model.
     """
+    if model.table:
+        return Pruning(model, model)
     pruner = _Pruner(model, frozenset().union(*(root.reads for root in roots)), passes, effort)
     *repeated, last = _PASSES
     pruner.repeat([run for run in repeated if _PASSES[run].guarantee.implies(guarantee)])

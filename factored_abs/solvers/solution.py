@@ -1,81 +1,134 @@
-"""Exact solving from end to end: prune, explore, optimise, and lift the policy to the model as written."""
+"""What every solver, family and learner gives."""
 
 from __future__ import annotations
 
-import math
-import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, Self
 
-from factored_abs.explicit.explore import explore, faults_as_written
+from factored_abs.errors import InputError
 from factored_abs.model import build
-from factored_abs.model.mdp import Model
+from factored_abs.model.naming import named_action
 from factored_abs.model.values import Value
-from factored_abs.policies.policy import Policy
-from factored_abs.policies.rules import PolicyRules, policy_rules
+from factored_abs.policies.evaluation import Estimate, Evaluation, ValueFunction
+from factored_abs.policies.lifting import Lifting
+from factored_abs.policies.policy import Policy, situation
 from factored_abs.policies.simulation import Moment, Simulator
-from factored_abs.policies.table import TablePolicy
-from factored_abs.reductions.findings import Fact
-from factored_abs.reductions.reduction import Reduction
-from factored_abs.reductions.shrinking import shrink
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.result import Result
-from factored_abs.solvers.dp.dispatch import optimise
+
+_THE_POLICYS = float("nan")
+
+
+class Lift(NamedTuple):
+    """A solution in a reduced model, and the way back from that model."""
+
+    solution: Solution
+    reduction: Reduction
 
 
 @dataclass(frozen=True, eq=False)
 class Solution(Result):
-    """The optimal value, within ``error``, and a policy that earns it.
+    """A policy, what it earns, and bounds on the optimum. A policy alone is enough to make one.
+
+    ``policy`` and ``policy_value`` are those of the model as written. ``value``, the bounds, V and Q are
+    those of the model that was solved, which differ only if that is a subtask or an approximation.
 
     >>> import factored_abs as fa
-    >>> solution = fa.solve(fa.load("taxi"))
-    >>> round(solution.value, 2), solution.error
-    (7.93, 0.0)
+    >>> solution = fa.Solution(fa.solve(fa.load("taxi")).policy)
+    >>> round(solution.policy_value, 2), solution.policy_stderr, solution.upper
+    (7.93, 0.0, None)
     """
 
-    value: float
-    error: float
-    policy: TablePolicy
-    action: dict[str, Value] | None
-    """The action fluents to set at the start, if there is just one start and it is not terminal."""
-    states: int
-    """How many the solver stored."""
-    choices: int
-    """How many pairs of a state and an action it stored."""
-    counted: tuple[tuple[str, ...], ...]
-    """The sets of interchangeable objects that it counted and did not tell apart."""
-    method: str
-    seconds: float
+    policy: Policy
+    _: KW_ONLY
+    value: float = _THE_POLICYS
+    """The solver's own figure for the starts. By default it is what the policy earns."""
+    lower: float | None = None
+    """The optimal value is at least this, if that is known."""
+    upper: float | None = None
+    """The optimal value is at most this, if that is known."""
+    method: str = ""
+    seconds: float = 0.0
+    earned: Estimate | None = None
+    """What the policy earns, if the solver knows. Otherwise it is evaluated when it is first asked for."""
+    lifted_from: Lift | None = None
 
-    verb = "solve"
+    verb = "solution"
+
+    def __post_init__(self) -> None:
+        if self.value is _THE_POLICYS:
+            if not isinstance(self.policy, Policy):
+                raise InputError("a solution takes a policy; for a function, FunctionPolicy(model, function)")
+            object.__setattr__(self, "value", self.policy_value)
+
+    @property
+    def policy_value(self) -> float:
+        """What the policy earns from the starts, over the horizon. NaN if that total is not defined."""
+        return self._earned.mean
+
+    @property
+    def policy_stderr(self) -> float:
+        """The standard error of ``policy_value``, which is 0 if that was computed and not simulated."""
+        return self._earned.stderr
 
     @cached_property
-    def rules(self) -> PolicyRules:
-        return policy_rules(self.policy)
+    def action(self) -> dict[str, Value] | None:
+        """The action fluents to set at the start, if there is just one start and a step is taken from it."""
+        return start_action(self.policy)
 
     @cached_property
     def run(self) -> tuple[Moment, ...]:
         """The first steps of one episode under the policy."""
         return Simulator(self.policy.model, self.policy).sample_run(seed=0)
 
+    @property
+    def unlifted(self) -> Self:
+        """The solution as its solver gave it, in the model that was solved."""
+        return self.lifted_from.solution.unlifted if self.lifted_from else self  # type: ignore[return-value]
 
-def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math.inf) -> Solution:
-    began = time.perf_counter()
-    small = shrink(model) if prune else Reduction(model, model)
-    with faults_as_written(model, model.horizon, then=optimise):
-        mdp = explore(small.model, depth=model.horizon, best_only=True, most_states=most_states)
-        optimum = optimise(mdp)
-    policy = TablePolicy.of(small, mdp, optimum.picks)
-    return Solution(
-        value=optimum.value,
-        error=optimum.error,
-        policy=policy,
-        action=start_action(policy),
-        states=mdp.size,
-        choices=len(mdp.rewards),
-        counted=tuple(found.variable.arguments for found in small.findings if found.fact is Fact.COUNTED),
-        method=optimum.method,
-        seconds=time.perf_counter() - began,
-    )
+    def state_value(self, state: Mapping[str, Value] | None = None, steps_left: int | None = None) -> float:
+        """V: the optimal value if the solution is exact, and else the policy's own.
+
+        The state is named as for ``policy.action``, and the steps default to the horizon.
+        """
+        values, (row, steps) = self.value_function, situation(self.policy.model, state, steps_left, fewest=0)
+        return 0.0 if values.is_over(row, steps) else values.state_value(row, steps)
+
+    def q_values(
+        self, state: Mapping[str, Value] | None = None, steps_left: int | None = None
+    ) -> list[tuple[dict[str, Value], float]]:
+        """Each legal action with its Q-value: its reward, and then ``state_value``. None once it is over."""
+        values, (row, steps) = self.value_function, situation(self.policy.model, state, steps_left, fewest=0)
+        pairs = () if values.is_over(row, steps) else zip(*values.q_values(row, steps), strict=True)
+        return [(named_action(self.policy.model, action), float(q)) for action, q in pairs]
+
+    def lifted(self, reduction: Reduction) -> Self:
+        """This solution of ``reduction.model``, with a policy that acts in ``reduction.original``."""
+        if (policy := self.policy.lifted(reduction)) is self.policy:
+            return self
+        return replace(self, policy=policy, earned=None, lifted_from=Lift(self, reduction))
+
+    @cached_property
+    def value_function(self) -> ValueFunction:
+        """V and Q on arrays."""
+        if not self.lifted_from:
+            return self._own_values()
+        solution, reduction = self.lifted_from
+        return solution.value_function.lifted(Lifting(reduction))
+
+    def _own_values(self) -> ValueFunction:
+        return Evaluation(self.policy.model, self.policy)
+
+    @cached_property
+    def _earned(self) -> Estimate:
+        if self.earned:
+            return self.earned
+        if self.lifted_from and self.lifted_from.reduction.guarantee.implies(Guarantee.OPTIMAL):
+            solution = self.lifted_from.solution
+            return Estimate(solution.policy_value, solution.policy_stderr)
+        return Evaluation(self.policy.model, self.policy).at_start()
 
 
 def start_action(policy: Policy) -> dict[str, Value] | None:

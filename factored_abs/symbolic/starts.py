@@ -33,6 +33,8 @@ def start_distribution(model: Model) -> tuple[Ints, Floats]:
     """The distinct starts, one to a row with a column for each variable, and weights that sum to 1."""
     import numpy as np
 
+    if model.table:
+        return model.table.starts[:, None].astype(np.int64), model.table.start_weights
     at_start = model.start_values
     if model.starts.is_single:
         require_starts(model)
@@ -60,6 +62,9 @@ def sample_starts(model: Model, count: int, rng: Generator) -> Ints:
     """Random starts, one to a row. They are not listed, for there may be too many."""
     import numpy as np
 
+    if model.table:
+        listed, weights = start_distribution(model)
+        return rng.choice(listed, count, p=weights)
     if model.starts.is_single:
         return np.repeat(start_distribution(model)[0], count, axis=0)
     column = {variable: index for index, variable in enumerate(model.variables)}

@@ -67,9 +67,8 @@ def test_an_array_of_actions_and_each_familys_policy_are_simulated(tmp_path):
     for wrong, complaint in (
         (lambda: fa.simulate(table, np.full(6, 7)), "action 7 is not legal in the state 0"),
         (lambda: fa.simulate(table, "noop"), "an array of 6 actions"),
-        (lambda: fa.simulate(fa.load("taxi"), solution.policy), "for that table alone"),
+        (lambda: fa.simulate(fa.load("taxi"), solution.policy), "another model"),
         (lambda: solution.policy.action({"state": 5}), "is terminal"),
-        (lambda: solution.save(tmp_path / "policy.npz"), "for that table alone"),
         (lambda: fa.solve(table, "maxq"), "plain table"),
     ):
         with pytest.raises(fa.InputError, match=complaint):
@@ -82,7 +81,7 @@ def test_a_toy_text_environment_keeps_its_states_starts_and_value(name):
     env = gymnasium.make(max(key for key in gymnasium.registry if key.startswith(f"{name}-v")))
     table = fa.from_gymnasium(env, discount=0.95, horizon=20)
     value = toy_text_values(env.unwrapped.P, 0.95, 20) @ env.unwrapped.initial_state_distrib
-    assert table.size == env.observation_space.n
+    assert table.table.size == env.observation_space.n
     assert fa.solve(table).value == pytest.approx(value)
     assert fa.abstract(table, families="weighted").families["weighted"].value == pytest.approx(value)
     assert fa.from_gymnasium(env).horizon == env.spec.max_episode_steps
@@ -127,9 +126,6 @@ def test_a_bad_toy_text_table_is_refused(table):
 
 
 def test_what_is_no_problem_is_refused(tmp_path):
-    for verb in (fa.check, fa.analyze, fa.maxq, fa.learn, fa.discover):
-        with pytest.raises(fa.InputError, match="load returns, not a ExplicitMDP"):
-            verb(fa.from_arrays([[[1.0]]], [[0.0]]))
     for verb in (fa.analyze, fa.solve, lambda name: fa.export(name, tmp_path / "taxi.drn")):
         with pytest.raises(fa.InputError, match="load returns, not a str"):
             verb("taxi")

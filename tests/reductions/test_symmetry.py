@@ -11,7 +11,7 @@ from factored_abs.model.build import Substitution
 from factored_abs.model.expr import Variable
 from factored_abs.reductions.passes.automorphisms import interchangeable
 from factored_abs.reductions.passes.symmetry import count_objects
-from factored_abs.solvers.solution import solve_exactly
+from factored_abs.solvers.exact import solve_exactly
 from tests.models import problem_of, seeds
 from tests.oracle.brute import Oracle
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import factored_abs
-from factored_abs.api.solve import METHODS
 from factored_abs.cli import options
 from factored_abs.cli.commands.maxq import conditions_option
 from factored_abs.cli.verb import verb
 from factored_abs.result import Result
+from factored_abs.solvers.methods import SOLVERS
 
 if TYPE_CHECKING:
     from factored_abs.frontends.rddl.problem import Problem
@@ -22,7 +22,7 @@ def solving_options(command: Callable[..., Result]) -> Callable[..., Result]:
     """The options of ``factored_abs.solve``."""
     method = click.option(
         "--method",
-        type=click.Choice(METHODS),
+        type=click.Choice(SOLVERS),
         default="exact",
         show_default=True,
         help="exact: the optimum. maxq: the hierarchy's recursively optimal policy. "

@@ -23,7 +23,8 @@ from factored_abs.model.values import Value
 from factored_abs.policies.simulation import Moment, Simulator
 from factored_abs.reductions.draws import monitor_draws, monitors
 from factored_abs.result import Result
-from factored_abs.solvers.solution import solve_exactly, start_action
+from factored_abs.solvers.exact import solve_exactly
+from factored_abs.solvers.solution import start_action
 
 MOST_FLAT_STATES = 50_000
 """Past this many reachable states, the flat optimum is not worked out."""

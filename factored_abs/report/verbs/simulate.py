@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from factored_abs.policies.simulation import QUIET_STEPS, Simulation
+from factored_abs.policies.simulation import Simulation
 from factored_abs.report.document import Block, Details, Document, Paragraph, Table, code
 from factored_abs.report.numbers import count, number
 from factored_abs.report.verbs.solve import objective, run_table
@@ -15,10 +15,13 @@ def document(result: Simulation) -> Document:
     row = [episodes, result.steps, result.mean, result.stderr, result.returns.min(), result.returns.max()]
     blocks: list[Block] = [Table(["episodes", "steps", "mean", "stderr", "least", "greatest"], [row])]
     if result.unfinished:
-        quiet = f"{number(QUIET_STEPS)} steps without a reward"
+        episodes_left = count(result.unfinished, "episode")
         blocks.append(
-            Paragraph(f"{count(result.unfinished, 'episode')} did not end, and stopped after {quiet}.")
+            Paragraph(f"{episodes_left} did not end, and stopped where nothing more can be earned.")
         )
+    if result.policy_discount != result.model.discount:
+        discounts = f"{result.policy_discount}, not {result.model.discount}"
+        blocks.append(Paragraph(f"The policy was found for the discount {discounts}."))
     policy = f"the policy {code(result.policy)}" if result.policy else "the policy"
     return Document(
         f"Simulation of {code(result.model.name)}",
@@ -36,4 +39,5 @@ def as_json(result: Simulation) -> dict[str, Any]:
         "episodes": len(result.returns),
         "steps": result.steps,
         "unfinished": result.unfinished,
+        "policy_discount": result.policy_discount,
     }

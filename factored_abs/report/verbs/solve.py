@@ -14,13 +14,14 @@ from factored_abs.policies.simulation import Moment
 from factored_abs.report.document import Block, Cell, Details, Document, Paragraph, Table, code, listed
 from factored_abs.report.numbers import count, number
 from factored_abs.report.output import Writer
+from factored_abs.solvers.exact import ExactSolution
 from factored_abs.solvers.solution import Solution
 
 FORMATS: dict[str, Writer] = {".npz": lambda result, path: save_policy(result.policy, path)}
 
 
-def document(solution: Solution) -> Document:
-    model, kept = solution.policy.model, len(solution.policy.index.states.variables)
+def document(solution: ExactSolution) -> Document:
+    model, kept = solution.policy.model, len(solution.solved.reduction.model.variables)
     accuracy = f"to within {solution.error:.1g}" if solution.error else "exactly"
     how = (
         f"Solved {accuracy} by {solution.method}, on {count(solution.states, 'state')} of "
@@ -36,7 +37,9 @@ def document(solution: Solution) -> Document:
             Paragraph(how),
             Details(
                 "The policy as rules",
-                lambda: _rules(solution.rules, ranked=bool(solution.counted and solution.policy.decoding)),
+                lambda: _rules(
+                    solution.rules, ranked=bool(solution.counted and solution.solved.reduction.decoding)
+                ),
                 open=True,
             ),
             Details("A sample run", lambda: [run_table(solution.run)], open=True),
@@ -49,14 +52,24 @@ def document(solution: Solution) -> Document:
     )
 
 
-def as_json(solution: Solution) -> dict[str, Any]:
+def as_json(solution: ExactSolution) -> dict[str, Any]:
+    return common_json(solution) | {
+        "error": solution.error,
+        "states": solution.states,
+        "choices": solution.choices,
+    }
+
+
+def common_json(solution: Solution) -> dict[str, Any]:
+    """The keys that every solution has."""
     model = solution.policy.model
     return {
         "value": solution.value,
-        "error": solution.error,
+        "lower": solution.lower,
+        "upper": solution.upper,
+        "policy_value": solution.policy_value,
+        "policy_stderr": solution.policy_stderr,
         "action": solution.action,
-        "states": solution.states,
-        "choices": solution.choices,
         "horizon": model.horizon,
         "discount": model.discount,
         "solver": solution.method,

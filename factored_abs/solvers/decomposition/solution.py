@@ -24,7 +24,7 @@ from factored_abs.solvers.decomposition.confidence import CONFIDENCE
 from factored_abs.solvers.decomposition.extremes import confined, return_range
 from factored_abs.solvers.decomposition.racing import Champion, Evidence
 from factored_abs.solvers.decomposition.search import Search
-from factored_abs.solvers.solution import Solution, solve_exactly
+from factored_abs.solvers.exact import ExactSolution, solve_exactly
 
 DEFAULT_SECONDS = 30.0
 
@@ -94,7 +94,7 @@ class _Solver:
         self._model, self._prune, self._exact = model, prune, exact
         self._search: Search | None = None
         self._solved: Champion | None = None
-        self._solution: Solution | None = None
+        self._solution: ExactSolution | None = None
 
     def run(self) -> None:
         """Each stage takes a share of the time that is left."""

@@ -1,0 +1,153 @@
+"""The Markov chain that a deterministic policy makes of a model, listed from given states.
+
+A *node* is the policy's memory with a state, less the variables that neither the model's values nor the
+policy depend on. A *move* is a node with the policy's decision there; its outcomes are listed once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factored_abs.arrays import Floats, Ints
+from factored_abs.budget import Budget
+from factored_abs.explicit import faults, segments
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.table import KeyTable, first_places
+from factored_abs.model import build
+from factored_abs.model.mdp import Model, Rule
+from factored_abs.policies.lookahead import Lookahead
+from factored_abs.policies.policy import DeterministicPolicy, Policy
+from factored_abs.solvers.dp.dispatch import optimise
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_COST_OF_A_STEP, _COST_OF_A_REVISIT = 1000, 0.02
+"""Beside that of listing one outcome."""
+
+
+def episodic(model: Model, policy: Policy) -> Model:
+    """The model, ending also where the policy has finished."""
+    # The policy may come from another load of the same files, with variables of its own.
+    renamed = build.Substitution(dict(zip(policy.model.variables, model.variables, strict=True)))
+    return replace(model, terminations=(*model.terminations, Rule(renamed(policy.finished))))
+
+
+class PolicyChain:
+    def __init__(self, model: Model, policy: DeterministicPolicy) -> None:
+        self.model, self.policy, reads = episodic(model, policy), policy, set(policy.reads)
+        read = (v for v, own in zip(model.variables, policy.model.variables, strict=True) if own in reads)
+        self.lookahead, self.columns = Lookahead.of_relevant(self.model, read)
+        self.status = Evaluator(model.variables, [model.legal, self.model.terminal])
+
+    def values(self, states: Ints, steps_left: int | None, budget: Budget) -> Floats:
+        """What the policy earns in episodes that begin in these states."""
+        memory = np.zeros((len(states), self.policy.memory_size), np.int64)
+        return _Listing(self, memory, states, steps_left, budget).values()
+
+    def pays(self, memory: Ints, states: Ints, budget: Budget) -> bool:
+        """Whether any later step of these episodes, which have no horizon, has an expected reward."""
+        return bool(_Listing(self, memory, states, None, budget).rewards.any())
+
+
+class _Listing:
+    def __init__(
+        self, chain: PolicyChain, memory: Ints, states: Ints, steps_left: int | None, budget: Budget
+    ) -> None:
+        self._chain, self._budget, self._horizon, self._template = chain, budget, steps_left, states[:1]
+        self._is_stationary = steps_left is None or chain.policy.is_stationary
+        width = memory.shape[1] + len(chain.columns)
+        self._nodes = KeyTable(1 + width)  # A key needs a word even if there is nothing to tell apart.
+        self._moves = KeyTable(1 + memory.shape[1] + len(chain.model.actions))
+        self._rows: list[tuple[Ints, Floats]] = []
+        """For each move, the nodes that it may lead to, and their probabilities."""
+        self._rewards: list[Floats] = [np.empty(0)]
+        self._stages: list[tuple[Ints, Ints]] = []
+        """For each step, the nodes that act, and their moves. If stationary, only those first met then."""
+        self._starts = self._add(memory, states[:, chain.columns])
+        active: Ints = np.unique(self._starts)
+        while len(active) and len(self._stages) != steps_left:
+            known = len(self._nodes)
+            moves = self._expand(active, steps_left and steps_left - len(self._stages))
+            if self._is_stationary:
+                active = np.arange(known, len(self._nodes))
+            else:
+                active = np.flatnonzero(np.bincount(self._matrix(moves).indices))
+        self.rewards = np.concatenate(self._rewards)
+
+    def values(self) -> Floats:
+        """Of the states that it was listed from."""
+        size, discount = len(self._nodes), self._chain.model.discount
+        if self._is_stationary and self._stages:
+            nodes, moves = map(np.concatenate, zip(*self._stages, strict=True))
+            matrix = self._matrix(moves)
+            matrix.resize(len(moves), size + 1)
+            # It starts in one more node, which is terminal, so that a node worth minus infinity is no error.
+            offsets, starts = segments.offsets_of(np.bincount(nodes, minlength=size + 1)), np.array([size])
+            mdp = ExplicitMDP.from_arrays(
+                offsets,
+                0 * moves,
+                self.rewards[moves],
+                matrix,
+                starts,
+                horizon=self._horizon,
+                discount=discount,
+            )
+            return optimise(mdp).values[self._starts]
+        values = np.zeros(size)
+        for nodes, moves in reversed(self._stages):
+            later, values = values, np.zeros(size)
+            values[nodes] = self.rewards[moves] + discount * (self._matrix(moves) @ later)
+        return values[self._starts]
+
+    def _add(self, memory: Ints, states: Ints) -> Ints:
+        keys = np.hstack([np.zeros((len(states), 1), np.int64), memory, states])
+        return self._nodes.add(keys.view(np.uint64))
+
+    def _expand(self, nodes: Ints, steps_left: int | None) -> Ints:
+        """Record the moves of the nodes that are not terminal."""
+        chain, split = self._chain, 1 + self._chain.policy.memory_size
+        self._budget.spend(_COST_OF_A_STEP + len(nodes))
+        keys, states = self._nodes.keys[nodes].view(np.int64), self._template.repeat(len(nodes), axis=0)
+        states[:, chain.columns] = keys[:, split:]
+        legal, terminal = chain.status(states).T
+        if not legal.all():
+            raise faults.illegal_state(chain.model, states[legal.argmin()])
+        nodes, states, memory = nodes[terminal == 0], states[terminal == 0], keys[terminal == 0, 1:split]
+        moves = np.empty(0, np.int32)
+        if len(nodes):
+            actions, memory = chain.policy.decide(memory, states, steps_left)
+            known = len(self._moves)
+            moves = self._moves.add(
+                np.column_stack([nodes, memory, actions]).astype(np.int64).view(np.uint64)
+            )
+            if len(fresh := first_places(moves, known)):
+                self._list(memory[fresh], states[fresh], actions[fresh])
+        self._stages.append((nodes, moves))
+        return moves
+
+    def _list(self, memory: Ints, states: Ints, actions: Ints) -> None:
+        for rewards, offsets, following, probabilities in self._chain.lookahead(
+            states, actions, self._budget
+        ):
+            targets = self._add(memory[segments.owners(offsets)], following)
+            self._rows += zip(
+                np.split(targets, offsets[1:-1]), np.split(probabilities, offsets[1:-1]), strict=True
+            )
+            self._rewards.append(rewards)
+            memory = memory[len(rewards) :]
+
+    def _matrix(self, moves: Ints) -> csr_array:
+        from scipy.sparse import csr_array
+
+        rows = [self._rows[move] for move in moves.tolist()]
+        offsets = segments.offsets_of(np.array([len(targets) for targets, _ in rows], np.int64))
+        self._budget.spend(_COST_OF_A_REVISIT * offsets[-1])
+        targets, probabilities = map(
+            np.concatenate, zip((np.empty(0, np.int32), np.empty(0)), *rows, strict=True)
+        )
+        return csr_array((probabilities, targets, offsets), shape=(len(moves), len(self._nodes)))

@@ -1,0 +1,181 @@
+"""What a policy earns: computed from its Markov chain, or simulated where that is too large or it draws."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from factored_abs.arrays import Floats, Ints
+from factored_abs.budget import Budget, OverBudgetError
+from factored_abs.errors import InputError
+from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.model.closure import restricted
+from factored_abs.model.mdp import Model, describe
+from factored_abs.policies.chain import PolicyChain, episodic
+from factored_abs.policies.lifting import Lifting
+from factored_abs.policies.lookahead import Lookahead
+from factored_abs.policies.policy import DeterministicPolicy, Policy
+from factored_abs.policies.simulation import Simulator, standard_error
+from factored_abs.symbolic.starts import sample_starts, start_distribution
+
+_MOST_FREE_BITS = 20
+"""Starts that leave more open are sampled, not listed."""
+
+
+class Estimate(NamedTuple):
+    """An expected return. The standard error is 0 if it was computed, and not simulated."""
+
+    mean: float
+    stderr: float = 0.0
+
+
+class ValueFunction(ABC):
+    """V and Q in ``model``. A state is an array of one row, and ``None`` steps left are without end."""
+
+    model: Model
+
+    @abstractmethod
+    def state_value(self, state: Ints, steps_left: int | None) -> float:
+        """Of a state for which ``is_over`` is false."""
+
+    @abstractmethod
+    def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
+        """The legal actions of a state for which ``is_over`` is false, and their Q-values."""
+
+    def is_over(self, state: Ints, steps_left: int | None) -> bool:
+        """Whether no step follows. A state that breaks an invariant or a proved range is an error."""
+        model, values = self.model, dict(zip(self.model.variables, state[0].tolist(), strict=True))
+        legal, terminal = self._status(state)[0]
+        if not legal or any(v in model.ranges and x not in model.ranges[v] for v, x in values.items()):
+            raise InputError(f"the state {describe(values)} cannot be reached from the start")
+        return bool(terminal) or steps_left == 0
+
+    def lifted(self, lifting: Lifting) -> ValueFunction:
+        return _LiftedValues(self, lifting)
+
+    @cached_property
+    def _status(self) -> Evaluator:
+        return Evaluator(self.model.variables, [self.model.legal, self.model.terminal])
+
+
+class _LiftedValues(ValueFunction):
+    """The values of the reduced model, by the states and actions of the original."""
+
+    def __init__(self, reduced: ValueFunction, lifting: Lifting) -> None:
+        self.model, self._reduced, self._lifting = lifting.reduction.original, reduced, lifting
+
+    def is_over(self, state: Ints, steps_left: int | None) -> bool:
+        return self._reduced.is_over(self._lifting.encode_reachable(state), steps_left)
+
+    def state_value(self, state: Ints, steps_left: int | None) -> float:
+        return self._reduced.state_value(self._lifting.encode_reachable(state), steps_left)
+
+    def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
+        actions, values = self._reduced.q_values(self._lifting.encode_reachable(state), steps_left)
+        return self._lifting.decode(state.repeat(len(actions), axis=0), actions), values
+
+
+class Evaluation(ValueFunction):
+    """The values of a policy. For Q, the policy begins its episode after the given action.
+
+    It lists at most ``effort`` outcomes for an answer, and else simulates so many ``episodes``.
+    """
+
+    def __init__(self, model: Model, policy: Policy, *, effort: float = 4e6, episodes: int = 4000) -> None:
+        self.model, self._policy, self._effort, self._episodes = (
+            episodic(model, policy),
+            policy,
+            effort,
+            episodes,
+        )
+
+    def at_start(self) -> Estimate:
+        """Over the model's starts and its horizon."""
+        from factored_abs.solvers.dp.undiscounted import EndlessError  # SciPy is slow to import.
+
+        try:
+            if (starts := self._starts()) and (
+                values := self._exact(starts[0], self.model.horizon)
+            ) is not None:
+                return Estimate(float(values @ starts[1]))
+        except EndlessError:
+            return Estimate(math.nan)
+        returns = self._simulator.simulate(self._episodes, seed=0).returns
+        return Estimate(float(returns.mean()), standard_error(returns))
+
+    def state_value(self, state: Ints, steps_left: int | None) -> float:
+        values = self._exact(state, steps_left)
+        return float(self._sampled(state, steps_left) if values is None else values[0])
+
+    def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
+        actions = self._lookahead.legal_actions(state)
+        if self._chain:
+            with suppress(OverBudgetError):
+                return actions, self._exact_q_values(self._chain, state, actions, steps_left)
+        return actions, np.array([self._sampled(state, steps_left, action) for action in actions])
+
+    def _exact(self, states: Ints, steps_left: int | None) -> Floats | None:
+        try:
+            return self._chain.values(states, steps_left, self._budget()) if self._chain else None
+        except OverBudgetError:
+            return None
+
+    def _exact_q_values(
+        self, chain: PolicyChain, state: Ints, actions: Ints, steps_left: int | None
+    ) -> Floats:
+        budget = self._budget()
+        parts = list(chain.lookahead(state.repeat(len(actions), axis=0), actions, budget))
+        features, places = np.unique(np.vstack([p.features for p in parts]), axis=0, return_inverse=True)
+        following = state.repeat(len(features), axis=0)
+        following[:, chain.columns] = features
+        values = chain.values(following, steps_left and steps_left - 1, budget)[places.ravel()]
+        later = np.split(values, np.cumsum([len(part.features) for part in parts])[:-1])
+        return np.concatenate([p.q_values(v, self.model.discount) for p, v in zip(parts, later, strict=True)])
+
+    def _sampled(self, state: Ints, steps_left: int | None, action: Ints | None = None) -> float:
+        simulator, rng = self._simulator, np.random.default_rng(0)
+        states, first = state.repeat(self._episodes, axis=0), 0.0
+        if action is not None:
+            states, rewards, _ = simulator.sampler.step(states, np.tile(action, (len(states), 1)), rng)
+            first, steps_left = float(rewards.mean()), steps_left and steps_left - 1
+        later = float(simulator.run(states, steps_left, rng).returns.mean())
+        return later if action is None else first + self.model.discount * later
+
+    def _starts(self) -> tuple[Ints, Floats] | None:
+        """The starts and their probabilities, told apart only by the variables that the chain follows."""
+        if not (chain := self._chain):
+            return None
+        model = restricted(self.model, (self.model.variables[column] for column in chain.columns))
+        free = (
+            model.values_of(v) or model.starts.ranges.get(v, ())
+            for v, x in model.start_values.items()
+            if x.reads
+        )
+        if sum(len(values).bit_length() - 1 for values in free) > _MOST_FREE_BITS:
+            return None
+        features, weights = start_distribution(model)
+        states = sample_starts(self.model, 1, np.random.default_rng(0)).repeat(len(features), axis=0)
+        states[:, chain.columns] = features
+        return states, weights
+
+    def _budget(self) -> Budget:
+        return Budget(self._effort, "evaluating a policy")
+
+    @cached_property
+    def _chain(self) -> PolicyChain | None:
+        return (
+            PolicyChain(self.model, self._policy) if isinstance(self._policy, DeterministicPolicy) else None
+        )
+
+    @cached_property
+    def _lookahead(self) -> Lookahead:
+        return self._chain.lookahead if self._chain else Lookahead(self.model, {})
+
+    @cached_property
+    def _simulator(self) -> Simulator:
+        return Simulator(self.model, self._policy)
