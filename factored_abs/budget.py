@@ -33,6 +33,9 @@ class Budget:
     doing: str = "working"
     error: Callable[[str], Exception] = OverBudgetError
     spent: float = 0
+    stride: float = 0
+    """The work between two checks of the limits, for a user that spends very often."""
+    _checked: float = 0
 
     def spend(self, cost: float, on: str = "") -> None:
         """Charge for work, and raise if that overdraws the budget. Every later call then raises too."""
@@ -40,7 +43,9 @@ class Budget:
         self.spent += cost
         if self.left < 0:
             raise self.error(on)
-        checkpoint(self.doing)
+        if self.spent - self._checked >= self.stride:
+            self._checked = self.spent
+            checkpoint(self.doing)
 
     def require(self, cost: float, on: str = "") -> None:
         """Raise unless this much is left. Nothing is charged."""

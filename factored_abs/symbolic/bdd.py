@@ -40,7 +40,7 @@ _Part = TypeVar("_Part")
 
 def node_budget(effort: float) -> Budget:
     """A budget in BDD nodes, which raises ``Undecided``."""
-    return Budget(effort, "proving what matters", Undecided)
+    return Budget(effort, "proving what matters", Undecided, stride=10_000)
 
 
 def balanced(join: Callable[[_Part, _Part], _Part], parts: Sequence[_Part]) -> _Part:

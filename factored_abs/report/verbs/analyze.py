@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from factored_abs.reductions.explain.relevance import Relevance
+from factored_abs.reductions.explain.relevance import Relevance, Size
 from factored_abs.reductions.explain.verdicts import Verdict
 from factored_abs.report.document import (
     Block,
@@ -71,14 +71,17 @@ def as_json(result: Relevance) -> dict[str, Any]:
         "stored": len(result.model.variables),
         "variables": list(map(_entry, result.variables)),
         "dropped_actions": list(map(_entry, result.actions)),
-        "steps": [
-            asdict(size) | {"strength": size.guarantee and size.guarantee.value} for size in result.sizes
-        ],
+        "steps": list(map(_step, result.sizes)),
         "reachable": dict(zip(("written", "pruned"), result.reachable, strict=True)),
         "exhausted": result.exhausted,
         **conditions,
         **explanation.as_json(result.why),
     }
+
+
+def _step(size: Size) -> dict[str, Any]:
+    counts = {"variables": size.variables, "actions": size.actions, "states": size.states}
+    return {"step": size.step, "strength": size.guarantee and size.guarantee.value, **counts}
 
 
 def _entry(verdict: Verdict) -> dict[str, Any]:
