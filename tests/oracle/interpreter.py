@@ -80,10 +80,14 @@ def apply(parts, function):
     return mix(parts, lambda *values: {function(*values): 1.0})
 
 
+class InvalidDrawError(AssertionError):
+    """A draw got numbers that are no probabilities."""
+
+
 def discrete(values, weights, normalise):
     total = sum(weights)
-    assert min(weights) >= -1e-9, f"a negative probability among {weights}"
-    assert normalise or abs(total - 1) < 1e-4, f"{weights} do not sum to 1"
+    if not (min(weights) >= -1e-9 and (normalise or abs(total - 1) < 1e-4)):
+        raise InvalidDrawError(weights)
     return {value: weight / total for value, weight in zip(values, weights, strict=True)}
 
 
