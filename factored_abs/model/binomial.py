@@ -6,6 +6,7 @@ from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Type
 from factored_abs.model.mdp import Model
 from factored_abs.model.narrowing import Evaluation
+from factored_abs.model.residue import without_residue
 
 MAX_TRIALS = 1000
 """Beyond this, binomial coefficients overflow a float."""
@@ -25,12 +26,15 @@ def expand_binomials(model: Model) -> Model:
 
 def _successes(sample: Expr, most: int) -> Expr:
     trials, probability = sample.args
+    complement = build.subtract(build.ONE, probability)
+    if not probability.random:
+        probability, complement = without_residue(probability), without_residue(complement)
     counts = [build.constant(count) for count in range(most + 1)]
     ways, probabilities = build.ONE, []
     for count in counts:
         failures = build.subtract(trials, count)
         hits = build.call("pow", (probability, count))
-        misses = build.call("pow", (build.subtract(build.ONE, probability), failures))
+        misses = build.call("pow", (complement, failures))
         probabilities.append(
             build.if_else(build.less(trials, count), build.ZERO, build.multiply((ways, hits, misses)))
         )

@@ -14,12 +14,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import groupby, product
+from operator import attrgetter
 from typing import NamedTuple
 
 from factored_abs.model import build
 from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
-from factored_abs.model.expr import BOOL, Expr, Op, Role, Type, Variable, walk
+from factored_abs.model.expr import BOOL, REAL, Expr, Op, Role, Type, Variable, walk
 from factored_abs.model.residue import without_residue
 from factored_abs.model.validity import is_valid
 
@@ -154,10 +155,16 @@ class _Factoring:
                     rest = _boolean(choose(guard, sides))
                 return rest
             case Op.ADD | Op.MULTIPLY:
-                total = self.distribution(random[0])
-                for arg in random[1:]:
-                    total = self._apply(node, [total, self._affordable(arg, len(total))])
-                return self._apply(node, [total, self.distribution(build.rebuild(node, fixed))])
+                # The order of reals decides their rounding. Integer outcomes merge best while constant.
+                args = node.args if node.type is REAL else (*random, *fixed)
+                total: Distribution = [Outcome(build.rebuild(node, ()), ONE)]
+                for is_random, run in groupby(args, key=attrgetter("random")):
+                    if is_random:
+                        for arg in run:
+                            total = self._apply(node, [total, self._affordable(arg, len(total))])
+                    else:
+                        total = self._apply(node, [total, *map(self.distribution, run)])
+                return total
             case _:
                 parts: list[Distribution] = []
                 for arg in node.args:
@@ -169,7 +176,11 @@ class _Factoring:
         outcomes = self.distribution(arg)
         mergeable = all(value.op is Op.CONSTANT for value, _ in outcomes)
         limit = _MOST_SYMBOLIC_OUTCOMES**2 if mergeable else _MOST_SYMBOLIC_OUTCOMES
-        return outcomes if partners * len(outcomes) <= limit else [Outcome(self.make_latent(arg), ONE)]
+        return (
+            outcomes
+            if partners == 1 or partners * len(outcomes) <= limit
+            else [Outcome(self.make_latent(arg), ONE)]
+        )
 
     def _apply(self, node: Expr, arguments: Sequence[Distribution]) -> Distribution:
         """The node's operator, or its draw, on each combination of independent arguments."""

@@ -100,6 +100,10 @@ class Evaluation:
             case Op.ADD:
                 lows, highs = zip(*map(self.bounds, args), strict=True)
                 others = zip(args, _other_sums(lows, -math.inf), _other_sums(highs, math.inf), strict=True)
+                # Reals round in proportion to the largest term, however small their sum is.
+                if node.type is REAL:
+                    noise = len(args) * math.ulp(sum(map(abs, filter(math.isfinite, (*lows, *highs)))))
+                    low, high = low - noise, high + noise
                 return [[(arg, _outward(low - most, high - least)) for arg, least, most in others]]
             case Op.MULTIPLY if len(args) == 2 and _is_scale(args[0]):
                 return [[(args[1], _outward(*sorted([low / args[0].tag, high / args[0].tag])))]]

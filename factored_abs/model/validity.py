@@ -19,6 +19,7 @@ from factored_abs.model.mdp import Model, Rule
 
 _ROUNDING = 1e-9
 _SUM_TOLERANCE = 1e-5
+_HUGE = 2**24
 _DRAWS = (Op.BERNOULLI, Op.DISCRETE)
 _COMPARISONS = (Op.EQUAL, Op.LESS, Op.LESS_EQUAL)
 
@@ -109,6 +110,19 @@ def checked_reward(model: Model) -> Expr:
     return build.add([model.reward, *poisons])
 
 
+def can_regroup(model: Model, terms: Sequence[Expr]) -> bool:
+    """Whether the terms of the reward may be added in any order, at no more than a negligible error.
+
+    They may not if huge terms can cancel, and leave a result that another order would round away.
+    """
+    bounds = Intervals({v: _held_interval(model, v) for v in (*model.variables, *model.actions)})
+    sums = (node for node in walk([model.reward]) if node.op is Op.ADD and node.type is INT)
+    if any(sum(_largest(bounds(arg)) > _HUGE for arg in node.args) > 1 for node in sums):
+        return False
+    sizes = sorted(size for term in terms if 0 < (size := _largest(bounds(term))) < math.inf)
+    return len(sizes) < 3 or sizes[-2] <= _HUGE * sizes[0]
+
+
 def where_met(roots: Sequence[Expr], targets: Container[Expr]) -> dict[Expr, Expr]:
     """For each target below the roots, the condition under which evaluating them needs its value."""
     above = nodes_above(roots, targets)
@@ -169,8 +183,9 @@ def _is_inexact(node: Expr, bounds: Intervals) -> Expr:
     tests = []
     for group in groups:
         if sum(_largest(bounds(arg)) for arg in group) >= LARGEST_EXACT_INT:
-            size = build.add(build.call("abs", [arg]) for arg in group)
-            tests.append(build.less_equal(build.constant(LARGEST_EXACT_INT), size))
+            for signed in (group, map(build.minus, group)):  # No partial sum exceeds the terms of one sign.
+                size = build.add(build.call("max", [arg, ZERO]) for arg in signed)
+                tests.append(build.less_equal(build.constant(LARGEST_EXACT_INT), size))
     return build.any_of(tests)
 
 

@@ -7,6 +7,8 @@ import pytest
 
 import factored_abs as fa
 from factored_abs.model import build
+from factored_abs.model.expr import INT, Variable
+from factored_abs.model.narrowing import narrow
 from factored_abs.model.residue import without_residue
 from tests.models import problem_of
 
@@ -75,6 +77,12 @@ def test_a_tiny_loss_counts(reward, prune):
     assert fa.solve(endless(reward), prune=prune).value == pytest.approx(-100)
 
 
+@both
+def test_a_tiny_gain_is_unbounded(prune):
+    with pytest.raises(fa.InputError, match="unbounded"):
+        fa.solve(endless("0.3 * x - 0.1 - 0.2 + 1e-30"), prune=prune)
+
+
 def test_a_residue_survives_pickling_and_export(tmp_path):
     left = pickle.loads(pickle.dumps(build.add(map(build.constant, [0.3, -0.1, -0.2]))))
     assert (left.tag, without_residue(left).tag) == (0.3 - 0.1 - 0.2, 0)
@@ -94,6 +102,7 @@ def test_a_residue_survives_pickling_and_export(tmp_path):
         ("Bernoulli(x - 0.7 * x - 0.2 * x - 0.1 * x)", 0),
         ("~Bernoulli(0.7 + 0.2 + 0.1)", 0),
         ("~Bernoulli(0.7 * x + 0.2 + 0.1)", 0),
+        ("Binomial(2, 0.7 + 0.2 + 0.1) < 2", 0),
     ],
 )
 def test_a_tiny_probability_counts_and_a_residue_does_not(draw, probability, prune):
@@ -118,6 +127,33 @@ def test_sums_and_products_round_as_written(rule, value, tmp_path):
     assert fa.solve(problem).value == fa.solve(problem, prune=False).value == value
     assert fa.simulate(problem, fa.solve(problem).policy, episodes=2).mean == value
     assert fa.solve(exported(problem, tmp_path), prune=False).value == value
+
+
+@both
+def test_a_sum_with_draws_rounds_as_written(prune):
+    problem = model("0.1 * x + 0.2 + 0.3 * Bernoulli(0.5) + 0.0 > 0.6")
+    assert fa.solve(problem, prune=prune).value == 1.5
+
+
+def test_a_guarded_sum_over_two_parameters_rounds_as_written():
+    problem = problem_of("""domain d { types { s : {@p, @q}; t : {@a, @b}; };
+      pvariables { W(s, t) : { non-fluent, real, default = 0 }; ON(t) : { non-fluent, bool, default = true };
+        NEXT(t, t) : { non-fluent, bool, default = false }; x(t) : { state-fluent, bool, default = true };
+        a : { action-fluent, bool, default = false }; };
+      cpfs { x'(?t) = [sum_{?s : s, ?u : t} NEXT(?t, ?u) * W(?s, ?u)] <= 0.6; };
+      reward = x'(@a); }
+    non-fluents f { domain = d; non-fluents {
+      NEXT(@a, @a); NEXT(@a, @b); W(@p, @a) = 0.2; W(@p, @b) = 0.3; W(@q, @a) = 0.1; }; }
+    instance i { domain = d; non-fluents = f; horizon = 1; discount = 1.0; }""")
+    assert fa.solve(problem).value == 1
+
+
+@both
+def test_huge_terms_that_cancel_are_not_regrouped(prune):
+    problem = model("1e17 * x + 4 * a - 1e17 * (x | y) + b", y="~y")
+    assert fa.solve(problem, prune=prune).value == 3
+    problem = model("0.1 * x + (n * n - (n - 1) * (n + 1))", n="min[n + a, 90000002]", start=90000000)
+    assert fa.solve(problem, prune=prune).value == pytest.approx(3.3, rel=1e-12)
 
 
 @both
@@ -182,6 +218,22 @@ def test_an_invalid_probability_is_an_error_though_nothing_reads_it(draw, verb):
     with pytest.raises(fa.InputError, match="probabilit") as error:
         VERBS[verb](model("-1 - a", y=draw, n="1"))
     assert line_of(error) == 8
+
+
+@pytest.mark.parametrize("draw", [draw for draw in INVALID if not draw.startswith("a ^")])
+def test_the_environment_refuses_an_invalid_probability(draw):
+    environment = fa.environment(model("a", y=draw, horizon=100))
+    environment.reset(seed=0)
+    with pytest.raises(fa.InputError, match="probabilit"):
+        [environment.step(environment.action_space.sample()) for _ in range(100)]
+
+
+def test_narrowing_allows_for_the_rounding_of_a_large_term():
+    x, n = Variable("x"), Variable("n", type=INT)
+    total = build.add(build.multiply([build.constant(k), v]) for k, v in ((-1e9, x), (0.1, n)))
+    for least in range(1, 20):
+        box = narrow({n: (least, 30)}, build.less_equal(total, build.constant(0.1 * least)))
+        assert box.get(x, (0, 1)) == (0, 1)
 
 
 def test_an_invalid_draw_is_not_read_as_certain():

@@ -1,4 +1,4 @@
-"""Random models that go where ``generator`` does not: inexact numbers, faults, look-alike objects and size."""
+"""Random models with what ``generator`` avoids: inexact numbers, faults, look-alike objects and size."""
 
 from random import Random
 

@@ -19,6 +19,7 @@ from factored_abs.model.distributions import step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.terms import terms
+from factored_abs.model.validity import can_regroup
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.rewriting import substituted
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -32,10 +33,9 @@ _EFFORT_FOR_AN_ACTION = 100_000
 def drop_dominated_actions(context: Context) -> Reduction | None:
     model = context.model
     fixed = [model.terminal, model.legal, *model.observations.values(), *sorted(context.protected)]
-    rewards, rules = (
-        _readers(terms(model.reward, _is_guard)),
-        _readers(build.operands(model.applicable, Op.AND)),
-    )
+    parts = terms(model.reward, _is_guard)
+    rewards = _readers(parts if can_regroup(model, parts) else [model.reward])
+    rules = _readers(build.operands(model.applicable, Op.AND))
 
     enabling = _enabling(model.applicable)
 

@@ -14,6 +14,8 @@ from dataclasses import replace
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Rule
+from factored_abs.model.terms import terms
+from factored_abs.model.validity import can_regroup
 from factored_abs.reductions.passes.algebra import Algebra
 from factored_abs.reductions.passes.rewriting import without_idle_rules
 from factored_abs.reductions.reduction import Reduction
@@ -33,8 +35,10 @@ def cut_idle_edges(context: Context) -> Reduction | None:
     def rules(old: Sequence[Rule]) -> tuple[Rule, ...]:
         return tuple(Rule(in_a_state(rule.condition), rule.position) for rule in old)
 
-    reward = in_a_step.cancelled(cut.apply(model.reward))
-    parts = bundles(reward)
+    reward = cut.apply(model.reward)
+    parts = [reward]
+    if can_regroup(model, terms(model.reward)):
+        parts = bundles(reward := in_a_step.cancelled(reward))
     simpler = list(map(in_a_step, parts))
     join = cut.joined({stand_in: in_a_step(tree) for stand_in, tree in cut.trees.items()})
 

@@ -123,6 +123,10 @@ class Compiler:
         spend = self._effort.spend
         unguarded = math.prod(len(values) for _, values, _ in takewhile(lambda loop: not loop[2], loops))
 
+        # Guards may reorder the loops, but reals must be added and multiplied in the order as written.
+        declared = [binding.parameter for binding in node.bindings]
+        is_reordered = operator in ("sum", "avg", "prod") and declared != [loop[0] for loop in loops]
+
         def terms(environment: Environment, depth: int = 0) -> Iterator[Expr]:
             parameter, values, candidates = loops[depth]
             if candidates and (indices := candidates(environment)) is not None:
@@ -137,7 +141,11 @@ class Compiler:
 
         def ground(environment: Environment) -> Expr:
             self._effort.foresee(unguarded, node.position)
-            values = terms(dict(environment))
+            inner = dict(environment)
+            values: Iterable[Expr] = terms(inner)
+            if is_reordered:
+                placed = {tuple(inner[name].tag for name in declared): value for value in values}
+                values = [placed[place] for place in sorted(placed)]
             if operator not in operators.ASSOCIATIVE:
                 return operators.choose(operator, types[0], list(values), node.position)
             result = operators.ASSOCIATIVE[operator](values)
