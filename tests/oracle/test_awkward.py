@@ -86,7 +86,7 @@ def test_objects_that_are_almost_alike(seed):
 
 
 @pytest.mark.parametrize(
-    "size", [size if size < 100 else pytest.param(size, marks=pytest.mark.slow) for size in awkward.PADDINGS]
+    "size", [size if size < 30 else pytest.param(size, marks=pytest.mark.slow) for size in awkward.PADDINGS]
 )
 @settings(max_examples=2)
 @given(seed=seeds)
