@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError, near_miss
@@ -60,7 +60,7 @@ def export(
             what = f"the {family} abstraction" if family else "a plain table"
             raise InputError(f"cannot write {target}: {what} can be written as {' '.join(fitting)}")
     name = problem.name if isinstance(problem, Model) else "table"
-    return Export(name, tuple(_write(problem, jobs, prune, family, blocks)))
+    return Export(name, tuple(_write(cast("Model | ExplicitMDP", problem), jobs, prune, family, blocks)))
 
 
 def _write(

@@ -50,6 +50,8 @@ def modify(
 def _changed(model: Model, changes: Overrides) -> Model:
     if changes.objects or changes.non_fluents:
         raise InputError("a Model is ground, so it has no objects or non-fluents; modify what load returned")
+    if model.table:
+        raise InputError("a plain table cannot be modified; make another with from_arrays")
     if model.reduction:
         raise InputError(
             "a reduction is proved for one start, horizon and discount; "

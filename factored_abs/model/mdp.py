@@ -13,6 +13,8 @@ from factored_abs.model.expr import BOOL, Expr, Variable, walk
 from factored_abs.model.origin import Origin
 
 if TYPE_CHECKING:
+    import networkx as nx
+
     from factored_abs.explicit.mdp import ExplicitMDP
     from factored_abs.reductions.reduction import Reduction
 
@@ -139,6 +141,12 @@ class Model:
         if variable.type is BOOL:
             return range(2)
         return range(len(variable.type.labels)) if variable.type.labels else self.ranges.get(variable)
+
+    def dbn(self) -> nx.DiGraph[str]:
+        """The DBN, as a networkx graph. Each node has a ``kind``."""
+        from factored_abs.model.dbn import dbn
+
+        return dbn(self)
 
     def own(self, node: Expr, position: Position | None) -> Expr:
         """An expression of the state as written, which is refused if it reads what a reduction dropped."""

@@ -162,6 +162,7 @@ def test_every_verb_takes_a_built_model(tmp_path):
     model = corridor(hierarchy=HIERARCHY)
     assert fa.check(model).state_variables == 3
     assert fa.analyze(model).irrelevant == ["dust"]
+    assert set(model.dbn().predecessors("rung'")) == {"at", "ring"}
     assert "dust.next = dust | b.bernoulli(0.1)" in str(fa.analyze(model, why="dust"))
     assert [fa.solve(model).value, fa.solve(model, "maxq").value] == pytest.approx([-7, -7])
     assert {task.name: task.relevant for task in fa.maxq(model).tasks}["root"] == ("at", "rung")

@@ -128,6 +128,8 @@ class Builder:
                 )
         if not self._rewards:
             raise fault("the model has no reward; give one with reward(TERM)")
+        if not isinstance(hierarchy, str | None):
+            raise fault(f"hierarchy= takes the text of a 'hierarchy' block, not {hierarchy!r}")
         here, transitions = caller(), {state.variable: state.next.node for state in self._states}
         origin, given = built_origin(self._name, self._types, self._fluents, hierarchy, here)
         given = given if starts is None else _rule(starts, "a start condition")

@@ -12,7 +12,6 @@ from factored_abs.frontends.rddl.grounding.grounder import Grounder
 from factored_abs.frontends.rddl.load import Overrides, load_sources
 from factored_abs.frontends.rddl.origin import ground_model
 from factored_abs.frontends.rddl.program import Program
-from factored_abs.model.dbn import dbn
 from factored_abs.model.mdp import Model
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ class Problem:
 
     def dbn(self) -> nx.DiGraph[str]:
         """The ground DBN as written, as a networkx graph. Each node has a ``kind``."""
-        return dbn(self.model)
+        return self.model.dbn()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Problem, (self.program, self.sources, self.overrides, self.fallbacks)

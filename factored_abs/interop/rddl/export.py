@@ -37,7 +37,9 @@ def write_rddl(given: Model, path: Path, prune: bool) -> str:
     notes = [
         f"The instance {given.name} of {given.domain}, exported by factored-abs.",
         f"It keeps {content}.",
-        "It has the original's optimal value, and a policy for it acts in the original.",
+        "It has the optimal value of the reduced model that was exported. The original is the one as written."
+        if given.reduction
+        else "It has the original's optimal value, and a policy for it acts in the original.",
         *(_dropped(pruned) if pruned else ()),
     ]
     write_text(path, rddl_text(model, _values(model, start), notes))

@@ -15,7 +15,7 @@ from factored_abs.frontends.rddl import syntax
 from factored_abs.frontends.rddl.grounding import guards, operators
 from factored_abs.frontends.rddl.grounding.guards import Candidates, Environment, Guards
 from factored_abs.frontends.rddl.grounding.size import Effort
-from factored_abs.frontends.rddl.grounding.tables import Table
+from factored_abs.frontends.rddl.grounding.tables import Row, Table
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Type
 
@@ -80,7 +80,9 @@ class Compiler:
             case syntax.Upcast():
                 subtype, supertype = self._types[node.subtype], self._types[node.supertype]
                 objects = dict(zip(supertype.labels, build.constants_of(supertype), strict=True))
-                entries = {(index,): objects[label] for index, label in enumerate(subtype.labels)}
+                entries: dict[Row, Expr] = {
+                    (index,): objects[label] for index, label in enumerate(subtype.labels)
+                }
                 return _reference(Table([subtype], entries), each([node.operand]))
             case syntax.Prefix(operator=operator, operand=operand):
                 return _applied(operators.PREFIX[operator], self.compile(operand, varying))
