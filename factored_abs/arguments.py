@@ -51,7 +51,10 @@ def checked(function: Function) -> Function:
             parameter = signature.parameters[name]
             # ``api.given.as_model`` refuses what is no model, with advice.
             if isinstance(parameter.annotation, str) and "ModelLike" not in parameter.annotation:
-                several = {parameter.VAR_POSITIONAL: tuple, parameter.VAR_KEYWORD: dict.values}
+                several: dict[object, Any] = {
+                    parameter.VAR_POSITIONAL: tuple,
+                    parameter.VAR_KEYWORD: dict.values,
+                }
                 for each in several[parameter.kind](value) if parameter.kind in several else [value]:
                     _check(function, name, parameter.annotation, each)
         return function(*arguments, **keywords)

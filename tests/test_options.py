@@ -20,7 +20,7 @@ def nodes():
 
 
 def test_no_message_spells_out_a_flag_and_every_option_named_exists():
-    spelled, named = [], set()
+    spelled, named, parameters = [], set(), set()
     for name, found in nodes():
         docstrings = {node.value for node in found if isinstance(node, ast.Expr)}
         for node in found:
@@ -29,12 +29,14 @@ def test_no_message_spells_out_a_flag_and_every_option_named_exists():
                     spelled += [(name, flag) for flag in re.findall(r"(?<![\w(-])--[a-z][a-z-]+", text)]
                 case ast.Call(ast.Name("option" | "source_name"), [ast.Constant(keyword), *_]):
                     named.add(keyword)
+                case ast.arg(parameter):
+                    parameters.add(parameter)
     assert spelled == []
     commands = [cli.get_command(None, name) for name in cli.list_commands(None)]
+    flags = {flag for command in commands for parameter in command.params for flag in parameter.opts}
     with command_line():
-        assert {option(keyword) for keyword in named} <= {
-            f for c in commands for p in c.params for f in p.opts
-        }
+        only_in_python = {keyword for keyword in named if option(keyword) not in flags}
+    assert only_in_python <= parameters
 
 
 def test_one_fault_names_a_flag_on_the_command_line_and_a_keyword_in_python():

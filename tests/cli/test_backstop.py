@@ -31,9 +31,9 @@ def check(problem):
             {work}
         except KeyboardInterrupt:
             time.sleep(0.8)
-    return api.summarise(problem)
+    return real_check(problem)
 
-api.check = check
+real_check, api.check = api.check, check
 main()
 """
 
@@ -98,12 +98,12 @@ def test_a_verb_may_catch_ctrl_c_and_return_its_best(start, tmp_path):
 def test_progress_shows_on_a_terminal_only(start):
     screen, terminal = os.openpty()
     watched, piped = start("time.sleep(1.5)", stderr=terminal), start("time.sleep(1.5)")
+    os.close(terminal)  # So that reading fails, and does not hang, if the process ends too soon.
     shown = b""
     while b"wrote" not in shown:
         shown += os.read(screen, 4096)
     assert watched.wait(30) == 0
     os.close(screen)
-    os.close(terminal)
     assert b"misbehaving" in shown
     assert b"50%" in shown
     assert piped.communicate()[1] == "started\nwrote a.md\n"

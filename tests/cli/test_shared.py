@@ -110,7 +110,7 @@ def test_stopped_work_leaves_the_old_output(tmp_path, monkeypatch, error, status
     def stop(problem):
         raise error
 
-    monkeypatch.setattr("factored_abs.api.check.check", stop)
+    monkeypatch.setattr("factored_abs.check", stop)
     (tmp_path / "a.md").write_text("old")
     result = run("check", "taxi", "-o", "a.md")
     assert (result.exit_code, result.stdout) == (status, "")
