@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError, near_miss
@@ -18,7 +18,6 @@ from factored_abs.reductions.reduction import Guarantee
 from factored_abs.report.output import extension
 
 if TYPE_CHECKING:
-    from factored_abs.explicit.mdp import ExplicitMDP
     from factored_abs.interop.explicit import Explicit
 
 _FACTORED = (".rddl", ".dot", ".svg")
@@ -28,7 +27,7 @@ _FAMILIES = {"weighted": _LISTED, "interval": (".drn", ".umb")}
 
 
 def export(
-    problem: ModelLike | ExplicitMDP,
+    problem: ModelLike,
     path: PathLike,
     *more: PathLike,
     prune: bool = True,
@@ -46,25 +45,22 @@ def export(
     >>> print(result.files[0].formulas["lower"])
     R{"lower"}max=? [C<=200]
     """
-    if not hasattr(problem, "operator"):  # A plain table; importing its class would load the solvers.
-        problem = as_model(problem)
+    model = as_model(problem)
     if family is not None and family not in _FAMILIES:
         hint = near_miss(family, _FAMILIES)
         raise InputError(f"the families that can be exported are weighted and interval, not '{family}'{hint}")
     family = family or ("weighted" if blocks else None)
     jobs = [(Path(each), extension(each, _FACTORED + _LISTED)) for each in (path, *more)]
-    is_factored = isinstance(problem, Model) and not problem.table
-    fitting = _FAMILIES[family] if family else _FACTORED + _LISTED if is_factored else _LISTED
+    fitting = _FAMILIES[family] if family else _LISTED if model.table else _FACTORED + _LISTED
     for target, suffix in jobs:
         if suffix not in fitting:
             what = f"the {family} abstraction" if family else "a plain table"
             raise InputError(f"cannot write {target}: {what} can be written as {' '.join(fitting)}")
-    name = problem.name if isinstance(problem, Model) else "table"
-    return Export(name, tuple(_write(cast("Model | ExplicitMDP", problem), jobs, prune, family, blocks)))
+    return Export(model.name, tuple(_write(model, jobs, prune, family, blocks)))
 
 
 def _write(
-    problem: Model | ExplicitMDP,
+    model: Model,
     jobs: Sequence[tuple[Path, str]],
     prune: bool,
     family: str | None,
@@ -72,29 +68,24 @@ def _write(
 ) -> Iterator[Written]:
     explicit = None
     for path, suffix in jobs:
-        if isinstance(problem, Model) and suffix == ".rddl":
-            yield Written(path, write_rddl(problem, path, prune))
-        elif isinstance(problem, Model) and suffix in _FACTORED:
-            yield _write_network(problem, path, suffix, prune)
+        if suffix == ".rddl":
+            yield Written(path, write_rddl(model, path, prune))
+        elif suffix in _FACTORED:
+            yield _write_network(model, path, suffix, prune)
         else:
-            explicit = explicit or _explicit(problem, prune, family, blocks)
+            explicit = explicit or _explicit(model, prune, family, blocks)
             yield getattr(explicit, suffix[1:])(path)
 
 
-def _explicit(
-    problem: Model | ExplicitMDP, prune: bool, family: str | None, blocks: Mapping[str, Any]
-) -> Explicit:
-    from factored_abs.abstraction.ground import Ground
+def _explicit(model: Model, prune: bool, family: str | None, blocks: Mapping[str, Any]) -> Explicit:
     from factored_abs.api.abstract import abstract
     from factored_abs.interop.explicit import Explicit
 
     if family:
-        comparison = abstract(problem, families=(), check=False, prune=prune, **blocks)
+        comparison = abstract(model, families=(), check=False, prune=prune, **blocks)
         return Explicit(comparison.abstraction.ground, comparison, family)
-    if not isinstance(problem, Model):
-        return Explicit(Ground.of_table(problem))
-    require_finite(problem)
-    return Explicit.of(problem, prune)
+    require_finite(model)
+    return Explicit.of(model, prune)
 
 
 def _write_network(written: Model, path: Path, suffix: str, prune: bool) -> Written:
