@@ -25,13 +25,12 @@ ROUNDING = 1e-6
 
 def load_kernels():
     import factored_abs as fa
-    from factored_abs.solvers.decomposition.search import Search
+    from factored_abs.solvers.decomposition.search import Effort
+    from factored_abs.solvers.decomposition.solution import solve_with_bounds
 
     network = fa.load("network", horizon=2)
     fa.solve(network)
-    search = Search(network.model, network.model)
-    search.try_baselines(0.01)
-    search.improve(0.3)
+    solve_with_bounds(network.model, exact=False, effort=Effort([1, 100], 2, [64], 64))
 
 
 def measure(instance, seconds):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable
+from contextvars import Context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -17,7 +18,7 @@ from factored_abs.solvers.methods import solver_named
 
 if TYPE_CHECKING:
     from factored_abs.hierarchy.solving.solution import RecursiveSolution
-    from factored_abs.solvers.decomposition.solution import Bounds
+    from factored_abs.solvers.decomposition.solution import BoundedSolution
     from factored_abs.solvers.exact import ExactSolution
     from factored_abs.solvers.solution import Solution
 
@@ -31,7 +32,7 @@ def solve(
     problem: ModelLike, method: Literal["maxq"], *, prune: bool = ..., conditions: Conditions = ...
 ) -> RecursiveSolution: ...
 @overload
-def solve(problem: ModelLike, method: Literal["bounds"], *, prune: bool = ...) -> Bounds: ...
+def solve(problem: ModelLike, method: Literal["bounds"], *, prune: bool = ...) -> BoundedSolution: ...
 @overload
 def solve(
     problem: ModelLike, method: str | Callable[[Model], Solution], *, prune: bool = ...
@@ -65,7 +66,7 @@ def _by_name(model: Model, method: str, prune: bool, conditions: Conditions) -> 
     solver = solver_named(method)
     if model.table and method != "exact":
         raise InputError(f"a plain table has no variables for the method '{method}' to work on")
-    require_finite(model)
+    Context().run(require_finite, model)  # Outside the limits, since "bounds" answers even with no time left.
     try:
         return (
             solver(model, conditions if prune else "none") if method == "maxq" else solver(model, prune=prune)

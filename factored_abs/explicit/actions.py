@@ -38,7 +38,6 @@ class LegalActions:
         self._states = Layout.of(model, model.variables)
         self._search = _Search(model, self._states, most)
         self.layout = self._search.layout
-        self.table = KeyTable(self.layout.width)
         guards = state_parts(model.applicable)
         tests = [guard for guard in guards if guard.type is BOOL]
         fields = place([range(2)] * len(tests))
@@ -46,7 +45,11 @@ class LegalActions:
         self._signature = Code(
             self._states.fields, numbers, [*zip(tests, fields, strict=True)], words(fields)
         )
-        self._signatures = KeyTable(words(fields) + len(numbers))
+        self._signature_width = words(fields) + len(numbers)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.table, self._signatures = KeyTable(self.layout.width), KeyTable(self._signature_width)
         self._offsets: Ints = np.zeros(1, np.int64)
         self._legal: Ints = np.empty(0, np.int32)
 
@@ -61,9 +64,13 @@ class LegalActions:
     def of_keys(self, states: Keys) -> tuple[Ints, Ints]:
         tests, numbers = self._signature(states)
         known = len(self._signatures)
-        signatures = self._signatures.add(np.hstack([tests, numbers.T.view(np.uint64)]))
-        if len(self._signatures) > known:
-            self._learn(states[first_places(signatures, known)])
+        try:
+            signatures = self._signatures.add(np.hstack([tests, numbers.T.view(np.uint64)]))
+            if len(self._signatures) > known:
+                self._learn(states[first_places(signatures, known)])
+        except BaseException:  # A signature left without its actions would later be given another's.
+            self._forget()
+            raise
         offsets, places = segments.spans(self._offsets[signatures], self._offsets[signatures + 1])
         return offsets, self._legal[places]
 

@@ -14,6 +14,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, product
 from operator import attrgetter
 from typing import NamedTuple
@@ -50,11 +51,12 @@ class StepDistribution:
 
 
 def step_distribution(
-    transitions: Mapping[Variable, Expr], reward: Expr, *, checked: bool = True
+    transitions: Mapping[Variable, Expr], reward: Expr, *, checked: bool = True, normalised: bool = True
 ) -> StepDistribution:
     """Factor a step into latents and independent marginals.
 
-    Unless ``checked``, the parameters of draws are taken to be valid, which keeps formulas readable.
+    Unless ``checked``, the parameters of draws are taken to be valid. Unless also ``normalised``, they are
+    taken as written, which keeps formulas readable but may leave a total that is slightly off 1.
 
     >>> from factored_abs.model.expr import Draw
     >>> rain = build.bernoulli(build.constant(0.25), Draw("Bernoulli"))
@@ -65,7 +67,7 @@ def step_distribution(
     # An expectation is linear, so the reward's terms may share draws with anything but themselves.
     terms = _frontier(reward, through=_is_linear)
     shared = _shared(transitions.values()).union(*(_shared([term]) for term in terms))
-    factoring = _Factoring(checked)
+    factoring = _Factoring(checked, normalised)
     given: dict[Expr, Expr] = {}
     for node in walk([*transitions.values(), reward], known=_DETERMINISTIC):
         rebuilt = build.rebuild(node, [given.get(arg, arg) for arg in node.args])
@@ -86,8 +88,8 @@ _DETERMINISTIC = _Deterministic()
 class _Factoring:
     """Distributions of trees of independent draws, and the latents made on the way."""
 
-    def __init__(self, checked: bool) -> None:
-        self._checked = checked
+    def __init__(self, checked: bool, normalised: bool) -> None:
+        self._draw = partial(_draw, checked=checked, normalised=normalised)
         self.latents: dict[Variable, Distribution] = {}
         self._known: dict[Expr, Distribution] = {}
 
@@ -188,21 +190,21 @@ class _Factoring:
         for combination in product(*arguments):
             values, weights = zip(*combination, strict=True)
             result = build.rebuild(node, values)
-            for value, probability in _draw(result, self._checked) if result.random else [(result, ONE)]:
+            for value, probability in self._draw(result) if result.random else [(result, ONE)]:
                 outcomes.append(Outcome(value, build.multiply([*weights, probability])))
         return _merged(outcomes)
 
 
-def _draw(draw: Expr, checked: bool) -> Distribution:
+def _draw(draw: Expr, checked: bool, normalised: bool) -> Distribution:
     """The outcomes of a draw whose parameters are deterministic."""
-    weights = list(draw.args)
-    if draw.op is Op.BERNOULLI:
+    weights = _normalised(draw) if normalised else list(draw.args)
+    if draw.op is Op.BERNOULLI and not normalised:
         weights.insert(0, build.subtract(ONE, weights[0]))
     if checked:
         valid, invalid = is_valid(draw), build.constant(math.nan)
         weights = [
             ZERO if _is_zero(weight) and valid is not FALSE else build.if_else(valid, weight, invalid)
-            for weight in _normalised(draw)
+            for weight in weights
         ]
     return [Outcome(build.constant(value, draw.type), weight) for value, weight in enumerate(weights)]
 

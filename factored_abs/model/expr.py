@@ -22,6 +22,7 @@ from operator import attrgetter
 from typing import Any, Self
 
 from factored_abs.errors import Position
+from factored_abs.limits import checkpoint
 from factored_abs.model.values import Value, ground_name, spell_value
 
 
@@ -257,6 +258,8 @@ def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Expr]:
         for child in stack[-1][1]:
             if child not in seen and child not in known:
                 seen.add(child)
+                if not len(seen) % 2048:  # So that every pass over a large model heeds the time limit.
+                    checkpoint()
                 if child.args:
                     stack.append((child, iter(child.args)))
                     break

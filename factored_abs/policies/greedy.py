@@ -1,8 +1,8 @@
-"""A policy that takes the legal action with the highest sum of scores in small tables."""
+"""The greedy policy of a factored Q-function: a sum of small tables over the state and the action."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from factored_abs.arrays import Floats, Ints
+from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import faults
 from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.jit import kernel
 from factored_abs.model import build
 from factored_abs.model.concurrency import joint_action_count, with_implied_limit
-from factored_abs.model.expr import Expr
+from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.policies.policy import Controller, Policy, actions_as_written
+from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
 from factored_abs.solvers.dp.optimum import for_steps_left
 
 Scores = NDArray[np.float32]
@@ -29,24 +29,55 @@ _MOST_ACTIONS_COMPARED = 1000
 _MOST_VALUES_TRIED = 64
 
 
-class _Choice(NamedTuple):
+class Greedy(NamedTuple):
+    """For each state, the action with the highest Q-value, and that value."""
+
     actions: Ints
-    totals: Floats
+    values: Floats
+
+
+class _Moves(NamedTuple):
+    """For each of some actions, the tables whose cell it moves and by how much, as segments."""
+
+    ends: Ints
+    tables: Ints
+    shifts: Ints
+
+
+class _Menu:
+    """Lists legal actions. What follows from the actions alone is kept until more are met."""
+
+    def __init__(self, model: Model) -> None:
+        self._legal = LegalActions(model)
+        self._listed: object = None
+
+    def greedy(self, q: FactoredQ, states: Ints, scores: Scores, cells: Ints) -> tuple[Bools, Greedy]:
+        """Which states have a legal action here, and the best in those."""
+        offsets, numbers = self._legal(states)
+        if self._listed != (listed := (self._legal.table, len(self._legal.table))):
+            self._actions = self._legal.joint_actions
+            self._moves = q.moves(self._actions)
+            # Ties go to the fewest changes, whatever the order in which the actions were met.
+            changes = (self._actions != q.defaults).sum(axis=1)
+            self._ranks, self._listed = np.lexsort((*self._legal.table.keys.T, changes)).argsort(), listed
+        values, best = _q_values(scores, cells, *self._moves, offsets, numbers.astype(np.int64), self._ranks)
+        served = np.diff(offsets) > 0
+        return served, Greedy(self._actions[numbers[best[served]]], values[best[served]])
 
 
 @dataclass(frozen=True, eq=False)
-class Chooser:
-    """Finds each table's cell for a state and an action, in one array that holds all the tables."""
+class FactoredQ:
+    """The layout of a sum of tables in one array of scores. The fields' names are those of saved files."""
 
     model: Model
     features: tuple[Expr, ...]
-    """Of a state as written."""
+    """The functions of the state that index the tables."""
     strides: Ints
     """Rows of a feature, a table, and how far one unit of the feature moves the table's cell."""
     firsts: Ints
     """Where each table begins."""
     acting: Ints
-    """The places of the action variables that it sets."""
+    """The places of the action variables that it chooses. The others stay at their defaults if they may."""
     salts: Ints
     """Rows of an action variable, a table that reads it, and its weight in that table's hash of an action."""
     hashes: Ints
@@ -54,57 +85,57 @@ class Chooser:
     shifts: Ints
     """How far the action with that hash moves its table's cell."""
 
-    def __call__(self, states: Ints, scores: Scores) -> _Choice:
-        """The best action in each state, over the variables that it sets, and its total score."""
+    @classmethod
+    def constant(cls, model: Model) -> Self:
+        """It has no tables, so its greedy action is a legal one with the fewest changes from the defaults."""
+        rows, none = np.empty((0, 3), np.int64), np.empty(0, np.int64)
+        return cls(model, (), rows, none, np.arange(len(model.actions)), rows, none, none)
+
+    def greedy(self, states: Ints, scores: Scores) -> Greedy:
+        """Each action is legal, and depends on no other state of the batch or of an earlier one."""
         cells = np.ascontiguousarray(self._features(states).astype(np.int64) @ self._strides + self.firsts)
-        legal = self._simple_actions
-        offsets, numbers = legal(states)
-        if not np.diff(offsets).all():
-            legal = self._all_actions
-            offsets, numbers = legal(states)
-            if not np.diff(offsets).all():
-                raise faults.no_legal_action(self.model, states[np.diff(offsets).argmin()])
-        menu = legal.joint_actions
-        totals, best = self._compare(scores, cells, menu, offsets, numbers)
-        choice = _Choice(menu[numbers[best]], totals[best])
+        served, best = self._simple_menu.greedy(self, states, scores, cells)
         if self._simple_changes < self._most_changes:
-            self._extend(choice, states, scores, cells)
-        return choice
+            self._extend(best, states[served], scores, cells[served])
+        if served.all():
+            return Greedy(actions_as_written(self.model, self._narrowed.actions, best.actions), best.values)
+        actions, values = np.empty((len(states), len(self.model.actions)), np.int64), np.zeros(len(states))
+        rest = np.flatnonzero(~served)
+        found, other = self._full_menu.greedy(self, states[rest], scores, cells[rest])
+        for rows, part in ((served, best), (rest[found], other)):
+            actions[rows] = actions_as_written(self.model, self._narrowed.actions, part.actions)
+            values[rows] = part.values
+        if len(stuck := rest[~found]):
+            if len(self.acting) == len(self.model.actions):
+                raise faults.no_legal_action(self.model, states[stuck[0]])
+            # After a dominated action, a state may allow only actions that pruning dropped.
+            actions[stuck] = self._fallback.greedy(states[stuck], scores).actions
+        return Greedy(actions, values)
 
-    def as_written(self, actions: Ints) -> Ints:
-        return actions_as_written(self.model, self._narrowed.actions, actions)
-
-    def _compare(
-        self, scores: Scores, cells: Ints, menu: Ints, offsets: Ints, numbers: Ints
-    ) -> tuple[Floats, Ints]:
-        hashes = csr_array(menu - self._defaults) @ self._salts
+    def moves(self, actions: Ints) -> _Moves:
+        hashes = csr_array(actions - self.defaults) @ self._salts
         shifts = self.shifts.take(self.hashes.searchsorted(hashes.data), mode="clip") if hashes.nnz else []
-        arrays = (cells, hashes.indptr, hashes.indices, shifts, offsets, numbers)
-        return _totals(scores, *(np.asarray(array, np.int64) for array in arrays))
+        return _Moves(*(np.asarray(array, np.int64) for array in (hashes.indptr, hashes.indices, shifts)))
 
-    def _extend(self, choice: _Choice, states: Ints, scores: Scores, cells: Ints) -> None:
+    def _extend(self, best: Greedy, states: Ints, scores: Scores, cells: Ints) -> None:
         """With too many actions to compare, try more changes one at a time, the most promising first."""
-        (places, values), each = self._changes, np.arange(len(states) + 1)
-        singles = np.tile(self._defaults, (len(places) + 1, 1))
-        singles[np.arange(len(places)), places] = values
+        (places, settings), each = self._changes, np.arange(len(states) + 1)
+        singles = np.tile(self.defaults, (len(places) + 1, 1))
+        singles[np.arange(len(places)), places] = settings
         numbers = np.tile(np.arange(len(singles)), len(states))
-        totals = self._compare(scores, cells, singles, each * len(singles), numbers)[0].reshape(
-            len(states), -1
-        )
-        gains = totals[:, :-1] - totals[:, -1:]
-        for change in np.argsort(-gains, axis=1).T[: (gains > 0).sum(axis=1).max()]:
-            trial = choice.actions.copy()
-            trial[each[:-1], places[change]] = values[change]
-            has_room = (trial != self._defaults).sum(axis=1) <= self._most_changes
-            if not has_room.any():
+        values = _q_values(scores, cells, *self.moves(singles), each * len(singles), numbers, numbers)[0]
+        values = values.reshape(len(states), len(singles))
+        gains = values[:, :-1] - values[:, -1:]
+        for change in np.argsort(-gains, axis=1, kind="stable").T:
+            has_room = (best.actions != self.defaults).sum(axis=1) < self._most_changes
+            if not (hopeful := has_room & (gains[each[:-1], change] > 0)).any():
                 break
-            totals = self._compare(scores, cells, trial, each, each[:-1])[0]
-            better = (
-                has_room
-                & (totals > choice.totals)
-                & (self._applicable(np.hstack([states, trial]))[:, 0] != 0)
-            )
-            choice.actions[better], choice.totals[better] = trial[better], totals[better]
+            trial = best.actions.copy()
+            trial[each[:-1], places[change]] = settings[change]
+            values = _q_values(scores, cells, *self.moves(trial), each, each[:-1], each)[0]
+            is_legal = self._applicable(np.hstack([states, trial]))[:, 0] != 0
+            better = hopeful & is_legal & (values > best.values)
+            best.actions[better], best.values[better] = trial[better], values[better]
 
     @cached_property
     def _narrowed(self) -> Model:
@@ -129,12 +160,16 @@ class Chooser:
         )
 
     @cached_property
-    def _simple_actions(self) -> LegalActions:
-        return LegalActions(replace(self._narrowed, max_actions=self._simple_changes))
+    def _simple_menu(self) -> _Menu:
+        return _Menu(replace(self._narrowed, max_actions=self._simple_changes))
 
     @cached_property
-    def _all_actions(self) -> LegalActions:
-        return LegalActions(self._narrowed)
+    def _full_menu(self) -> _Menu:
+        return _Menu(self._narrowed)
+
+    @cached_property
+    def _fallback(self) -> FactoredQ:
+        return self.constant(self.model)
 
     @cached_property
     def _changes(self) -> Ints:
@@ -147,7 +182,7 @@ class Chooser:
         return np.array(changes).T
 
     @cached_property
-    def _defaults(self) -> Ints:
+    def defaults(self) -> Ints:
         return np.array([action.default for action in self._narrowed.actions], np.int64)
 
     @cached_property
@@ -172,36 +207,56 @@ def sparse(entries: Ints, rows: int, columns: int) -> csr_array:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GreedyPolicy(Policy):
+class GreedyPolicy(DeterministicPolicy):
+    """Takes the legal action with the highest Q-value, in any state."""
+
     model: Model
-    chooser: Chooser
+    q: FactoredQ
     scores: Scores
     """With t steps left, row t - 1. The last also holds for any more."""
 
     kind = "greedy"
 
-    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
-        return self._act
+    @property
+    def reads(self) -> Collection[Variable]:
+        read = self.model.applicable.reads.union(*(feature.reads for feature in self.q.features))
+        return [variable for variable in self.model.variables if variable in read]
 
-    def _act(self, episodes: Ints, states: Ints, steps_left: int | None) -> Ints:
-        scores = for_steps_left(self.scores, steps_left)
-        return self.chooser.as_written(self.chooser(states, scores).actions)
+    @property
+    def is_stationary(self) -> bool:
+        return len(self.scores) == 1
+
+    def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
+        return self.q.greedy(states, for_steps_left(self.scores, steps_left)).actions, memory
 
     def parts(self) -> Mapping[str, Any]:
-        return {"scores": self.scores} | {f.name: getattr(self.chooser, f.name) for f in fields(Chooser)[1:]}
+        return {"scores": self.scores} | {f.name: getattr(self.q, f.name) for f in fields(FactoredQ)[1:]}
 
     @classmethod
     def from_parts(cls, model: Model, parts: Mapping[str, Any]) -> Self:
         return cls(
-            model, Chooser(model, *(parts[field.name] for field in fields(Chooser)[1:])), parts["scores"]
+            model, FactoredQ(model, *(parts[field.name] for field in fields(FactoredQ)[1:])), parts["scores"]
         )
 
 
 @kernel
-def _totals(
-    scores: Scores, cells: Ints, ends: Ints, tables: Ints, shifts: Ints, offsets: Ints, numbers: Ints
+def _q_values(
+    scores: Scores,
+    cells: Ints,
+    ends: Ints,
+    tables: Ints,
+    shifts: Ints,
+    offsets: Ints,
+    numbers: Ints,
+    ranks: Ints,
 ) -> tuple[Floats, Ints]:
-    """The total of each state's each action, and the place of the best. An action moves few tables' cells."""
+    """The Q-value of each pair of a state and an action, and the place of each state's best pair.
+
+    ``cells`` (states, tables) index ``scores`` under the default action. ``ends`` (actions + 1) cuts
+    ``tables`` and ``shifts`` into each action's moves. ``offsets`` (states + 1) cuts ``numbers`` (pairs) into
+    each state's actions. The lowest of ``ranks`` (actions) wins a tie. Cells are clipped, since a state that
+    pruning ruled out may lie outside its table.
+    """
     totals, best, last = np.empty(len(numbers)), offsets[:-1].copy(), len(scores) - 1
     for state in range(len(cells)):
         idle = 0.0
@@ -213,6 +268,9 @@ def _totals(
                 cell = min(max(cells[state, tables[entry]], 0), last)
                 total += scores[min(max(cell + shifts[entry], 0), last)] - scores[cell]
             totals[place] = total
-            if total > totals[best[state]]:
+            rival = best[state]
+            if total > totals[rival] or (
+                total == totals[rival] and ranks[numbers[place]] < ranks[numbers[rival]]
+            ):
                 best[state] = place
     return totals, best

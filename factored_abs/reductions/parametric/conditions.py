@@ -117,7 +117,7 @@ def _distributions(outputs: dict[Variable, Expr], reward: Expr) -> tuple[dict[Va
             outputs |= parameters
     hide = build.Substitution(samples)
     step = step_distribution(
-        {name: hide(node) for name, node in outputs.items()}, hide(reward), checked=False
+        {name: hide(node) for name, node in outputs.items()}, hide(reward), checked=False, normalised=False
     )
     for layer in (*step.latents, step.marginals):
         distributions |= {variable: _quantities(variable, outcomes) for variable, outcomes in layer.items()}

@@ -9,14 +9,14 @@ from factored_abs.report.document import Block, Details, Document, Paragraph, Ta
 from factored_abs.report.numbers import count, number
 from factored_abs.report.verbs import solve
 from factored_abs.solvers.decomposition.racing import Evidence
-from factored_abs.solvers.decomposition.solution import Bounds
+from factored_abs.solvers.decomposition.solution import BoundedSolution
 
 FORMATS = solve.FORMATS
 
 _MOST_CLUSTERS_SHOWN = 200
 
 
-def document(bounds: Bounds) -> Document:
+def document(bounds: BoundedSolution) -> Document:
     model = bounds.policy.model
     lower, upper = number(bounds.lower), number(bounds.upper)
     where = f"is {upper}" if lower == upper else f"lies between {lower} and {upper}"
@@ -40,7 +40,7 @@ def document(bounds: Bounds) -> Document:
     )
 
 
-def as_json(bounds: Bounds) -> dict[str, Any]:
+def as_json(bounds: BoundedSolution) -> dict[str, Any]:
     model = bounds.policy.model
     return {
         "lower": bounds.lower,
@@ -49,19 +49,21 @@ def as_json(bounds: Bounds) -> dict[str, Any]:
         "confidence": bounds.confidence,
         "value": bounds.value,
         "stderr": bounds.stderr,
+        "policy_value": None if bounds.value is None else bounds.policy_value,
+        "policy_stderr": None if bounds.value is None else bounds.policy_stderr,
         "episodes": bounds.episodes,
         "policy": bounds.policy_name,
         "action": bounds.action,
         "states": bounds.states,
         "horizon": model.horizon,
         "discount": model.discount,
-        "solver": "exact" if bounds.is_exact else "projections",
+        "solver": bounds.method,
         "interrupted": bounds.interrupted,
         "seconds": bounds.seconds,
     }
 
 
-def _upper(bounds: Bounds) -> str:
+def _upper(bounds: BoundedSolution) -> str:
     if bounds.upper == math.inf:
         return "No finite upper bound was proved, for no limit was found to what rewards can add up to."
     if not bounds.clusters:
@@ -71,24 +73,23 @@ def _upper(bounds: Bounds) -> str:
     return f"The upper bound is proved, from projections on {clusters} of up to {largest}."
 
 
-def _lower(bounds: Bounds) -> str:
+def _lower(bounds: BoundedSolution) -> str:
     policy = f"The policy is {bounds.policy_name}."
     if bounds.value is None:
-        return (
-            f"{policy} Its value could not be estimated, so the lower bound is the least that any can earn."
-        )
+        policy += " Its value could not be estimated."
+    elif bounds.stderr:
+        episodes = count(bounds.episodes, "new episode")
+        policy += f" It earned {number(bounds.value)} ± {bounds.stderr:.2g} in {episodes}."
+    else:
+        policy += f" It earned {number(bounds.value)} in every episode."
+    if bounds.lower == -math.inf:
+        return f"{policy} There is no lower bound, since a rare loss may be of any size."
     if bounds.evidence is Evidence.PROOF:
-        return f"{policy} It earns {number(bounds.value)}, and the lower bound is proved."
-    episodes = count(bounds.episodes, "new episode")
-    claim = (
-        f"{policy} It earned {number(bounds.value)} ± {bounds.stderr:.2g} in {episodes}. "
-        f"The lower bound is not proved: it comes from that simulation, at {bounds.confidence:.0%} confidence"
-    )
-    if bounds.evidence is Evidence.NORMAL:
-        return f"{claim} by the normal approximation, since returns have no known floor."
-    return f"{claim}."
+        return f"{policy} The lower bound is proved."
+    confidence = f"{bounds.confidence:.0%} confidence"
+    return f"{policy} The lower bound is not proved: it comes from simulation, at {confidence}."
 
 
-def _clusters(bounds: Bounds) -> Table:
+def _clusters(bounds: BoundedSolution) -> Table:
     shown = bounds.clusters[:_MOST_CLUSTERS_SHOWN]
     return Table(["cluster", "variables"], [[n, code(", ".join(names))] for n, names in enumerate(shown, 1)])

@@ -9,7 +9,6 @@ spread over a few fixed stakes, since the best one is not known beforehand.
 from __future__ import annotations
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
@@ -37,15 +36,6 @@ def betting_bound(returns: Floats, floor: float) -> float:
         else:
             possible = mean
     return floor + refuted
-
-
-def normal_bound(returns: Floats) -> float:
-    """Only approximate: with no floor, a rare enough disaster can hide from any number of samples."""
-    return float(returns.mean() - NormalDist().inv_cdf(CONFIDENCE) * standard_error(returns))
-
-
-def standard_error(returns: Floats) -> float:
-    return float(returns.std(ddof=1)) / math.sqrt(len(returns))
 
 
 def _rounded_down(gains: Floats) -> tuple[Floats, Floats]:

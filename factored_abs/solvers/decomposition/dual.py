@@ -1,10 +1,10 @@
-"""The upper bound: projections that trade at prices on the variables that they share.
+"""The upper bound, by Lagrangian dual decomposition over the projections.
 
-Where two projections read the same variables, one is paid a price for each assignment of them, at each
-step, and the other pays it. Along a real run the payments cancel, and no projection can earn more than its
-own optimum. So at *any* prices the sum of those optima bounds the optimum of the model. This is the
-Lagrangian dual of an occupancy LP with local marginals. It is convex in the prices, and its gradient is by
-how much the projections' occupancies disagree.
+Two projections that read the same variables must agree on the probability of each assignment of them, at
+each step. Each such constraint has a multiplier, which is added to the reward of one projection and taken
+from that of the other. Along a run of the model these cancel, so at *any* multipliers the projections'
+optimal values sum to at least the optimum. This is the dual of an occupancy LP with local marginals. It is
+convex in the multipliers, and its gradient is the difference between the projections' marginals.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ from factored_abs.solvers.decomposition.projection import Projection
 from factored_abs.solvers.decomposition.relaxation import Scope
 
 _ROUNDING = 1e-12
-"""Relative to the sums that were formed, for each step."""
+"""Bounds the relative error of a backup of ``_SHORT_SUM`` terms. It grows with longer sums."""
+_SHORT_SUM = 1000
 _MOMENTUM = 0.9
 _SLOWEST, _FASTEST = 0.02, 5.0
 _HOT, _COLD = 0.2, 0.001
@@ -35,68 +36,76 @@ _NEGLIGIBLE_EXPONENT = -16.0
 _PARTNERS_CONSIDERED = 3
 
 
-class Market:
+class DualDecomposition:
+    """The projections over some steps, with multipliers that start at zero."""
+
     def __init__(self, projections: Sequence[Projection], steps: int) -> None:
         self.projections, self.steps = projections, steps
-        accounts: list[list[Ints]] = [[] for _ in projections]
-        goods = 0
-        for seller, buyer, shared in _links([frozenset(projection.columns) for projection in projections]):
+        sides: list[list[Ints]] = [[] for _ in projections]
+        constraints = 0
+        for one, other, shared in _links([frozenset(projection.columns) for projection in projections]):
             checkpoint("linking clusters")
             table = KeyTable(len(shared))
-            for side, party in enumerate((seller, buyer)):
-                keys = np.ascontiguousarray(projections[party].values_of(shared)).view(np.uint64)
-                accounts[party].append(2 * (goods + table.add(keys).astype(np.int64)) + side)
-            goods += len(table)
-        reserve(8 * steps * (6 * goods + 2 * max(len(p.rows) for p in projections)), "the prices")
-        self._accounts = [
+            for side, place in enumerate((one, other)):
+                keys = np.ascontiguousarray(projections[place].values_of(shared)).view(np.uint64)
+                sides[place].append(2 * (constraints + table.add(keys).astype(np.int64)) + side)
+            constraints += len(table)
+        reserve(8 * steps * (6 * constraints + 2 * max(len(p.rows) for p in projections)), "the multipliers")
+        self._sides = [
             np.array(own, np.int64).reshape(len(own), len(projection.rows)).T.copy()
-            for own, projection in zip(accounts, projections, strict=True)
+            for own, projection in zip(sides, projections, strict=True)
         ]
-        """For each row and link, twice the number of the good, plus one for the side that pays."""
-        self._prices, self._motion = np.zeros((goods, steps)), np.zeros((3, goods, steps))
+        """For each row and link, twice the constraint's number, plus one if its multiplier is subtracted."""
+        self._multipliers, self._motion = np.zeros((constraints, steps)), np.zeros((3, constraints, steps))
         self._motion[1] = 10 * _SLOWEST
         self._spread = float(np.mean([np.ptp(projection.rewards) for projection in projections])) or 1.0
-        self.has_goods = goods > 0
-        self._masses = np.zeros((2 * goods, steps))
+        self.is_coupled = constraints > 0
+        self._marginals = np.zeros((2 * constraints, steps))
 
     def certify(self) -> tuple[float, list[Floats]]:
-        """The bound at the present prices, and each projection's values by step and state."""
+        """The bound at the present multipliers, and each projection's values by step and state."""
         values = list(self._plan(0.0))
         bound = sum(
             own[0] @ projection.start for own, projection in zip(values, self.projections, strict=True)
         )
-        largest_price = np.abs(self._prices).max(initial=0)
-        sums = sum(np.abs(own).max() + largest_price for own in values)
-        return float(bound + _ROUNDING * self.steps * sums), values
+        largest, margin = np.abs(self._multipliers).max(initial=0), 0.0
+        for own, projection, sides in zip(values, self.projections, self._sides, strict=True):
+            links = sides.shape[1]
+            terms = max(
+                links, len(projection.start), np.diff(projection.successors.indptr).max(), len(values)
+            )
+            margin += max(1, terms / _SHORT_SUM) * (np.abs(own).max() + links * largest)
+        return float(bound + _ROUNDING * self.steps * margin), values
 
     def adjust(self, cooled: float) -> None:
-        """Move the prices towards agreement. Choices are soft, and harden as ``cooled`` goes from 0 to 1."""
+        """One gradient step on the soft-max dual, whose temperature falls as ``cooled`` goes from 0 to 1."""
         temperature = self._spread * _HOT * (_COLD / _HOT) ** cooled
-        self._masses.fill(0)
+        self._marginals.fill(0)
         for _ in self._plan(temperature):
             pass
-        _move(self._prices, self._motion, self._masses, temperature)
+        _descend(self._multipliers, self._motion, self._marginals, temperature)
 
     def _plan(self, temperature: float) -> Iterator[Floats]:
-        for projection, accounts in zip(self.projections, self._accounts, strict=True):
-            checkpoint("adjusting prices")
+        for projection, sides in zip(self.projections, self._sides, strict=True):
+            checkpoint("optimising multipliers")
             successors = projection.successors
             arrays = (
                 successors.indptr.astype(np.int64),
                 successors.indices.astype(np.int64),
                 successors.data,
             )
-            mdp = (projection.offsets, projection.laws, *arrays)
-            table = _incomes(projection.rewards, accounts, self._prices)
-            yield _induce(*mdp, table, temperature)
+            mdp = (projection.offsets, projection.distributions, *arrays)
+            table = _lagrangian_rewards(projection.rewards, sides, self._multipliers)
+            yield _backward(*mdp, table, temperature)
             if temperature:
-                _occupy(*mdp, table, projection.start, accounts, self._masses)
+                _forward(*mdp, table, projection.start, sides, self._marginals)
 
 
 def _links(scopes: Sequence[Scope]) -> Iterator[tuple[int, int, list[Variable]]]:
     """Enough links that all readers of a variable, or of two, are joined by links that carry it."""
     readers: dict[tuple[Variable, Variable], list[int]] = defaultdict(list)
     for place in sorted(range(len(scopes)), key=lambda place: -len(scopes[place])):
+        checkpoint("linking clusters")
         pairs = [
             (one, other)
             for one, other in combinations_with_replacement(sorted(scopes[place]), 2)
@@ -114,38 +123,51 @@ def _links(scopes: Sequence[Scope]) -> Iterator[tuple[int, int, list[Variable]]]
 
 
 @kernel
-def _incomes(rewards: Floats, accounts: Ints, prices: Floats) -> Floats:
-    """By step and row, the reward plus what is received, less what is paid."""
-    steps = prices.shape[1]
-    table, income = np.empty((steps, len(rewards))), np.empty(steps)
+def _lagrangian_rewards(rewards: Floats, sides: Ints, multipliers: Floats) -> Floats:
+    """The reward (steps, rows) with the multipliers added or subtracted.
+
+    Shapes: ``rewards`` (rows), ``sides`` (rows, links), ``multipliers`` (constraints, steps).
+    """
+    steps = multipliers.shape[1]
+    table, reward = np.empty((steps, len(rewards))), np.empty(steps)
     for row in range(len(rewards)):
-        income[:] = rewards[row]
-        for link in range(accounts.shape[1]):
-            good, sign = accounts[row, link] >> 1, 1.0 - 2.0 * (accounts[row, link] & 1)
+        reward[:] = rewards[row]
+        for link in range(sides.shape[1]):
+            constraint, sign = sides[row, link] >> 1, 1.0 - 2.0 * (sides[row, link] & 1)
             for step in range(steps):
-                income[step] += sign * prices[good, step]
+                reward[step] += sign * multipliers[constraint, step]
         for step in range(steps):
-            table[step, row] = income[step]
+            table[step, row] = reward[step]
     return table
 
 
 @kernel
-def _induce(
-    offsets: Ints, laws: Ints, ends: Ints, targets: Ints, odds: Floats, table: Floats, temperature: float
+def _backward(
+    offsets: Ints,
+    distributions: Ints,
+    ends: Ints,
+    targets: Ints,
+    probabilities: Floats,
+    table: Floats,
+    temperature: float,
 ) -> Floats:
-    """Backward induction. At a temperature it is soft, and leaves each row's probability in the table."""
+    """The values (steps + 1, states) by backward induction, with a soft maximum at a positive temperature.
+
+    ``offsets`` (states + 1) cuts the rows by state. ``distributions`` (rows) picks a row of the CSR matrix
+    ``ends``, ``targets``, ``probabilities``. ``table`` (steps, rows) holds rewards, then the soft policy.
+    """
     values, expected = np.zeros((len(table) + 1, len(offsets) - 1)), np.empty(len(ends) - 1)
     for step in range(len(table) - 1, -1, -1):
         q, later = table[step], values[step + 1]
-        for law in range(len(expected)):
+        for distribution in range(len(expected)):
             total = 0.0
-            for entry in range(np.uint64(ends[law]), np.uint64(ends[law + 1])):
-                total += odds[entry] * later[np.uint64(targets[entry])]
-            expected[law] = total
+            for entry in range(np.uint64(ends[distribution]), np.uint64(ends[distribution + 1])):
+                total += probabilities[entry] * later[np.uint64(targets[entry])]
+            expected[distribution] = total
         for state in range(len(offsets) - 1):
             first, last, best = np.uint64(offsets[state]), np.uint64(offsets[state + 1]), -np.inf
             for row in range(first, last):
-                q[row] += expected[np.uint64(laws[row])]
+                q[row] += expected[np.uint64(distributions[row])]
                 best = max(best, q[row])
             if temperature:
                 total = 0.0
@@ -161,19 +183,20 @@ def _induce(
 
 
 @kernel
-def _occupy(
+def _forward(
     offsets: Ints,
-    laws: Ints,
+    distributions: Ints,
     ends: Ints,
     targets: Ints,
-    odds: Floats,
+    probabilities: Floats,
     table: Floats,
     start: Floats,
-    accounts: Ints,
-    masses: Floats,
+    sides: Ints,
+    marginals: Floats,
 ) -> None:
-    """Follow the rows' probabilities from the start, and add up how much of each good is traded at each
-    step.
+    """Add the occupancies of the soft policy in ``table`` to ``marginals`` (2 * constraints, steps).
+
+    ``start`` (states) is a distribution. ``sides`` is (rows, links), and the rest are as in ``_backward``.
     """
     present = start.copy()
     for step in range(len(table)):
@@ -181,34 +204,38 @@ def _occupy(
         for state in range(len(present)):
             for row in range(np.uint64(offsets[state]), np.uint64(offsets[state + 1])):
                 shares[row] *= present[state]
-                flows[np.uint64(laws[row])] += shares[row]
+                flows[np.uint64(distributions[row])] += shares[row]
         present[:] = 0
-        for law in range(len(flows)):
-            for entry in range(np.uint64(ends[law]), np.uint64(ends[law + 1])):
-                present[np.uint64(targets[entry])] += flows[law] * odds[entry]
+        for distribution in range(len(flows)):
+            for entry in range(np.uint64(ends[distribution]), np.uint64(ends[distribution + 1])):
+                present[np.uint64(targets[entry])] += flows[distribution] * probabilities[entry]
     history = np.empty(len(table))
-    for row in range(len(laws)):
+    for row in range(len(distributions)):
         for step in range(len(table)):
             history[step] = table[step, row]
-        for link in range(accounts.shape[1]):
-            account = accounts[row, link]
+        for link in range(sides.shape[1]):
+            side = sides[row, link]
             for step in range(len(table)):
-                masses[account, step] += history[step]
+                marginals[side, step] += history[step]
 
 
 @kernel
-def _move(prices: Floats, motion: Floats, masses: Floats, temperature: float) -> None:
-    """A step with momentum on the relative excess demand, so that rare goods move as fast as common ones.
+def _descend(multipliers: Floats, motion: Floats, marginals: Floats, temperature: float) -> None:
+    """A momentum step on the relative difference of marginals, so that rare assignments keep pace.
 
-    Each price has a rate of its own, which grows until the excess changes sign.
+    ``multipliers`` is (constraints, steps), and ``motion`` stacks three such arrays. Each multiplier has
+    a rate of its own, which grows until its gradient changes sign.
     """
-    velocity, rates, last_excess = motion[0], motion[1], motion[2]
-    for good in range(len(prices)):
-        for step in range(prices.shape[1]):
-            supply, demand = masses[2 * good, step], masses[2 * good + 1, step]
-            excess = (demand - supply) / (demand + supply + _NEGLIGIBLE_MASS)
-            rate = rates[good, step] * (0.7 if excess * last_excess[good, step] < 0 else 1.1)
-            rates[good, step], last_excess[good, step] = min(max(rate, _SLOWEST), _FASTEST), excess
-            push = temperature * rates[good, step] * excess
-            velocity[good, step] = _MOMENTUM * velocity[good, step] + push
-            prices[good, step] += _MOMENTUM * velocity[good, step] + push
+    velocity, rates, last_gradient = motion[0], motion[1], motion[2]
+    for constraint in range(len(multipliers)):
+        for step in range(multipliers.shape[1]):
+            added, subtracted = marginals[2 * constraint, step], marginals[2 * constraint + 1, step]
+            gradient = (subtracted - added) / (subtracted + added + _NEGLIGIBLE_MASS)
+            rate = rates[constraint, step] * (0.7 if gradient * last_gradient[constraint, step] < 0 else 1.1)
+            rates[constraint, step], last_gradient[constraint, step] = (
+                min(max(rate, _SLOWEST), _FASTEST),
+                gradient,
+            )
+            push = temperature * rates[constraint, step] * gradient
+            velocity[constraint, step] = _MOMENTUM * velocity[constraint, step] + push
+            multipliers[constraint, step] += _MOMENTUM * velocity[constraint, step] + push

@@ -13,6 +13,7 @@ from factored_abs.model.mdp import Model
 from factored_abs.model.ranges import box_of, interval_fixpoint, start_bounds
 
 _MOST_ROUNDS = 1000
+_ROUNDING = 1e-12
 
 
 def extremes(model: Model, node: Expr) -> tuple[float, float]:
@@ -21,14 +22,31 @@ def extremes(model: Model, node: Expr) -> tuple[float, float]:
     return (-math.inf if math.isnan(low.tag) else low.tag), (math.inf if math.isnan(high.tag) else high.tag)
 
 
-def return_range(model: Model, skipped: int = 0) -> tuple[float, float]:
-    """What the steps after the first ``skipped`` can add to a return, at least and at most."""
-    low, high = extremes(model, model.reward)
-    if model.terminations:
-        low, high = min(low, 0), max(high, 0)
-    last, discount = math.inf if model.horizon is None else model.horizon, model.discount
-    weight = last - skipped if discount == 1 else (discount**skipped - discount**last) / (1 - discount)
-    return (low * weight if low and weight else 0.0), (high * weight if high and weight else 0.0)
+class ReturnRange:
+    """Bounds on the return of every episode under every policy, rounded outwards."""
+
+    def __init__(self, model: Model) -> None:
+        low, high = extremes(model, model.reward)
+        self._model, self._rewards = model, (min(low, 0), max(high, 0)) if model.terminations else (low, high)
+        self.floor, self.ceiling = self.after(0)
+
+    def after(self, skipped: int) -> tuple[float, float]:
+        """What the steps after the first ``skipped`` can add, at least and at most."""
+        steps, discount = (self._model.horizon or math.inf) - skipped, self._model.discount
+        if discount == 1 or not steps:
+            weight = steps
+        else:  # 1 - discount**steps would lose its digits for a discount near 1.
+            share = -math.expm1(steps * math.log(discount)) if discount else 1
+            weight = discount**skipped * share / (1 - discount)
+
+        def total(reward: float, outwards: float) -> float:
+            if not reward or not weight:
+                return 0.0
+            product = float(reward * weight)
+            is_exact = discount == 1 and reward % 1 == 0 and abs(product) < build.LARGEST_EXACT_INT
+            return product if is_exact or math.isinf(product) else product + outwards * abs(product)
+
+        return total(self._rewards[0], -_ROUNDING), total(self._rewards[1], _ROUNDING)
 
 
 def confined(model: Model) -> Model:

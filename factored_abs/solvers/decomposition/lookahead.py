@@ -19,7 +19,7 @@ from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, reserve
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Role, Variable
-from factored_abs.policies.greedy import Chooser, GreedyPolicy, Scores, sparse
+from factored_abs.policies.greedy import FactoredQ, GreedyPolicy, Scores, sparse
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.decomposition.projection import Projection, state_numbers
 from factored_abs.solvers.decomposition.relaxation import Relaxation
@@ -30,6 +30,8 @@ _INERTIA = 2.0
 
 
 class Lookahead:
+    """Makes greedy policies in the original of a reduction, from values on the projections of its model."""
+
     def __init__(
         self, reduction: Reduction, relaxation: Relaxation, projections: Sequence[Projection], steps: int
     ) -> None:
@@ -47,7 +49,7 @@ class Lookahead:
         )
         firsts, order = offsets_of(np.array(sizes)), np.concatenate(hashes).argsort()
         reserve(12 * steps * int(firsts[-1]), "the policy's tables")
-        self.chooser = Chooser(
+        self.q = FactoredQ(
             written,
             tuple(map(self._feature, self._features)),
             np.concatenate(strides),
@@ -61,14 +63,14 @@ class Lookahead:
         """Of the scores of one step."""
 
         successors = [projection.successors for projection in projections]
-        first_laws = offsets_of(np.array([matrix.shape[0] for matrix in successors]))
+        first_distributions = offsets_of(np.array([matrix.shape[0] for matrix in successors]))
         running = np.concatenate([self._running(projection) for projection in projections])
         self._successors = block_diag(successors, format="csr")
         self._cells = np.concatenate([own + first for own, first in zip(cells, firsts, strict=False)])[
             running
         ]
-        self._laws = np.concatenate(
-            [p.laws + first for p, first in zip(projections, first_laws, strict=False)]
+        self._distributions = np.concatenate(
+            [p.distributions + first for p, first in zip(projections, first_distributions, strict=False)]
         )[running]
         self._rewards = np.concatenate([projection.rewards for projection in projections])[running]
         self._first_states = offsets_of(np.array([matrix.shape[1] for matrix in successors]))[:-1]
@@ -76,7 +78,7 @@ class Lookahead:
             self._strides(projection.members, table, 1) for table, projection in enumerate(projections)
         ]
         self._member_strides = sparse(np.concatenate(members), len(self._features), len(projections))
-        self._evaluate = Evaluator(written.variables, self.chooser.features)
+        self._evaluate = Evaluator(written.variables, self.q.features)
 
     def greedy(self, values: Sequence[Floats]) -> GreedyPolicy:
         """For each projection's values by step and state."""
@@ -89,17 +91,15 @@ class Lookahead:
             checkpoint("fitting values")
             scores.append(self._scores(values))
             entries = self._evaluate(states).astype(np.int64) @ self._member_strides + self._first_states
-            _backfit(values, np.ascontiguousarray(entries.T), self.chooser(states, scores[-1]).totals)
+            _backfit(values, np.ascontiguousarray(entries.T), self.q.greedy(states, scores[-1]).values)
         return self._policy(scores)
 
     def _policy(self, scores: Sequence[Scores]) -> GreedyPolicy:
-        return GreedyPolicy(
-            self.chooser.model, self.chooser, np.stack(scores[-1:] if self._is_timeless else scores)
-        )
+        return GreedyPolicy(self.q.model, self.q, np.stack(scores[-1:] if self._is_timeless else scores))
 
     def _scores(self, later: Floats) -> Scores:
         scores = np.zeros(self.size, np.float32)
-        _score(scores, self._cells, self._rewards, self._laws, self._successors @ later)
+        _score(scores, self._cells, self._rewards, self._distributions, self._successors @ later)
         return scores
 
     def _feature(self, variable: Variable) -> Expr:
@@ -147,17 +147,23 @@ class Lookahead:
 
 
 @kernel
-def _score(scores: Scores, cells: Ints, rewards: Floats, laws: Ints, expected: Floats) -> None:
-    """Rows that differ only in auxiliary variables share a cell, which takes the best."""
+def _score(scores: Scores, cells: Ints, rewards: Floats, distributions: Ints, expected: Floats) -> None:
+    """Fill in Q-values. Rows that differ only in auxiliary variables share a cell, which takes the best.
+
+    ``rewards`` is (rows). So are ``cells`` and ``distributions``, which index ``scores`` and ``expected``.
+    """
     for row in range(len(cells)):
         scores[cells[row]] = -np.inf
     for row in range(len(cells)):
-        scores[cells[row]] = max(scores[cells[row]], rewards[row] + expected[laws[row]])
+        scores[cells[row]] = max(scores[cells[row]], rewards[row] + expected[distributions[row]])
 
 
 @kernel
 def _backfit(values: Floats, entries: Ints, targets: Floats) -> None:
-    """Move the tables, one at a time, so that the sum of each sample's entries comes closer to its target."""
+    """Least squares by backfitting: move one table at a time so that each sample's sum nears its target.
+
+    ``entries`` (tables, samples) indexes ``values``, which holds all the tables. ``targets`` is (samples).
+    """
     tables, samples = entries.shape
     errors, counts, moves = targets.copy(), np.full(len(values), _INERTIA), np.zeros(len(values))
     for table in range(tables):

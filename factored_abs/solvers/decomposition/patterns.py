@@ -1,7 +1,7 @@
-"""Covers a relaxation with clusters of state variables, each as large as a budget allows.
+"""Pattern selection and cost partitioning: the variables of each projection, and its share of the reward.
 
-A cluster follows the joint distribution of its members, so it should hold variables that act on each other
-or are paid together. Clusters overlap, so that each such tie lies within one if it can.
+A cluster, or pattern, keeps the joint distribution of its members, so it should hold variables that act on
+each other or share a reward term. Clusters overlap, so that each such tie lies within one if it can.
 """
 
 from __future__ import annotations
@@ -24,8 +24,10 @@ _MOST_CANDIDATES = 24
 
 @dataclass(eq=False)
 class Cluster:
+    """A pattern, with the reward and the constraints of the projection on it."""
+
     members: Scope
-    """With none, it only scores or constrains what others follow."""
+    """A cluster with none holds terms or constraints that no other can read."""
     scope: Scope
     """The members and all else that its table reads."""
     terms: list[tuple[float, Expr]] = field(default_factory=list)
@@ -33,24 +35,26 @@ class Cluster:
     constraints: list[Expr] = field(default_factory=list)
 
 
-class Covering:
+class PatternSelector:
+    """Grows clusters from the edges of the causal graph and the scopes of the reward terms."""
+
     def __init__(self, relaxation: Relaxation) -> None:
         self.relaxation = relaxation
-        self._families = {variable: relaxation.family(variable) for variable in relaxation.laws}
-        social = frozenset(relaxation.laws) - relaxation.solitary
-        paid = [relaxation.scope([term]) & social for term in relaxation.terms]
+        self._families = {variable: relaxation.family(variable) for variable in relaxation.distributions}
+        groupable = frozenset(relaxation.distributions) - relaxation.solitary
+        rewarded = [relaxation.scope([term]) & groupable for term in relaxation.terms]
         edges = [
             frozenset([variable, parent])
             for variable, family in self._families.items()
-            if variable in social
+            if variable in groupable
             for parent in sorted(
-                relaxation.scope(relaxation.slots.get(read, read) for read in family) & social
+                relaxation.scope(relaxation.slots.get(read, read) for read in family) & groupable
             )
         ]
-        singles = [frozenset([variable]) for variable in relaxation.laws]
-        self._seeds = [*dict.fromkeys([*(seed for seed in (*paid, *edges) if len(seed) > 1), *singles])]
+        singles = [frozenset([variable]) for variable in relaxation.distributions]
+        self._seeds = [*dict.fromkeys([*(seed for seed in (*rewarded, *edges) if len(seed) > 1), *singles])]
         self._ties: dict[Variable, Counter[Variable]] = defaultdict(Counter)
-        for group in (*edges, *paid):
+        for group in (*edges, *rewarded):
             for one, other in permutations(sorted(group), 2):
                 self._ties[one][other] += 1
 
@@ -68,7 +72,7 @@ class Covering:
         largest = [
             members for members in grown if not any(members < other for other in holders[min(members)])
         ]
-        return self._furnish([Cluster(members, self._scope(members)) for members in largest])
+        return self._partition_costs([Cluster(members, self._scope(members)) for members in largest])
 
     def cost(self, clusters: Iterable[Cluster]) -> float:
         """The work of one step, in rows."""
@@ -78,7 +82,7 @@ class Covering:
         return frozenset().union(*(self._families[variable] for variable in members))
 
     def _cost(self, members: Scope, scope: Scope) -> float:
-        outcomes = math.prod(len(self.relaxation.laws[variable]) for variable in members)
+        outcomes = math.prod(len(self.relaxation.distributions[variable]) for variable in members)
         return self.relaxation.rows(scope) * (1 + outcomes / _OUTCOMES_FOR_A_ROW)
 
     def _grow(self, members: Scope, budget: float) -> Scope:
@@ -97,8 +101,10 @@ class Covering:
                 return members
             members |= {max(offers)[-1]}
 
-    def _furnish(self, clusters: list[Cluster]) -> list[Cluster]:
-        """Hand out the terms and constraints. One that no cluster can read gets a cluster of its own."""
+    def _partition_costs(self, clusters: list[Cluster]) -> list[Cluster]:
+        """Split each term equally among the clusters that keep most of it, and copy each constraint to all
+        that can read it. One that no cluster can read gets a cluster of its own.
+        """
         relaxation = self.relaxation
         readers: dict[Variable, list[Cluster]] = defaultdict(list)
 
@@ -115,6 +121,7 @@ class Covering:
         for cluster in clusters:
             enlist(cluster)
         constraints = [constraint for constraint in relaxation.constraints if constraint is not TRUE]
+        checkpoint("choosing clusters")
         scopes = {node: relaxation.scope([node]) for node in (*relaxation.terms, *constraints)}
         for scope in sorted(scopes.values(), key=len, reverse=True):
             if not hosts(scope):
@@ -124,13 +131,14 @@ class Covering:
             for cluster in hosts(scopes[constraint]):
                 cluster.constraints.append(constraint)
         for term in relaxation.terms:
-            insight = {cluster: self._insight(cluster, scopes[term]) for cluster in hosts(scopes[term])}
-            most = max(insight.values())
-            best = [cluster for cluster, amount in insight.items() if amount == most]
+            checkpoint("choosing clusters")
+            overlap = {cluster: self._overlap(cluster, scopes[term]) for cluster in hosts(scopes[term])}
+            most = max(overlap.values())
+            best = [cluster for cluster, amount in overlap.items() if amount == most]
             for cluster in best:
                 cluster.terms.append((1 / len(best), term))
         return clusters
 
     @staticmethod
-    def _insight(cluster: Cluster, scope: Scope) -> tuple[int, bool]:
+    def _overlap(cluster: Cluster, scope: Scope) -> tuple[int, bool]:
         return len(cluster.members & scope), bool(cluster.members)

@@ -14,12 +14,13 @@ from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
-from factored_abs.model.expr import Role, Variable
+from factored_abs.model.expr import Expr, Role, Variable
 from factored_abs.solvers.decomposition.patterns import Cluster
 from factored_abs.solvers.decomposition.relaxation import Relaxation
 from factored_abs.symbolic.starts import start_distribution
 
 _ROUNDING = 1e-9
+_EPSILON = 2.0**-52
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Projection:
     offsets: Ints
     """Where each state's rows begin. Every state has one."""
     rewards: Floats
-    laws: Ints
+    distributions: Ints
     """For each row, a row of ``successors``."""
     successors: csr_array
     """The discounted probability of each next state. Once the episode has ended there is none."""
@@ -51,16 +52,20 @@ def project(relaxation: Relaxation, cluster: Cluster) -> Projection:
     size = math.prod(shape)
     rows = _assignments(relaxation, columns)
     states = np.arange(len(rows)) // (len(rows) // size)
-    rewards, targets, odds, valid = _step(relaxation, cluster, columns, latents, rows)
+    rewards, targets, probabilities, valid = _step(relaxation, cluster, columns, latents, rows)
     # No run takes an invalid row, so they can go. A state that has no other keeps one, and stays put.
     stuck = np.flatnonzero(np.bincount(states[valid], minlength=size) == 0)
     spare = states.searchsorted(stuck)
     rewards[spare], targets[spare] = rewards[valid].min(initial=0), stuck[:, None]
-    odds[spare], valid[spare] = 1 / odds.shape[1], True
-    laws, successors = _distinct(targets[valid], odds[valid] * relaxation.model.discount, size)
+    probabilities[spare], valid[spare] = 1 / probabilities.shape[1], True
+    distributions, successors = _distinct(
+        targets[valid], probabilities[valid] * relaxation.model.discount, size
+    )
     offsets = states[valid].searchsorted(np.arange(size + 1))
     start = _start(relaxation, members, size)
-    return Projection(members, columns, rows[valid], offsets, rewards[valid], laws, successors, start)
+    return Projection(
+        members, columns, rows[valid], offsets, rewards[valid], distributions, successors, start
+    )
 
 
 def state_numbers(domains: Sequence[range], values: Ints) -> Ints:
@@ -91,53 +96,65 @@ def _step(
     latents: Sequence[Variable],
     rows: Ints,
 ) -> tuple[Floats, Ints, Floats, Bools]:
-    """For each row its expected reward, its next states and their probabilities, and whether a run can
-    take it.
-    """
+    """For each row: its expected reward, its next states, their probabilities, and whether it is valid."""
     members, running = columns[: len(cluster.members)], build.negate(relaxation.ended)
-    weight = build.multiply(
-        [
-            running,
-            *(build.select(z, [probability for _, probability in relaxation.latents[z]]) for z in latents),
-        ]
-    )
-    reward = build.add(build.multiply([build.constant(share), term]) for share, term in cluster.terms)
-    parts = [part for member in members for outcome in relaxation.laws[member] for part in outcome]
+    weight = build.multiply([running, *(_probability(relaxation, latent) for latent in latents)])
+    terms = [build.multiply([build.constant(share), term]) for share, term in cluster.terms]
+    # Large terms may cancel, so the sum is rounded up in proportion to their sizes and not to its own.
+    size = build.add(build.call("abs", [term]) for term in terms)
+    reward = build.add([*terms, build.multiply([build.constant(_EPSILON * len(terms)), size])])
+    parts = [part for member in members for outcome in relaxation.distributions[member] for part in outcome]
     outputs = [build.all_of(cluster.constraints), weight, build.multiply([weight, reward]), *parts]
     draws = _assignments(relaxation, latents)
     cases = np.hstack([rows.repeat(len(draws), axis=0), np.tile(draws, (len(rows), 1))])
-    allowed, weights, rewards, *laws = Evaluator([*columns, *latents], outputs)(cases).T
+    allowed, weights, rewards, *outcomes = Evaluator([*columns, *latents], outputs)(cases).T
     valid = (allowed != 0) & np.isfinite(rewards) & (weights >= -_ROUNDING)
     happens = weights > 0
-    targets, odds = np.zeros((len(cases), 1), np.int64), np.where(happens, weights, 0)[:, None]
+    targets, probabilities = np.zeros((len(cases), 1), np.int64), np.where(happens, weights, 0)[:, None]
     for member in members:
-        count, domain = 2 * len(relaxation.laws[member]), relaxation.domains[member]
-        values, shares, laws = np.stack(laws[:count:2], 1), np.stack(laws[1:count:2], 1), laws[count:]
+        count, domain = 2 * len(relaxation.distributions[member]), relaxation.domains[member]
+        values, shares = np.stack(outcomes[:count:2], 1), np.stack(outcomes[1:count:2], 1)
+        outcomes = outcomes[count:]
         inside = (values >= domain.start) & (values < domain.stop)
         valid &= ~happens | np.where(inside, shares >= -_ROUNDING, abs(shares) <= _ROUNDING).all(axis=1)
         shares = np.where(inside & (shares > 0), np.minimum(shares, 1), 0)
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), _ROUNDING)
         places = np.where(shares > 0, values - domain.start, 0).astype(np.int64)
         targets = (targets[:, :, None] * len(domain) + places[:, None]).reshape(len(cases), -1)
-        odds = (odds[:, :, None] * shares[:, None]).reshape(len(cases), -1)
+        probabilities = (probabilities[:, :, None] * shares[:, None]).reshape(len(cases), -1)
     by_row = len(rows), -1
     return (
         np.where(valid, rewards, 0).reshape(by_row).sum(axis=1),
         targets.reshape(by_row),
-        odds.reshape(by_row),
+        probabilities.reshape(by_row),
         valid.reshape(by_row).all(axis=1),
     )
 
 
-def _distinct(targets: Ints, odds: Floats, size: int) -> tuple[Ints, csr_array]:
+def _probability(relaxation: Relaxation, latent: Variable) -> Expr:
+    """Of the latent's value. If that is not a number, no run reads the latent, so its first value will do."""
+    probabilities = [probability for _, probability in relaxation.latents[latent]]
+    is_number = build.less_equal(build.ZERO, build.add(probabilities))
+    return build.if_else(
+        is_number,
+        build.select(latent, probabilities),
+        build.equal(latent, relaxation.latents[latent][0].value),
+    )
+
+
+def _distinct(targets: Ints, probabilities: Floats, size: int) -> tuple[Ints, csr_array]:
     """Equal distributions are stored once."""
     width = targets.shape[1]
-    laws = KeyTable(2 * width).add(np.hstack([targets.view(np.uint64), odds.view(np.uint64)]))
-    firsts = first_places(laws, 0)
+    distributions = KeyTable(2 * width).add(
+        np.hstack([targets.view(np.uint64), probabilities.view(np.uint64)])
+    )
+    firsts = first_places(distributions, 0)
     offsets = np.arange(len(firsts) + 1) * width
-    successors = csr_array((odds[firsts].ravel(), targets[firsts].ravel(), offsets), (len(firsts), size))
+    successors = csr_array(
+        (probabilities[firsts].ravel(), targets[firsts].ravel(), offsets), (len(firsts), size)
+    )
     successors.eliminate_zeros()
-    return laws.astype(np.int64), successors
+    return distributions.astype(np.int64), successors
 
 
 def _start(relaxation: Relaxation, members: Sequence[Variable], size: int) -> Floats:

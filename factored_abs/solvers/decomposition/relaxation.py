@@ -42,15 +42,15 @@ class Relaxation:
         self.ended = self._auxiliary("ended", BOOL, range(2)) if model.terminations else FALSE
         """Whether the state is terminal. Every table reads it."""
         self.constraints = [*self._rules(), *self._action_budget()]
-        self.laws: dict[Variable, Distribution] = {}
+        self.distributions: dict[Variable, Distribution] = {}
         """A state variable that has none may take any value at any time."""
         self.slots: dict[Variable, Expr] = {}
         """The auxiliary variables that are functions of the state."""
         self.solitary: set[Variable] = set()
-        """Their freedom covers a draw that others share, so no cluster may treat them as independent."""
+        """Relaxed variables that read a shared draw. They depend on others, so they stay alone."""
         for variable, outcomes in step.marginals.items():
             checkpoint("relaxing the model")
-            self._add_law(variable, outcomes)
+            self._add_distribution(variable, outcomes)
         self.is_bounded = True
         self.terms = [
             term for term in map(self._optimistic, terms(step.reward, self._splits)) if term is not None
@@ -69,7 +69,7 @@ class Relaxation:
 
     def family(self, variable: Variable) -> Scope:
         """A variable and all that its next value depends on."""
-        return self.scope([variable, *(part for outcome in self.laws[variable] for part in outcome)])
+        return self.scope([variable, *(part for outcome in self.distributions[variable] for part in outcome)])
 
     def rows(self, scope: Collection[Variable]) -> float:
         """How many assignments it has, within the limit on concurrent actions."""
@@ -125,13 +125,13 @@ class Relaxation:
             so_far = self._auxiliary("count", INT, range(most + 1)) if actions else build.constant(most)
             yield build.less_equal(total, so_far)
 
-    def _add_law(self, variable: Variable, outcomes: Distribution) -> None:
-        self.laws[variable] = outcomes
+    def _add_distribution(self, variable: Variable, outcomes: Distribution) -> None:
+        self.distributions[variable] = outcomes
         family = self.family(variable)
         if self._fits(family) or self._multiplex(variable):
             return
         if self.rows([variable]) ** 2 > self._most_rows:
-            del self.laws[variable]
+            del self.distributions[variable]
             return
         if not family.isdisjoint(self.latents):
             self.solitary.add(variable)
@@ -142,7 +142,7 @@ class Relaxation:
             probability = build.if_else(
                 choice, _at_most(high, ONE), build.if_else(build.less(ZERO, low), low, ZERO)
             )
-            self.laws[variable] = [
+            self.distributions[variable] = [
                 Outcome(FALSE, build.subtract(ONE, probability)),
                 Outcome(TRUE, probability),
             ]
@@ -151,15 +151,15 @@ class Relaxation:
                 build.equal(self.model.transitions[variable], choice), [variable, choice]
             )
             self.constraints.append(build.any_of([self.ended, possible]))
-            self.laws[variable] = [Outcome(choice, ONE)]
+            self.distributions[variable] = [Outcome(choice, ONE)]
 
     def _multiplex(self, variable: Variable) -> bool:
-        """Narrow a law without loss, if that makes it fit."""
-        narrow = multiplexed([part for outcome in self.laws[variable] for part in outcome])
+        """Narrow a distribution without loss, if that makes it fit."""
+        narrow = multiplexed([part for outcome in self.distributions[variable] for part in outcome])
         self.domains |= dict.fromkeys(narrow.slots, range(2))
         if not self._fits(self.scope([variable, *narrow.roots])):
             return False
-        self.laws[variable] = [*map(Outcome, narrow.roots[::2], narrow.roots[1::2])]
+        self.distributions[variable] = [*map(Outcome, narrow.roots[::2], narrow.roots[1::2])]
         self.slots |= narrow.slots
         self.constraints += narrow.constraints
         return True

@@ -6,25 +6,26 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import reduce
+from contextvars import Context
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from itertools import takewhile
 
 from factored_abs.errors import LimitError
-from factored_abs.limits import limits, seconds_left
+from factored_abs.limits import counting_compilation, limits, seconds_left
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
 from factored_abs.policies.baselines import Random
-from factored_abs.policies.policy import Policy
+from factored_abs.policies.evaluation import Estimate, ValueFunction
 from factored_abs.policies.simulation import Moment
 from factored_abs.reductions import pruning
 from factored_abs.reductions.reduction import Guarantee, Reduction
-from factored_abs.result import Result
 from factored_abs.solvers.decomposition.confidence import CONFIDENCE
-from factored_abs.solvers.decomposition.extremes import confined, return_range
-from factored_abs.solvers.decomposition.racing import Champion, Evidence
-from factored_abs.solvers.decomposition.search import Search
+from factored_abs.solvers.decomposition.extremes import ReturnRange, confined
+from factored_abs.solvers.decomposition.racing import Evidence, Incumbent
+from factored_abs.solvers.decomposition.search import AnytimeSearch, Effort
 from factored_abs.solvers.exact import ExactSolution, solve_exactly
+from factored_abs.solvers.solution import Solution
 
 DEFAULT_SECONDS = 30.0
 
@@ -33,9 +34,9 @@ _STATES_IN_A_SECOND = 500_000
 """More than exact solving ever manages."""
 
 
-@dataclass(frozen=True, eq=False)
-class Bounds(Result):
-    """The optimal value is at most ``upper``, and ``policy`` earns at least ``lower``.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BoundedSolution(Solution):
+    """The optimal value is at most ``upper``, and ``policy`` earns at least ``lower``. Either may be infinite.
 
     >>> import factored_abs as fa
     >>> bounds = fa.solve(fa.load("taxi"), "bounds")
@@ -43,43 +44,59 @@ class Bounds(Result):
     (7.93, 7.93, 1.0)
     """
 
+    value: float | None  # type: ignore[assignment]
+    """The policy's: exact, or its mean over ``episodes``. None if it could not be estimated."""
     lower: float
     upper: float
-    evidence: Evidence
-    """For the lower bound. The upper one is always proved."""
-    policy: Policy
-    policy_name: str
-    value: float | None
-    """The policy's: exact, or its mean over ``episodes``. None if it could not be estimated."""
     stderr: float | None
     episodes: int
-    action: dict[str, Value] | None
-    """The action fluents to set at the start, if there is just one start and the policy is not random."""
-    run: tuple[Moment, ...]
-    is_exact: bool
+    evidence: Evidence
+    """For the lower bound. The upper one is always proved."""
+    policy_name: str
+    sample: tuple[Moment, ...]
+    """A run that was simulated within the time limit, if any, so that a report needs no more work."""
+    exact: ExactSolution | None
     clusters: tuple[tuple[str, ...], ...]
-    """The variables of the pruned model that each projection behind the upper bound follows."""
+    """The variables of the pruned model that each projection behind the upper bound keeps."""
     states: int
     """How many the solver stored: of the model if it is exact, and else of those projections."""
     interrupted: bool
-    seconds: float
 
     verb = "bounds"
+
+    @property
+    def is_exact(self) -> bool:
+        return self.exact is not None
 
     @property
     def confidence(self) -> float:
         """The probability that a run of the solver gives a lower bound that holds."""
         return 1.0 if self.evidence is Evidence.PROOF else CONFIDENCE
 
+    @cached_property
+    def run(self) -> tuple[Moment, ...]:
+        return super().run if self.lifted_from and self.sample else self.sample
 
-def solve_with_bounds(model: Model, *, prune: bool = True, exact: bool = True) -> Bounds:
-    """The time limit in force is its budget. Unless ``exact``, it never enumerates states."""
+    @cached_property
+    def action(self) -> dict[str, Value] | None:
+        """The action fluents to set at the start, if there is just one start and the policy is not random."""
+        is_fixed = self.policy.model.starts.is_single and not isinstance(self.unlifted.policy, Random)
+        return self.run[0].action if is_fixed and self.run else None
+
+    def _own_values(self) -> ValueFunction:
+        return self.exact.value_function if self.exact else super()._own_values()
+
+
+def solve_with_bounds(
+    model: Model, *, prune: bool = True, exact: bool = True, effort: Effort | None = None
+) -> BoundedSolution:
+    """The time limit in force is its budget, for compiling too. Unless ``exact``, it never lists states."""
     began = time.monotonic()
     seconds = DEFAULT_SECONDS if seconds_left() == math.inf else seconds_left()
-    solver = _Solver(model, prune, exact)
+    solver = _Stages(model, prune, exact, effort or Effort())
     interrupted = False
     try:
-        with _at_most(0.97 * seconds):
+        with counting_compilation(), _at_most(0.97 * seconds - (time.monotonic() - began)):
             solver.run()
     except (KeyboardInterrupt, SystemError) as error:
         # A kernel that is interrupted reports a fault of its own.
@@ -89,16 +106,22 @@ def solve_with_bounds(model: Model, *, prune: bool = True, exact: bool = True) -
     return solver.result(interrupted, time.monotonic() - began)
 
 
-class _Solver:
-    def __init__(self, model: Model, prune: bool, exact: bool) -> None:
-        self._model, self._prune, self._exact = model, prune, exact
-        self._search: Search | None = None
-        self._solved: Champion | None = None
+class _Stages:
+    """Holds the best so far, so that ``result`` has nothing left to compute."""
+
+    def __init__(self, model: Model, prune: bool, exact: bool, effort: Effort) -> None:
+        self._model, self._prune, self._exact, self._effort = model, prune, exact, effort
+        # The first answer is one pass over the reward. It runs outside the limits, so there always is one.
+        self._returns = Context().run(ReturnRange, model)
+        self._search: AnytimeSearch | None = None
         self._solution: ExactSolution | None = None
+        self._sample: tuple[Moment, ...] = ()
 
     def run(self) -> None:
         """Each stage takes a share of the time that is left."""
         reduction = Reduction(self._model, self._model)
+        if (bounded := confined(self._model)) is not self._model:
+            self._returns = ReturnRange(bounded)
         if self._prune:
             with _at_most(0.35 * seconds_left()):
                 reduction = _pruned(self._model)
@@ -107,8 +130,9 @@ class _Solver:
         is_small = math.prod(sizes) <= _SURELY_SMALL
         if is_small and self._solve_exactly(0.6):
             return
-        search = self._search = Search(reduction)
-        search.try_baselines(0.02 * seconds_left())
+        search = self._search = AnytimeSearch(reduction, self._returns, self._effort)
+        with _at_most(0.7 * seconds_left()):
+            search.try_baselines(0.03 * seconds_left())
         with _at_most(0.7 * seconds_left()):
             search.improve(0.05 * seconds_left())
         if not is_small and self._solve_exactly(0.35):
@@ -116,58 +140,45 @@ class _Solver:
         for share in (0.2, 0.85):
             with _at_most(0.93 * seconds_left()):
                 search.improve(share * seconds_left())
-        search.contest.confirm(seconds_left())
+        search.race.confirm(seconds_left())
 
     def _solve_exactly(self, share: float) -> bool:
         if self._exact:
-            seconds = share * seconds_left()
-            with _at_most(seconds):
-                solution = solve_exactly(
-                    self._model, prune=self._prune, most_states=seconds * _STATES_IN_A_SECOND
-                )
-                value, lower = solution.value, solution.value - solution.error
-                self._solved = Champion(
-                    solution.policy,
-                    "optimal",
-                    lower,
-                    Evidence.PROOF,
-                    value,
-                    0.0,
-                    0,
-                    solution.action,
-                    solution.run,
-                )
-                self._solution = solution
+            with _at_most(seconds := share * seconds_left()):
+                most = seconds * _STATES_IN_A_SECOND
+                self._solution = solve_exactly(self._model, prune=self._prune, most_states=most)
+        if self._solution:
+            self._sample = self._solution.run
         return self._solution is not None
 
-    def result(self, interrupted: bool, seconds: float) -> Bounds:
-        search, solution = self._search, self._solution
-        best = self._solved or (search.contest.champion if search else None)
+    def result(self, interrupted: bool, seconds: float) -> BoundedSolution:
+        search, exact = self._search, self._solution
+        best = Incumbent(Random(self._model), "random", self._returns.floor)
+        upper, states = self._returns.ceiling, 0
         clusters: tuple[tuple[str, ...], ...] = ()
-        if solution:
-            upper, states = solution.value + solution.error, solution.states
+        if exact:
+            best = Incumbent(exact.policy, "optimal", exact.value - exact.error, value=exact.value, stderr=0.0)
+            best, upper, states = replace(best, run=self._sample), exact.value + exact.error, exact.states
         elif search:
-            upper, states = search.upper, search.entries
+            best, upper, states = search.race.incumbent or best, search.upper, search.entries
             clusters = tuple(tuple(v.name for v in sorted(c.members)) for c in search.clusters if c.members)
-        else:
-            upper, states = return_range(self._model)[1], 0
-        best = best or Champion(Random(self._model), "random", return_range(self._model)[0])
-        return Bounds(
+        return BoundedSolution(
+            best.policy,
+            value=best.value,
             lower=min(best.lower, upper),
             upper=float(upper),
-            evidence=best.evidence,
-            policy=best.policy,
-            policy_name=best.name,
-            value=best.value,
+            method="exact" if exact else "projections",
+            seconds=seconds,
+            earned=None if best.value is None else Estimate(best.value, best.stderr or 0.0),
             stderr=best.stderr,
             episodes=best.episodes,
-            action=best.action,
-            run=best.run,
-            is_exact=solution is not None,
+            evidence=best.evidence,
+            policy_name=best.name,
+            sample=best.run,
+            exact=exact,
             clusters=clusters,
             states=states,
             interrupted=interrupted,
-            seconds=seconds,
         )
 
 

@@ -1,4 +1,4 @@
-"""The states on which values are fitted: those of episodes that now and then stray from a policy."""
+"""The states on which values are fitted: those of epsilon-greedy episodes."""
 
 from __future__ import annotations
 
@@ -16,23 +16,23 @@ _NEARBY_STEPS = 3
 
 
 class Visits:
-    """Keeps the states of every policy so far, so that a fit does not forget why it left the last one."""
+    """Keeps the states of every policy so far, since fits on the last one's alone tend to oscillate."""
 
     def __init__(self, lookahead: Lookahead) -> None:
         self._lookahead = lookahead
         self.by_step: dict[int | None, list[Ints]] = defaultdict(list)
 
     def exploring(self, policy: Policy, episodes: int, rng: np.random.Generator) -> Controller:
-        control, chooser = policy.controller(episodes, rng), self._lookahead.chooser
-        whims = rng.random(self._lookahead.size, np.float32)
+        control, q = policy.controller(episodes, rng), self._lookahead.q
+        noise = rng.random(self._lookahead.size, np.float32)
 
         def act(running: Ints, states: Ints, steps_left: int | None) -> Ints:
             self.by_step[steps_left].append(states)
-            actions, strays = control(running, states, steps_left), rng.random(len(states)) < _EXPLORATION
-            if strays.any():
+            actions, explores = control(running, states, steps_left), rng.random(len(states)) < _EXPLORATION
+            if explores.any():
                 # Random scores give a legal action even where there are too many to list.
-                scores = np.roll(whims, rng.integers(len(whims)))
-                actions[strays] = chooser.as_written(chooser(states[strays], scores).actions)
+                scores = np.roll(noise, rng.integers(len(noise)))
+                actions[explores] = q.greedy(states[explores], scores).actions
             return actions
 
         return act
