@@ -36,7 +36,7 @@ _STATES_IN_A_SECOND = 500_000
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BoundedSolution(Solution):
-    """The optimal value is at most ``upper``, and ``policy`` earns at least ``lower``. Either may be infinite.
+    """The optimal value is at most ``upper``, and ``policy`` earns at least ``lower``.
 
     >>> import factored_abs as fa
     >>> bounds = fa.solve(fa.load("taxi"), "bounds")
@@ -157,7 +157,9 @@ class _Stages:
         upper, states = self._returns.ceiling, 0
         clusters: tuple[tuple[str, ...], ...] = ()
         if exact:
-            best = Incumbent(exact.policy, "optimal", exact.value - exact.error, value=exact.value, stderr=0.0)
+            best = Incumbent(
+                exact.policy, "optimal", exact.value - exact.error, value=exact.value, stderr=0.0
+            )
             best, upper, states = replace(best, run=self._sample), exact.value + exact.error, exact.states
         elif search:
             best, upper, states = search.race.incumbent or best, search.upper, search.entries
