@@ -194,3 +194,10 @@ def format_bytes(size: float) -> str:
             return f"{size:.4g} {unit}"
         size /= 1024
     return f"{size:.4g} EiB"
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Whether Ctrl-C caused it. A kernel that is interrupted reports a ``SystemError`` of its own."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__
+    return error is not None

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from factored_abs.abstraction.budget import STORING, Budget
+from factored_abs.abstraction.budget import ON_REQUEST, STORING, allowance
 from factored_abs.abstraction.ground import Ground
-from factored_abs.abstraction.lumping import Lumping, playable, renamed
+from factored_abs.abstraction.lumping import Lumping, with_common_actions
 from factored_abs.abstraction.partition import Partition
+from factored_abs.abstraction.tables import renamed, table_like
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import Operator
 
 if TYPE_CHECKING:
@@ -29,7 +31,9 @@ def uniform(ground: Ground) -> Floats:
 
 
 class Abstraction:
-    """``blocks`` are the partition's, split where ``playable`` must, and ``mdp`` has its abstract actions."""
+    """A ground MDP under a partition. ``blocks`` are the partition's, split until each has an action that is
+    legal in all its states. ``mdp`` is the ground MDP with the partition's abstract actions.
+    """
 
     def __init__(self, ground: Ground, partition: Partition, weighting: Weighting = uniform) -> None:
         if partition.blocks.shape != (ground.mdp.size,):
@@ -41,12 +45,15 @@ class Abstraction:
         self.mdp, self._origins = (
             (ground.mdp, None) if partition.renaming is None else renamed(ground.mdp, partition.renaming)
         )
-        self.blocks = playable(self.mdp, partition.blocks)
+        self.blocks = with_common_actions(self.mdp, partition.blocks)
         self.size = int(self.blocks.max()) + 1
-        self.budget = Budget()
+        self.budget = allowance(ON_REQUEST)
         """What the family now running may still spend."""
         self._parts: dict[Callable[[Abstraction], Any], Any] = {}
-        self._matrices: dict[str, csr_array] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The user's functions need not be picklable, so only their results are kept."""
+        return vars(self) | {"weights": self.weights, "weighting": uniform, "_parts": {}}
 
     def shared(self, build: Callable[[Abstraction], _Part]) -> _Part:
         """``build(self)``, made once for all families."""
@@ -79,7 +86,7 @@ class Abstraction:
         return np.bincount(self.blocks[self.mdp.starts], self.mdp.start_weights, self.size).astype(np.float64)
 
     @property
-    def is_endless(self) -> bool:
+    def is_undiscounted(self) -> bool:
         """Whether there is neither a horizon nor a discount."""
         return self.mdp.horizon is None and self.mdp.discount == 1
 
@@ -90,21 +97,26 @@ class Abstraction:
         return len(np.unique(self.blocks[running])) > len(np.unique(self.partition.blocks[running]))
 
     def transitions(self) -> csr_array:
-        """The ground operator written out, at the budget's expense. ``mdp.rows`` index it."""
-        return self._written_out(self.mdp.operator, "the ground transition matrix")
+        """The ground operator as a matrix, which ``mdp.rows`` index.
 
-    def block_probabilities(self) -> csr_array:
-        """The same for the lumped operator. ``lumping.rows`` index it."""
-        return self._written_out(self.lumping.operator, "the matrix of probabilities between blocks")
+        Each family pays for it, so that what runs does not depend on what ran before.
+        """
+        entries = self.mdp.operator.entries
+        self.budget.prepay(STORING * entries, f"the ground transition matrix, of {entries:.2g} entries")
+        return self._matrix
+
+    @cached_property
+    def _matrix(self) -> csr_array:
+        matrix = self.mdp.operator.matrix()
+        matrix.eliminate_zeros()
+        return matrix
+
+    def table(
+        self, offsets: Ints, actions: Ints, rewards: Floats, rows: Ints, operator: Operator
+    ) -> ExplicitMDP:
+        """An MDP whose states are the blocks."""
+        return table_like(self.mdp, offsets, actions, rewards, rows, operator, self.starts)
 
     def ground_choices(self, choices: Ints) -> Ints:
         """The choices of ``ground.mdp`` that those of ``mdp`` stand for."""
         return choices if self._origins is None else self._origins[choices]
-
-    def _written_out(self, operator: Operator, name: str) -> csr_array:
-        """Each family pays, so that what runs does not depend on what ran before."""
-        self.budget.spend(STORING * operator.entries, f"{name}, of {operator.entries:.2g} entries")
-        if name not in self._matrices:
-            self._matrices[name] = operator.matrix()
-            self._matrices[name].eliminate_zeros()
-        return self._matrices[name]

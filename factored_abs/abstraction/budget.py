@@ -1,11 +1,11 @@
-"""Whether a family is worth running. Costs are counted, never timed, so the answer is the same each time."""
+"""What families and criteria may cost. Work is counted, never timed, so the same ones run each time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import math
 
+from factored_abs.budget import Budget
+from factored_abs.errors import LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
 
 BY_DEFAULT, ON_REQUEST = 2e9, 2e10
@@ -21,28 +21,17 @@ class SkippedError(Exception):
 
 
 class TooCostlyError(SkippedError):
-    """A family would pass its budget."""
+    """A family would pass its budget. The message says what it needs."""
 
 
-@dataclass
-class Budget:
-    left: float = ON_REQUEST
+def allowance(work: float = math.inf) -> Budget:
+    return Budget(work, "solving the abstraction", TooCostlyError)
 
-    def spend(self, cost: float, on: str) -> None:
-        """Call before the work: nothing is spent on what cannot be finished."""
-        if cost > self.left:
-            raise TooCostlyError(f"it needs {on}")
-        self.left -= cost
 
-    @contextmanager
-    def share(self, fraction: float) -> Iterator[None]:
-        """Hold the rest back from an attempt that may fail."""
-        held = self.left * (1 - fraction)
-        self.left -= held
-        try:
-            yield
-        finally:
-            self.left += held
+def afford(cost: float, criterion: str, need: str, instead: str) -> None:
+    """Refuse a criterion that would take over some tens of seconds."""
+    if cost > ON_REQUEST:
+        raise LimitError(f"{criterion} is too costly here, for it needs {need}; try {instead}")
 
 
 def sweeps(mdp: ExplicitMDP) -> float:

@@ -4,32 +4,36 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction, Weighting
-from factored_abs.abstraction.budget import BY_DEFAULT, ON_REQUEST, Budget, SkippedError, TooCostlyError
+from factored_abs.abstraction.budget import BY_DEFAULT, ON_REQUEST, SkippedError, TooCostlyError, allowance
 from factored_abs.abstraction.criteria.description import description, tree_over
 from factored_abs.abstraction.criteria.refinement import Refinement
 from factored_abs.abstraction.dynamics.intervals import IntervalMDP, interval_mdp
 from factored_abs.abstraction.dynamics.sets import Members
-from factored_abs.abstraction.families import Answer, Family
+from factored_abs.abstraction.families import MEMORYLESS, Answer, Family, robust
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.partition import Criterion
-from factored_abs.abstraction.plans import as_policy
+from factored_abs.abstraction.plans import Memoryless, Plan
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.limits import seconds_left
+from factored_abs.limits import is_interrupt, seconds_left
 from factored_abs.model.naming import numbered_state
 from factored_abs.model.values import Value
 from factored_abs.options import option
-from factored_abs.policies.lifting import StateIndex
+from factored_abs.policies.controller import ControllerPolicy
 from factored_abs.policies.policy import Policy
+from factored_abs.policies.table import StateIndex, TablePolicy
 from factored_abs.policies.tree import Tree
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.result import Result
+from factored_abs.solvers.tabular import table_model
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,7 +47,7 @@ class Row(Answer):
     @cached_property
     def policy(self) -> Policy:
         """It acts in the model as written."""
-        return as_policy(self.plan, self.abstraction)
+        return _as_policy(self.plan, self.abstraction)
 
     def __repr__(self) -> str:
         numbers = {key: getattr(self, key) for key in ("value", "lower", "upper", "policy_value")}
@@ -54,7 +58,8 @@ class Row(Answer):
 
 @dataclass(frozen=True, eq=False)
 class Comparison(Result):
-    """
+    """The blocks, and a row for each family.
+
     >>> import factored_abs as fa
     >>> result = fa.abstract(fa.load("taxi"), keep=["taxi-x", "taxi-y", "passenger"], families=["robust"])
     >>> result.families["robust"].lower <= result.optimal <= result.families["robust"].upper
@@ -70,6 +75,10 @@ class Comparison(Result):
     seconds: Mapping[str, float]
     """For what no one family is charged with: ``partition``, and ``check`` for the ground values."""
     task: str | None = None
+    unfinished: tuple[str, ...] = ()
+    """The skipped families that the time limit or Ctrl-C stopped."""
+    ended_by: str | None = None
+    """``time`` or ``interrupt``, if the work ended early. The checks may then be missing."""
 
     verb = "abstract"
 
@@ -88,7 +97,9 @@ class Comparison(Result):
 
     def state_map(self) -> Iterator[tuple[dict[str, Value], int]]:
         """Each state of the pruned model, with its block."""
-        return zip(self.abstraction.ground.named_states(), self.state_blocks.tolist(), strict=True)
+        return zip(
+            self.abstraction.ground.named_states(limited=False), self.state_blocks.tolist(), strict=True
+        )
 
     def block_of(self, state: Mapping[str, Value]) -> int:
         """A variable that is not named is as in the start state or, with several starts, at its default."""
@@ -122,7 +133,7 @@ class Comparison(Result):
 
     def interval_mdp(self) -> IntervalMDP:
         """The same for the interval family."""
-        self.abstraction.budget = Budget(float("inf"))
+        self.abstraction.budget = allowance()
         return self.abstraction.shared(interval_mdp)
 
 
@@ -139,29 +150,105 @@ def compare(
     began = time.perf_counter()
     abstraction = Abstraction(ground, criterion.partition(ground), weighting)
     abstraction.lumping  # noqa: B018  All families need it, so the first is not charged with it.
-    partitioned = time.perf_counter()
-    optimal = ground.optimum.value if check else None
-    checking = time.perf_counter() - partitioned
-    rows: dict[str, Row] = {}
-    skipped = {}
-    for name, family in families.items():
-        abstraction.budget, started = Budget(ON_REQUEST if requested else BY_DEFAULT), time.perf_counter()
-        try:
-            answer = family(abstraction)
-        except (SkippedError, LimitError) as obstacle:
-            if seconds_left() <= 0:
-                raise
-            skipped[name] = _why(obstacle, name, requested)
-            continue
-        solved = time.perf_counter()
-        twins = (row.plan for row in rows.values() if row.plan.acts_as(answer.plan))
-        earned = next(twins, answer.plan).value if check else None
-        rows[name] = Row(
-            **vars(answer), abstraction=abstraction, policy_value=earned, seconds=solved - started
+    run, ended_by = _Run(abstraction, requested), None
+    run.seconds = {"partition": time.perf_counter() - began, "check": 0.0}
+    # What is cheap comes first, so that an early end leaves as much as possible.
+    quick = {name: family for name, family in families.items() if family in MEMORYLESS.values()}
+    try:
+        for name, family in quick.items():
+            run.solve(name, family)
+        if check:
+            run.find_optimum()
+        for name, family in (quick | dict(families)).items():
+            if name not in quick:
+                run.solve(name, family)
+            if check and name in run.rows:
+                run.evaluate(name)
+    except (LimitError, KeyboardInterrupt, SystemError) as error:
+        ended_by = "interrupt" if is_interrupt(error) else "time" if seconds_left() <= 0 else None
+        if not (ended_by and run.rows):
+            raise
+    rows = {name: run.rows[name] for name in families if name in run.rows}
+    unfinished = tuple(name for name in families if name not in rows and name not in run.skipped)
+    late = "it was interrupted" if ended_by == "interrupt" else "the time limit was reached"
+    skipped = {
+        name: run.skipped.get(name, f"{late} before it finished") for name in families if name not in rows
+    }
+    return Comparison(
+        abstraction, criterion.name, rows, skipped, run.optimal, run.seconds, None, unfinished, ended_by
+    )
+
+
+@dataclass
+class _Run:
+    """What a comparison has found so far."""
+
+    abstraction: Abstraction
+    requested: bool
+    rows: dict[str, Row] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    optimal: float | None = None
+
+    def solve(self, name: str, family: Family) -> None:
+        self.abstraction.budget, began = (
+            allowance(ON_REQUEST if self.requested else BY_DEFAULT),
+            time.perf_counter(),
         )
-        checking += time.perf_counter() - solved
-    seconds = {"partition": partitioned - began, "check": checking}
-    return Comparison(abstraction, criterion.name, rows, skipped, optimal, seconds)
+        try:
+            answer = family(self.abstraction)
+        except (SkippedError, LimitError) as obstacle:
+            if isinstance(obstacle, LimitError) and seconds_left() <= 0:
+                raise
+            self.skipped[name] = _why(obstacle, name, self.requested)
+            return
+        if not isinstance(answer, Answer):
+            raise InputError(f"the family '{name}' must return an Answer, not a {type(answer).__name__}")
+        self.rows[name] = Row(
+            **vars(answer),
+            abstraction=self.abstraction,
+            policy_value=None,
+            seconds=time.perf_counter() - began,
+        )
+
+    def find_optimum(self) -> None:
+        began = time.perf_counter()
+        self.optimal = self.abstraction.ground.optimum.value
+        self.seconds["check"] += time.perf_counter() - began
+
+    def evaluate(self, name: str) -> None:
+        began, plan = time.perf_counter(), self.rows[name].plan
+        plans = (row.plan for row in self.rows.values())
+        twins = (other for other in plans if isinstance(other, Memoryless) and other.acts_as(plan))
+        self.rows[name] = replace(self.rows[name], policy_value=next(twins, plan).value)
+        self.seconds["check"] += time.perf_counter() - began
+
+
+def _as_policy(plan: Plan, abstraction: Abstraction) -> Policy:
+    ground = abstraction.ground
+    if isinstance(plan, Memoryless):
+        return _as_table(plan, abstraction)
+    abstraction.budget, renaming = allowance(), abstraction.partition.renaming
+    table = _as_table(plan.fallback or cast(Memoryless, robust(abstraction).plan), abstraction)
+    return ControllerPolicy(
+        table.model, plan.controller, table, ground.mdp.actions if renaming is None else renaming
+    )
+
+
+def _as_table(plan: Memoryless, abstraction: Abstraction) -> TablePolicy:
+    ground, reduction = abstraction.ground, abstraction.ground.reduction
+    mdp, running = replace(ground.mdp, layers=ground.layers), np.flatnonzero(np.diff(ground.mdp.offsets))
+    if reduction is None:
+        reduction = Reduction(model := table_model(mdp), model)
+
+    def lift(picks: Ints) -> Ints:
+        lifted = np.zeros(mdp.size, np.int64)
+        lifted[running] = (
+            abstraction.ground_choices(plan.mdp.offsets[running] + picks[running]) - mdp.offsets[running]
+        )
+        return lifted
+
+    return TablePolicy.of(reduction, mdp, Memoryless(mdp, plan.picks, lift).picks)
 
 
 def _why(obstacle: Exception, name: str, requested: bool) -> str:
@@ -172,4 +259,4 @@ def _why(obstacle: Exception, name: str, requested: bool) -> str:
         if requested
         else f"; `{option('families', name)}` allows {ON_REQUEST / BY_DEFAULT:g} times the work"
     )
-    return f"too costly: {obstacle}{advice}"
+    return f"too costly: it needs {obstacle}{advice}"

@@ -23,7 +23,7 @@ from factored_abs.abstraction.criteria.equality import NOISE
 from factored_abs.abstraction.dynamics.intervals import Intervals
 from factored_abs.abstraction.dynamics.sets import Dynamics, Game, Members, Solved
 from factored_abs.abstraction.dynamics.witness import explain, find_witness
-from factored_abs.abstraction.memory.history import WindowPlan, Windows
+from factored_abs.abstraction.memory.history import Windows
 from factored_abs.abstraction.partition import name_of
 from factored_abs.abstraction.plans import Memoryless, Plan
 from factored_abs.errors import InputError, LimitError, near_miss
@@ -35,6 +35,9 @@ from factored_abs.solvers.dp.optimum import Optimum
 if TYPE_CHECKING:
     from factored_abs.abstraction.memory.beliefs import BeliefMDP
 
+_CONVERGED = 1e-8
+_SLOW_DISCOUNT = 0.999
+"""Above this, with no horizon, value iteration takes too many sweeps."""
 _EXACT_SHARE = 0.3
 """Of the budget of ``pomdp``, what listing all beliefs may take before it gives way to a sample of them."""
 
@@ -61,6 +64,8 @@ Family = Callable[[Abstraction], Answer]
 def estimate(abstraction: Abstraction, dynamics: type[Dynamics], concept: Concept) -> Answer:
     """The value of any dynamics under any solution concept."""
     solved = abstraction.shared(dynamics).solve(concept)
+    if solved.error > _CONVERGED * np.abs(solved.values).max():
+        raise SkippedError("value iteration does not converge at a discount so close to 1")
     return Answer(solved.plan, value=solved.value)
 
 
@@ -68,7 +73,7 @@ def bracket(
     abstraction: Abstraction, dynamics: type[Dynamics], above: type[Dynamics] | None = None
 ) -> Answer:
     """The pessimistic and the optimistic value of dynamics that include all that the members can do."""
-    if abstraction.is_endless and not abstraction.shared(find_witness):
+    if _iterates_slowly(abstraction) and not abstraction.shared(find_witness):
         quotient = exact(abstraction)  # Faster, and right however long episodes last.
         return replace(quotient, value=None, lower=quotient.value, upper=quotient.value)
     low, high = extreme_cases(abstraction.shared(dynamics), abstraction.shared(above or dynamics))
@@ -83,7 +88,7 @@ def gap(lower: float, upper: float) -> float:
 
 def extreme_cases(below: Dynamics, above: Dynamics) -> tuple[Solved, Solved]:
     """The pessimistic solution of the one and the optimistic of the other, at any horizon and discount."""
-    if not below.abstraction.is_endless:
+    if not below.abstraction.is_undiscounted:
         return below.solve(pessimistic), above.solve(optimistic)
     from factored_abs.abstraction.dynamics import undiscounted
 
@@ -98,25 +103,11 @@ def exact(abstraction: Abstraction) -> Answer:
 
 
 def weighted(abstraction: Abstraction) -> Answer:
-    if not abstraction.is_endless:
-        return estimate(abstraction, Members, neutral)
-    members = abstraction.shared(Members)
-    optimum = _optimum(members.weighted())
-    picks, choices = np.zeros(abstraction.size, np.int64), optimum.choices()
-    picks[choices >= 0] = (
-        np.flatnonzero(members.common)[choices[choices >= 0]] - members.offsets[:-1][choices >= 0]
-    )
-    return Answer(members.plan([picks]), value=optimum.value)
+    return _by_weight(abstraction, Members)
 
 
 def projected(abstraction: Abstraction) -> Answer:
-    if not abstraction.is_endless:
-        return estimate(abstraction, Game, neutral)
-    from factored_abs.abstraction.dynamics import undiscounted
-
-    optimum = _optimum(undiscounted.drawn_members(abstraction))
-    picks = optimum.picks[0][abstraction.size :]
-    return Answer(abstraction.shared(Game).plan([picks]), value=optimum.value)
+    return _by_weight(abstraction, Game)
 
 
 def interval(abstraction: Abstraction) -> Answer:
@@ -143,7 +134,9 @@ def over_windows(family: Family, length: int = 1) -> Family:
             f"The `{name_of(family)}` family on the block and the last {steps}, which makes {size:,} blocks."
         )
         facts = {"window": length, "blocks": size}
-        return replace(answer, plan=WindowPlan(windows, answer.plan), note=note, facts=facts)
+        if not isinstance(answer.plan, Memoryless):
+            raise SkippedError("only a family without memory can be applied to windows")
+        return replace(answer, plan=windows.remembering(answer.plan), note=note, facts=facts)
 
     return history
 
@@ -156,7 +149,7 @@ def pomdp(abstraction: Abstraction) -> Answer:
     from factored_abs.abstraction.memory.sawtooth import upper_bound
 
     try:
-        with abstraction.budget.share(_EXACT_SHARE):
+        with abstraction.budget.at_most(_EXACT_SHARE * abstraction.budget.left):
             if not abstraction.shared(find_witness):
                 return replace(exact(abstraction), note="Exact: on a bisimulation, memory adds nothing.")
             beliefs = BeliefMDP.of(abstraction, EqualBeliefs())
@@ -164,7 +157,7 @@ def pomdp(abstraction: Abstraction) -> Answer:
         pass
     else:
         return _solved(beliefs, f"Exact, on {beliefs.mdp.size:,} beliefs.", {"beliefs": beliefs.mdp.size})
-    if abstraction.is_endless:
+    if abstraction.is_undiscounted:
         return _between_others(abstraction)
     members = abstraction.shared(Members)
     fallback = max((members.solve(concept).plan for concept in (pessimistic, neutral)), key=lambda p: p.value)
@@ -187,29 +180,38 @@ def influence(abstraction: Abstraction) -> Answer:
     return _solved(local.beliefs, note, {"sources": sources, "d_set": d_set, "states": size})
 
 
-_MEMORYLESS: dict[str, Family] = {
+MEMORYLESS: dict[str, Family] = {
     family.__name__: family for family in (exact, weighted, projected, interval, robust, game)
 }
-NAMES = (*_MEMORYLESS, "history", "pomdp", "influence")
+NAMES = (*MEMORYLESS, "history", "pomdp", "influence")
 
 
 def named(name: str, window: int = 1) -> Family:
     """``history`` is robust over windows; ``history:game``, for one, applies another family to them."""
-    families = _MEMORYLESS | {"history": over_windows(robust, window), "pomdp": pomdp, "influence": influence}
-    families |= {
-        f"history:{key}": over_windows(f, window) for key, f in _MEMORYLESS.items() if f is not exact
-    }
+    families = MEMORYLESS | {"history": over_windows(robust, window), "pomdp": pomdp, "influence": influence}
+    families |= {f"history:{key}": over_windows(f, window) for key, f in MEMORYLESS.items() if f is not exact}
     if name not in families:
         hint = near_miss(name, families) or f"; choose from {', '.join(NAMES)}"
         raise InputError(f"'{name}' is not a family{hint}")
     return families[name]
 
 
-def _solved(beliefs: BeliefMDP, note: str, facts: Mapping[str, Any]) -> Answer:
-    from factored_abs.abstraction.memory.beliefs import BeliefPlan
+def _by_weight(abstraction: Abstraction, kind: type[Dynamics]) -> Answer:
+    """Under weights nature has no choice, so the exact solvers apply."""
+    if not _iterates_slowly(abstraction):
+        return estimate(abstraction, kind, neutral)
+    dynamics = abstraction.shared(kind)
+    optimum = _optimum(dynamics.weighted())
+    return Answer(dynamics.plan([dynamics.picks_from(optimum)]), value=optimum.value)
 
+
+def _iterates_slowly(abstraction: Abstraction) -> bool:
+    return abstraction.mdp.horizon is None and abstraction.mdp.discount > _SLOW_DISCOUNT
+
+
+def _solved(beliefs: BeliefMDP, note: str, facts: Mapping[str, Any]) -> Answer:
     optimum = _optimum(beliefs.mdp)
-    plan = BeliefPlan(beliefs, Memoryless(beliefs.mdp, optimum.picks))
+    plan = beliefs.remembering(Memoryless(beliefs.mdp, optimum.picks))
     return Answer(plan, value=optimum.value, note=note, facts=facts)
 
 

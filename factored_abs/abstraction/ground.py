@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from factored_abs.arrays import Floats
+from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore, faults_as_written
@@ -16,7 +16,7 @@ from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
-from factored_abs.model.naming import spell
+from factored_abs.model.naming import named, spell
 from factored_abs.model.values import Value
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.dp.dispatch import optimise
@@ -32,8 +32,8 @@ class Ground:
     mdp: ExplicitMDP
     reduction: Reduction | None = None
     """From the model in which policies act to the pruned one, whose variables are those of ``mdp.states``."""
-    cut: bool = False
-    """Whether only the states within the horizon are listed. Those first met at its end count as ended."""
+    layers: Ints | None = None
+    """As in ``ExplicitMDP``, if only the states within the horizon are listed. The last count as ended."""
 
     @classmethod
     def of(cls, written: Model, roots: Iterable[Expr] = (), *, prune: bool = True) -> Ground:
@@ -45,7 +45,7 @@ class Ground:
             reduction = pruning.prune(written, Guarantee.EVERY_POLICY, roots)
         with faults_as_written(written, written.horizon):
             mdp = _explore(reduction.model)
-        return cls(replace(mdp, layers=None), reduction, cut=mdp.layers is not None)
+        return cls(replace(mdp, layers=None), reduction, mdp.layers)
 
     @classmethod
     def of_table(cls, mdp: ExplicitMDP) -> Ground:
@@ -56,6 +56,10 @@ class Ground:
                 f"the probabilities of choice {faulty.argmax()} sum to {totals[faulty][0]:.10g}, not 1"
             )
         return cls(replace(mdp, layers=None))
+
+    @property
+    def cut(self) -> bool:
+        return self.layers is not None
 
     @property
     def model(self) -> Model | None:
@@ -78,21 +82,21 @@ class Ground:
         evaluator, states = Evaluator(self.variables, expressions), self.mdp.states
         return np.concatenate([evaluator(states.values(part)) for part in self._parts()])
 
-    def named_states(self) -> Iterator[dict[str, Value]]:
-        """Each state in turn, as users write it."""
-        for part in self._parts():
+    def named_states(self, *, limited: bool = True) -> Iterator[dict[str, Value]]:
+        """Each state in turn, as users write it. Unless ``limited``, no time limit stops it."""
+        for part in self._parts(limited):
             for row in self.mdp.states.values(part).tolist():
-                yield {v.name: v.type.decode(value) for v, value in zip(self.variables, row, strict=True)}
+                yield named(dict(zip(self.variables, row, strict=True)))
 
     def describe_action(self, action: int) -> str:
         """A row of ``mdp.joint_actions`` as RDDL facts."""
         values = zip(self.mdp.action_variables, self.mdp.joint_actions[action], strict=True)
-        named = {v.name: v.type.decode(x) for v, x in values if x != v.default or self.model is None}
-        return spell(named) or "noop"
+        return spell(named({v: x for v, x in values if x != v.default or self.model is None})) or "noop"
 
-    def _parts(self) -> Iterator[slice]:
+    def _parts(self, limited: bool = True) -> Iterator[slice]:
         for start in range(0, self.mdp.size, _STATES_AT_ONCE):
-            checkpoint("reading the states")
+            if limited:
+                checkpoint("reading the states")
             yield slice(start, start + _STATES_AT_ONCE)
 
 

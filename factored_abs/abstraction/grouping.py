@@ -42,7 +42,7 @@ def firsts(numbers: Ints) -> Ints:
 def grouped(numbers: Ints, count: int) -> tuple[Ints, Ints]:
     """The places that hold each number below ``count``, as segments: offsets and places."""
     offsets = segments.offsets_of(np.bincount(numbers, minlength=count))
-    return offsets, _deal(np.ascontiguousarray(numbers, np.int64), offsets.copy())
+    return offsets, _counting_sort(np.ascontiguousarray(numbers, np.int64), offsets.copy())
 
 
 def rounded(values: Floats) -> Floats:
@@ -67,8 +67,8 @@ def _words(column: Ints | Floats) -> Keys:
 
 
 @kernel
-def _deal(numbers: Ints, free: Ints) -> Ints:
-    """A counting sort, given where each number's segment begins."""
+def _counting_sort(numbers: Ints, free: Ints) -> Ints:
+    """The places of ``numbers`` in order. ``free`` (count + 1) says where each number's segment begins."""
     places = np.empty(len(numbers), np.int64)
     for place, key in enumerate(numbers):
         places[free[key]] = place
@@ -78,6 +78,7 @@ def _deal(numbers: Ints, free: Ints) -> Ints:
 
 @kernel
 def _refine(labels: Ints, offsets: Ints, words: Keys, slots: Ints) -> Ints:
+    """``labels`` is (segments), ``offsets`` cuts ``words``, and ``slots`` is an empty hash table."""
     numbers, count = np.empty(len(labels), np.int32), 0
     for segment in range(len(labels)):
         start, length = offsets[segment], offsets[segment + 1] - offsets[segment]

@@ -26,6 +26,7 @@ from factored_abs.arrays import Ints
 from factored_abs.model.dbn import dbn, primed
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.naming import named
 from factored_abs.model.values import Value
 from factored_abs.options import option
 
@@ -36,6 +37,8 @@ _A_NODE, _A_VISIT = 5000, 200
 
 @dataclass(frozen=True, eq=False)
 class LocalModel:
+    """The MDP over the kept variables and a d-set, with the influence of the sources on it."""
+
     sources: tuple[Variable, ...]
     d_sets: tuple[tuple[Node, ...], ...]
     """For each step, what is remembered of earlier ones. It is empty if there are no sources."""
@@ -48,7 +51,7 @@ class LocalModel:
         values = states.values(belief.indices)[:, [states.variables.index(v) for v in self.sources]]
         distinct, numbers = np.unique(values, axis=0, return_inverse=True)
         return [
-            ({v.name: v.type.decode(x) for v, x in zip(self.sources, row, strict=True)}, float(probability))
+            (named(dict(zip(self.sources, row, strict=True))), float(probability))
             for row, probability in zip(distinct, np.bincount(numbers.ravel(), belief.data), strict=True)
         ]
 
@@ -67,7 +70,7 @@ def local_model(abstraction: Abstraction) -> LocalModel:
     if model.horizon is None:
         raise SkippedError(f"the influence changes from step to step, so it needs a `{option('horizon')}`")
     nodes = (len(model.variables) + len(model.actions)) * model.horizon
-    abstraction.budget.spend(nodes * (_A_NODE + _A_VISIT * model.horizon), f"a network of {nodes:,} nodes")
+    abstraction.budget.prepay(nodes * (_A_NODE + _A_VISIT * model.horizon), f"a network of {nodes:,} nodes")
     found = _unrolled(abstraction, model, local, telling).d_sets([v.name for v in sources], model.horizon)
     # An episode that goes on has been running all along, so that needs no remembering.
     d_sets = tuple(tuple(node for node in d_set if node.name != _RUNNING) for d_set in found)
@@ -136,7 +139,7 @@ class _SameDSet:
         if not len(nodes):
             return nodes
         width = len(self._d_sets[time]) + len(self._step)
-        self._budget.spend(STORING * width * len(nodes), f"{len(nodes):,} or more values of the d-set")
+        self._budget.prepay(STORING * width * len(nodes), f"{len(nodes):,} or more values of the d-set")
         keys = np.column_stack([self._recall(time, nodes, actions), seen.blocks])
         numbers = number(*keys.T)
         numbers = EqualBeliefs().number(seen.beliefs[firsts(numbers)])[numbers]

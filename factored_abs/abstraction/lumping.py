@@ -6,11 +6,12 @@ stored once, so a backup costs as much as there are distinct *members*, however 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from factored_abs.abstraction.grouping import firsts, grouped, number, number_segments
+from factored_abs.abstraction.tables import choices_in
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
@@ -22,9 +23,7 @@ _BACKUPS_TO_MERGE, _FEW_ENTRIES = 4, 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Lumping:
-    """Block b has the members ``members[b]:members[b + 1]``, and these have choices as in a
-    ``ExplicitMDP``.
-    """
+    """Block b has the members ``members[b]:members[b + 1]``. Their choices lead to blocks, not members."""
 
     members: Ints
     member_of: Ints
@@ -45,12 +44,12 @@ class Lumping:
         states = firsts(kinds)
         members, order = grouped(blocks[states], int(blocks.max()) + 1)
         states = states[order]
-        offsets, choices = segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
+        offsets, choices = choices_in(mdp, states)
         chosen = mdp.actions[choices], mdp.rewards[choices], rows[choices].astype(np.int32)
         return cls(members, np.argsort(order)[kinds], states, offsets, *chosen, operator)
 
 
-def playable(mdp: ExplicitMDP, blocks: Ints) -> Ints:
+def with_common_actions(mdp: ExplicitMDP, blocks: Ints) -> Ints:
     """Split each block in which no action is legal throughout.
 
     The states that have ended go apart, for an agent always knows that. If the others still share no
@@ -60,26 +59,12 @@ def playable(mdp: ExplicitMDP, blocks: Ints) -> Ints:
     blocks = number(blocks, ended)
     kinds = number_segments(blocks, mdp.offsets, mdp.actions)
     states = firsts(kinds)
-    offsets, choices = segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
+    offsets, choices = choices_in(mdp, states)
     owners = blocks[states][segments.owners(offsets)]
     pairs = number(owners, mdp.actions[choices])
     everywhere = np.bincount(pairs)[pairs] == np.bincount(blocks[states])[owners]
     shares = np.bincount(owners[everywhere], minlength=int(blocks.max()) + 1) > 0
     return number(blocks, np.where(shares[blocks], -1, kinds))
-
-
-def renamed(mdp: ExplicitMDP, actions: Ints) -> tuple[ExplicitMDP, Ints]:
-    """The MDP with these actions for its choices, and the choice that each new one stands for."""
-    owners = segments.owners(mdp.offsets)
-    _, origins = np.unique(owners * (int(actions.max(initial=0)) + 1) + actions, return_index=True)
-    offsets = segments.offsets_of(np.bincount(owners[origins], minlength=mdp.size))
-    return replace(restricted(mdp, offsets, origins), actions=actions[origins].astype(np.int32)), origins
-
-
-def restricted(mdp: ExplicitMDP, offsets: Ints, choices: Ints) -> ExplicitMDP:
-    """The MDP with only some of its choices."""
-    kept = {"actions": mdp.actions[choices], "rewards": mdp.rewards[choices], "rows": mdp.rows[choices]}
-    return replace(mdp, offsets=offsets, **kept)  # type: ignore[arg-type]
 
 
 def _merge_rows(rows: Ints, operator: Operator) -> tuple[Ints, Operator]:

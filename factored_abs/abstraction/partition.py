@@ -68,7 +68,8 @@ class Partition:
 
 @dataclass(frozen=True)
 class Criterion:
-    """
+    """A way to partition states, with the name that the report gives it.
+
     >>> by_value = Criterion("value", lambda ground: Partition.by(ground.optimum.values.round()))
     """
 

@@ -190,17 +190,18 @@ class Case:
         def value(memory, state, steps):
             if not steps or not self.table[state]:
                 return 0.0
-            choice = plan.choose(np.array([memory]), np.array([state]), self.horizon and steps)
-            assert offsets[state] <= choice[0] < offsets[state + 1]
-            reward, probabilities = self.table[state][sorted(self.table[state])[choice[0] - offsets[state]]]
-            return reward + self.discount * sum(
-                p * value(int(plan.remember(np.array([memory]), choice, np.array([s]))[0]), s, steps - 1)
-                for s, p in probabilities.items()
-            )
+            here, left, actions = np.array([state]), self.horizon and steps, sorted(self.table[state])
+            action = -1
+            if hasattr(plan, "controller"):
+                (action,), (memory,) = plan.controller.step(np.array([memory]), here, left)
+            if action < 0:
+                (choice,) = getattr(plan, "fallback", plan).choose(here, left)
+                assert offsets[state] <= choice < offsets[state + 1]
+                action = actions[choice - offsets[state]]
+            reward, probabilities = self.table[state][action]
+            return reward + self.discount * sum(p * value(memory, s, steps - 1) for s, p in probabilities.items())
 
-        return sum(
-            p * value(int(plan.begin(np.array([s]))[0]), s, self.steps) for s, p in self.starts.items()
-        )
+        return sum(p * value(0, s, self.steps) for s, p in self.starts.items())
 
 
 def group(items, key):

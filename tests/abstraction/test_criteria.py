@@ -17,7 +17,7 @@ from factored_abs.abstraction.criteria.equality import levels
 from factored_abs.abstraction.criteria.metric import distances
 from factored_abs.abstraction.criteria.named import NAMES, named_criterion
 from factored_abs.abstraction.criteria.optimal import reward_range
-from factored_abs.abstraction.criteria.quotient import Quotient
+from factored_abs.abstraction.criteria.quotient import quotient_of
 from factored_abs.abstraction.ground import Ground
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
@@ -164,7 +164,7 @@ def test_the_metric_matches_its_definition(seed):
     case = tied_case(seed, (2, 3), copies=False)
     mdp = case.flat()
     exact = signatures.bisimulation(Ground.of_table(mdp))
-    apart = distances(mdp, Quotient.of(mdp, exact, "metric"), 0.0)[np.ix_(exact.blocks, exact.blocks)]
+    apart = distances(quotient_of(mdp, exact, "metric"), 0.0)[np.ix_(exact.blocks, exact.blocks)]
     assert apart == pytest.approx(brute.ferns(case, reward_range(mdp)[1]), abs=1e-7)
 
 

@@ -13,7 +13,7 @@ from pytest import approx  # noqa: PT013
 import factored_abs as fa
 from factored_abs.abstraction import families
 from factored_abs.abstraction.aggregation import Abstraction
-from factored_abs.abstraction.budget import Budget
+from factored_abs.abstraction.budget import allowance
 from factored_abs.abstraction.concepts import neutral, optimistic, pessimistic
 from factored_abs.abstraction.dynamics.intervals import Intervals
 from factored_abs.abstraction.dynamics.sets import Game, Members
@@ -118,7 +118,7 @@ def test_the_pomdp_is_the_best_that_sees_only_blocks(seed):
 def test_point_based_bounds_hold_the_pomdp_and_the_lower_one_is_earned(seed):
     case = random_case(seed, horizons=(1, 3, 4, 5, None))
     abstraction = abstraction_of(case)
-    abstraction.budget = Budget(1e9)
+    abstraction.budget = allowance(1e9)
     fallback = abstraction.shared(Members).solve(pessimistic).plan
     plan, upper = point_based(abstraction, fallback)
     assert case.earned(plan) == approx(plan.value, abs=SLACK)

@@ -11,21 +11,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from factored_abs.abstraction.budget import STORING
+from factored_abs.abstraction.budget import STORING, afford
 from factored_abs.abstraction.criteria.bisimulation import bisimulation
 from factored_abs.abstraction.criteria.clustering import clusters
-from factored_abs.abstraction.criteria.cost import afford
 from factored_abs.abstraction.criteria.equality import NOISE, by_legal_actions
 from factored_abs.abstraction.criteria.irrelevance import q_star
-from factored_abs.abstraction.criteria.optimal import choices_in, duration, reward_range, stages
-from factored_abs.abstraction.criteria.quotient import Quotient
+from factored_abs.abstraction.criteria.optimal import duration, reward_range, stages
+from factored_abs.abstraction.criteria.quotient import quotient_of
 from factored_abs.abstraction.dynamics.sets import extremes
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import grouped, number
 from factored_abs.abstraction.partition import Partition
+from factored_abs.abstraction.tables import choices_in
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import progress, reserve
 from factored_abs.options import option
 
@@ -46,8 +47,8 @@ def bounded_by_values(ground: Ground, blocks: Ints, spread: float) -> Partition:
 def similar_models(ground: Ground, epsilon: float) -> Partition:
     """Each action's reward, and its probability of each block, lie within ``epsilon`` in a block."""
     mdp, exact = ground.mdp, bisimulation(ground)
-    quotient = Quotient.of(mdp, exact, "epsilon model reduction")
-    blocks = clusters(quotient.legal, quotient.offsets, quotient.rewards, epsilon)
+    quotient = quotient_of(mdp, exact, "epsilon model reduction")
+    blocks = clusters(by_legal_actions(quotient), quotient.offsets, quotient.rewards, epsilon)
     with progress("refining the blocks") as advance:
         while (
             finer := clusters(blocks, *_probabilities(quotient, blocks, epsilon), epsilon)
@@ -60,9 +61,7 @@ def similar_models(ground: Ground, epsilon: float) -> Partition:
 
 
 def boltzmann(ground: Ground, epsilon: float) -> Partition:
-    """Each action's probability under the softmax of the optimal values lies within ``epsilon`` in a
-    block.
-    """
+    """The softmax of the optimal values lies within ``epsilon`` in a block."""
     table = _QTable(ground)
     rescaled = table.rescaled()
     highest = table.by_state(np.maximum, rescaled)
@@ -146,9 +145,9 @@ class _QTable:
         return _bounded(self._ground, self.lifted(blocks), loss)
 
 
-def _probabilities(quotient: Quotient, blocks: Ints, epsilon: float) -> tuple[Ints, Floats]:
+def _probabilities(quotient: ExplicitMDP, blocks: Ints, epsilon: float) -> tuple[Ints, Floats]:
     """As features of each state, those probabilities of next blocks that vary too much within its own."""
-    matrix = quotient.lumped(blocks)
+    matrix = quotient.lump(blocks)[1].matrix()
     choices = segments.owners(matrix.indptr)
     states = segments.owners(quotient.offsets)[choices]
     columns = number(blocks[states], quotient.actions[choices], matrix.indices)

@@ -3,7 +3,7 @@
 Two transition rows give each block the same probability just when they have the same mean for all values of
 the blocks. So a round draws one random value for each block and calls the operator once, and no matrix is
 needed. That never splits what belongs together. It can miss a tiny difference, so the result is then checked,
-probability by chance, and refined further if it fails.
+entry by entry, and refined further if it fails.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from itertools import count
 
 import numpy as np
 
-from factored_abs.abstraction.criteria.equality import CHANCE_NOISE, NOISE, levels, reward_noise
+from factored_abs.abstraction.criteria.equality import NOISE, PROBABILITY_NOISE, levels, reward_noise
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import firsts, number, number_segments
 from factored_abs.abstraction.partition import Partition
@@ -29,7 +29,7 @@ Split = Callable[[Ints, Ints], Ints]
 
 _MOST_ENTRIES, _BYTES_AN_ENTRY = 3e7, 80
 _STEEP_PROBES, _STEEPNESS = 6, 60.0
-_ROUNDS_BETWEEN_LEAPS, _CHEAP_MATRIX = 24, 4
+_ROUNDS_BETWEEN_SEARCHES, _CHEAP_MATRIX = 24, 4
 _PROBED = (
     "There are too many probabilities between blocks to list, so they were compared through random sums. "
     "A difference below about 1e-10 may have gone unseen."
@@ -84,8 +84,11 @@ class _Refiner:
                     self._check()
                     if not self._splits():
                         break
-                if rounds % _ROUNDS_BETWEEN_LEAPS == 0 and operator.entries <= _CHEAP_MATRIX * operator.cost:
-                    self._leap(before)
+                if (
+                    rounds % _ROUNDS_BETWEEN_SEARCHES == 0
+                    and operator.entries <= _CHEAP_MATRIX * operator.cost
+                ):
+                    self._split_by_distance(before)
                 advance(1)
         return self._blocks
 
@@ -111,7 +114,7 @@ class _Refiner:
         self.kinds = kinds
 
     def _check(self) -> None:
-        """Compare the rows of each kind probability by chance, unless there are too many probabilities."""
+        """Compare the rows of each kind entry by entry, unless there are too many probabilities."""
         self.notes = ()
         if self.kinds.max(initial=-1) + 1 == len(self.kinds):
             return
@@ -119,14 +122,14 @@ class _Refiner:
         if operator.entries > min(_MOST_ENTRIES, memory_left() / _BYTES_AN_ENTRY):
             self.notes = (_PROBED,)
             for _ in range(_STEEP_PROBES):
-                self._probe(_STEEPNESS, CHANCE_NOISE)
+                self._probe(_STEEPNESS, PROBABILITY_NOISE)
             return
         cases = number(self.kinds, rows)
         first = firsts(cases)
         self.kinds = number(self.kinds, _compared(operator, rows[first], self.kinds[first])[cases])
 
-    def _leap(self, before: Ints) -> None:
-        """A round looks one step further, which is slow down a long corridor.
+    def _split_by_distance(self, before: Ints) -> None:
+        """Split by distance, since a long chain of states would take a round for each of them.
 
         Bisimilar states are equally far from any set of blocks, such as the small ones just split off.
         """
@@ -155,13 +158,14 @@ def _compared(operator: Operator, rows: Ints, kinds: Ints) -> Ints:
     mixed = np.flatnonzero(np.bincount(kinds, differs)[kinds])
     matrix = matrix[rows[mixed]]
     places = number(kinds[mixed][segments.owners(matrix.indptr)], matrix.indices)
-    probabilities = levels(matrix.data, CHANCE_NOISE * matrix.data, places)
+    probabilities = levels(matrix.data, PROBABILITY_NOISE * matrix.data, places)
     numbers[mixed] = number_segments(kinds[mixed], matrix.indptr, probabilities)
     return numbers
 
 
 @kernel
 def _differ(offsets: Ints, targets: Ints, probabilities: Floats, rows: Ints, others: Ints) -> Bools:
+    """Whether each of ``rows`` of a sparse matrix differs from that of ``others``, which has its shape."""
     differs = np.zeros(len(rows), np.bool_)
     for pair in range(len(rows)):
         start, stop = offsets[rows[pair]], offsets[rows[pair] + 1]
@@ -170,7 +174,7 @@ def _differ(offsets: Ints, targets: Ints, probabilities: Floats, rows: Ints, oth
         for i in range(start, start if differs[pair] else stop):
             if (
                 targets[i] != targets[i + shift]
-                or abs(probabilities[i] - probabilities[i + shift]) > CHANCE_NOISE * probabilities[i]
+                or abs(probabilities[i] - probabilities[i + shift]) > PROBABILITY_NOISE * probabilities[i]
             ):
                 differs[pair] = True
     return differs
@@ -178,7 +182,10 @@ def _differ(offsets: Ints, targets: Ints, probabilities: Floats, rows: Ints, oth
 
 @kernel
 def _sets(offsets: Ints, cases: Ints, effects: Ints) -> tuple[Ints, Ints, Ints]:
-    """Each state's distinct effects in order, as segments, and the place among them of each choice's."""
+    """Each state's distinct effects in order, as segments, and the place among them of each choice's.
+
+    ``offsets`` is (states + 1), and ``cases`` (choices) index ``effects``.
+    """
     ends, distinct = np.zeros(len(offsets), np.int64), np.empty(len(cases), np.int64)
     places, place_of = np.empty(len(cases), np.int32), np.full(len(effects), -1, np.int64)
     for state in range(len(offsets) - 1):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from factored_abs.abstraction.partition import Criterion, Partition, name_of
 from factored_abs.errors import InputError, Position, Source, near_miss
 from factored_abs.explicit.table import KeyTable
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.model.expr import BOOL, REAL, Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
 
@@ -60,7 +61,8 @@ def by_values(variables: Sequence[Variable], expressions: Mapping[str, Expr]) ->
         kept = keeping(ground, variables)
         if not expressions:
             return kept
-        blocks = Partition.by(kept.blocks, *map(rounded, ground.evaluate([*expressions.values()]).T))
+        columns = zip(expressions.values(), ground.evaluate([*expressions.values()]).T, strict=True)
+        blocks = Partition.by(kept.blocks, *(rounded(x) if node.type is REAL else x for node, x in columns))
         terms: dict[str, Expr] = {variable.name: variable for variable in variables}
         terms |= {f"({text})": node for text, node in expressions.items()}
         return _described(blocks, ground, terms)
@@ -85,17 +87,15 @@ def labelled(labels: Iterable[Hashable]) -> Partition:
 
 
 def _described(partition: Partition, ground: Ground, terms: Mapping[str, Expr]) -> Partition:
-    """Describe each block by the values that the terms have in it."""
+    return replace(partition, describe=partial(_describe, partition, ground, terms))
 
-    def describe(block: int) -> str:
-        row = ground.mdp.states.values(partition.representatives[[block]])[0]
-        state = dict(zip(ground.variables, row.tolist(), strict=True))
-        return (
-            " ^ ".join(_equation(text, node, build.evaluate(node, state)) for text, node in terms.items())
-            or "true"
-        )
 
-    return replace(partition, describe=describe)
+def _describe(partition: Partition, ground: Ground, terms: Mapping[str, Expr], block: int) -> str:
+    """A block by the values that the terms have in it."""
+    row = ground.mdp.states.values(partition.representatives[[block]])[0]
+    state = dict(zip(ground.variables, row.tolist(), strict=True))
+    equations = (_equation(text, node, build.evaluate(node, state)) for text, node in terms.items())
+    return " ^ ".join(equations) or "true"
 
 
 def _equation(text: str, node: Expr, value: float) -> str:

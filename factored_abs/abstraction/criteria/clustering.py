@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from factored_abs.abstraction.criteria.cost import afford
+from factored_abs.abstraction.budget import afford
 from factored_abs.abstraction.grouping import number
 from factored_abs.arrays import Floats, Ints
 from factored_abs.jit import kernel
@@ -56,7 +56,11 @@ def _first_fit(
     oldest: int,
     count: int,
 ) -> tuple[int, int]:
-    """A cluster keeps its box in the place of its first item. Those before ``oldest`` are out of reach."""
+    """A cluster keeps its box in the place of its first item. Those before ``oldest`` are too far away.
+
+    ``groups``, ``keys``, ``leaders`` and ``cluster_of`` have an entry for each item, and ``offsets`` cuts
+    ``lows`` and ``highs`` by item.
+    """
     for item in items:
         while oldest < count and (
             groups[leaders[oldest]] != groups[item] or keys[item] - keys[leaders[oldest]] > epsilon

@@ -14,11 +14,13 @@ from factored_abs.explicit.mdp import ExplicitMDP
 
 NOISE = 1e-12
 """The most that rounding moves a sum, as a share of the sizes of its terms."""
-CHANCE_NOISE = 5e-11
+PROBABILITY_NOISE = 5e-11
 """A small probability has few correct digits if it is one minus a large one."""
 WIDEST = 10
 """Numbers that count as equal span at most this many times their noise."""
-_CANCELLED, _USUAL_REWARD = 1e-15, 1e3
+_SUMMED = 1e-14
+"""The most that rounding moves a reward, as a share of the largest."""
+_CANCELLED, _USUAL_REWARD, _RESIDUE_BITS = 1e-15, 1e3, 4
 
 
 def levels(values: Floats, noise: Floats, within: Ints | None = None) -> Ints:
@@ -41,9 +43,21 @@ def levels(values: Floats, noise: Floats, within: Ints | None = None) -> Ints:
 
 
 def reward_noise(rewards: Floats) -> Floats:
-    """Terms may cancel, as in 0.1 + 0.2 - 0.3. But one huge penalty must not blur the other rewards."""
+    """How far rounding may have moved each reward. A whole number is exact.
+
+    Where terms cancel, as in 0.1 + 0.2 - 0.3, the residue has only a few significant bits, and is about the
+    last bit of some other reward. It counts as zero, and any other tiny reward does not.
+    """
     sizes = np.abs(rewards)
-    return NOISE * sizes + _CANCELLED * min(sizes.max(initial=0), _USUAL_REWARD)
+    largest = sizes.max(initial=0)
+    noise = np.where(sizes == np.floor(sizes), 0.0, np.minimum(NOISE * sizes, _SUMMED * largest))
+    tiny = np.flatnonzero((sizes > 0) & (sizes <= _CANCELLED * min(largest, _USUAL_REWARD)))
+    if len(tiny):
+        least = np.delete(sizes, tiny)[np.delete(sizes, tiny) > 0].min()
+        short = np.frexp(sizes[tiny])[0] * 2**_RESIDUE_BITS % 1 == 0
+        residues = tiny[short & (sizes[tiny] >= np.spacing(least) / 2**_RESIDUE_BITS)]
+        noise[residues] = sizes[residues]
+    return noise
 
 
 def by_legal_actions(mdp: ExplicitMDP) -> Ints:

@@ -9,8 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from factored_abs.abstraction.budget import STORING
-from factored_abs.abstraction.criteria.cost import afford
+from factored_abs.abstraction.budget import STORING, afford
 from factored_abs.abstraction.criteria.equality import NOISE, by_legal_actions, levels
 from factored_abs.abstraction.criteria.optimal import stages
 from factored_abs.abstraction.dynamics.iteration import for_ever

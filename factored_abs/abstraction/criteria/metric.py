@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from factored_abs.abstraction.budget import afford
 from factored_abs.abstraction.criteria.approximate import bounded_by_values
 from factored_abs.abstraction.criteria.bisimulation import bisimulation
 from factored_abs.abstraction.criteria.clustering import clusters
-from factored_abs.abstraction.criteria.cost import afford
+from factored_abs.abstraction.criteria.equality import by_legal_actions
 from factored_abs.abstraction.criteria.optimal import duration, reward_range
-from factored_abs.abstraction.criteria.quotient import Quotient
+from factored_abs.abstraction.criteria.quotient import quotient_of
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import firsts, grouped, number_segments
 from factored_abs.abstraction.partition import Partition
@@ -43,38 +44,40 @@ def metric(ground: Ground, epsilon: float) -> Partition:
     exact = bisimulation(ground)
     if epsilon == 0:
         return exact
-    quotient = Quotient.of(ground.mdp, exact, _NAME)
-    apart = distances(ground.mdp, quotient, _PRECISION * epsilon)
+    quotient = quotient_of(ground.mdp, exact, _NAME)
+    apart = distances(quotient, _PRECISION * epsilon)
     # Two rows of a metric differ most, and by just their distance, in their own two columns.
-    blocks = clusters(quotient.legal, len(apart) * np.arange(len(apart) + 1), apart.ravel(), epsilon)
+    blocks = clusters(
+        by_legal_actions(quotient), len(apart) * np.arange(len(apart) + 1), apart.ravel(), epsilon
+    )
     return bounded_by_values(ground, blocks[exact.blocks], epsilon)
 
 
-def distances(mdp: ExplicitMDP, quotient: Quotient, error: float) -> Floats:
-    """Between the states of the quotient: never too small, and too large by at most ``error``."""
+def distances(mdp: ExplicitMDP, error: float) -> Floats:
+    """Between the states: never too small, and too large by at most ``error``."""
     if mdp.horizon is None and mdp.discount == 1:
         raise InputError(f"{_NAME} needs {option('horizon')} or a {option('discount')} below 1")
-    size, span = len(quotient.legal), reward_range(mdp)[1]
+    size, legal, matrix, span = mdp.size, by_legal_actions(mdp), mdp.matrix(), reward_range(mdp)[1]
     longest = duration(mdp.discount, mdp.horizon)
     steps = next(n for n in count(1) if span * (longest - duration(mdp.discount, n)) <= error)
-    pairs = int(np.bincount(quotient.actions) @ np.bincount(quotient.actions)) + size**2
+    pairs = int(np.bincount(mdp.actions) @ np.bincount(mdp.actions)) + size**2
     need = f"{steps:,} rounds over all pairs of {size:,} classes of bisimilar states"
     afford(_COST_OF_A_PAIR * steps * pairs, _NAME, need, _instead())
     reserve(64 * size**2, need)
-    offsets, order = grouped(quotient.actions, 0)
+    offsets, order = grouped(mdp.actions, 0)
     by_action = np.split(order, offsets[1:-1])
-    transports = [_Transport(quotient.matrix[choices]) for choices in by_action]
+    transports = [_Transport(matrix[choices]) for choices in by_action]
     flows = sum(transport.flows for transport in transports)
     afford(
         _COST_OF_A_FLOW * steps * flows, _NAME, f"{need}, each with {flows:,} flows to optimise", _instead()
     )
-    owners, unlike = segments.owners(quotient.offsets), quotient.legal[:, None] != quotient.legal
+    owners, unlike = segments.owners(mdp.offsets), legal[:, None] != legal
     apart = np.zeros((size, size))
     with progress("measuring distances", steps) as advance:
         for step in range(1, steps + 1):
             later, apart = apart, np.zeros((size, size))
             for choices, transport in zip(by_action, transports, strict=True):
-                rewards, among = quotient.rewards[choices], np.ix_(owners[choices], owners[choices])
+                rewards, among = mdp.rewards[choices], np.ix_(owners[choices], owners[choices])
                 gaps = np.abs(rewards[:, None] - rewards) + mdp.discount * transport.costs(later)
                 apart[among] = np.maximum(apart[among], gaps)
             apart[unlike] = span * duration(mdp.discount, step)
@@ -124,7 +127,11 @@ def _cheapest(supply: csr_array, demand: csr_array, apart: Floats) -> Floats:
     plan = linprog(prices / apart.max(), A_eq=ends, b_eq=amounts, method="highs-ds", options=_TOLERANCES)  # type: ignore[call-overload]
     if not plan.success:
         raise LimitError(f"{_NAME} met a transport problem too delicate to solve; try {_instead()}")
-    return np.bincount(problems[sources], prices * plan.x).astype(np.float64)
+    # The solver may leave out a probability below its tolerance, which is then charged the longest distance.
+    moved = np.maximum(plan.x, 0)
+    missed = np.maximum(np.abs(ends @ moved - amounts) - 1e-15 * amounts, 0)
+    repairs = np.bincount(np.append(problems, segments.owners(demand.indptr)), missed) * apart.max()
+    return np.asarray(np.bincount(problems[sources], prices * moved) + repairs)
 
 
 def _instead() -> str:

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from factored_abs.abstraction.aggregation import Abstraction
+from factored_abs.abstraction.budget import SkippedError
 from factored_abs.abstraction.criteria import approximate, irrelevance, variables
 from factored_abs.abstraction.criteria.bisimulation import bisimulation, homomorphism
 from factored_abs.abstraction.criteria.metric import metric
+from factored_abs.abstraction.families import weighted
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.partition import Criterion, Partition
 from factored_abs.errors import InputError, near_miss
@@ -33,6 +38,8 @@ APPROXIMATE: dict[str, Callable[[Ground, float], Partition]] = {
     "metric": metric,
 }
 NAMES = tuple(EXACT | APPROXIMATE)
+_PLANNING = ("q-pi", "q-star", "a-star", "utile")
+"""Those that promise that the weighted family finds an optimal policy."""
 
 
 def named_criterion(name: str, epsilon: float | None = None) -> Criterion:
@@ -43,7 +50,7 @@ def named_criterion(name: str, epsilon: float | None = None) -> Criterion:
     if epsilon is not None and not 0 <= epsilon < math.inf:
         raise InputError(f"{option('epsilon')} must be finite and not negative, but it is {epsilon:g}")
     if not epsilon and name in EXACT:
-        return Criterion(name, EXACT[name])
+        return Criterion(name, partial(_checked, EXACT[name]) if name in _PLANNING else EXACT[name])
     if name not in APPROXIMATE:
         raise InputError(f"{name} is exact; {option('epsilon')} goes with {', '.join(APPROXIMATE)}")
     tolerance = float(epsilon or 0)
@@ -53,3 +60,21 @@ def named_criterion(name: str, epsilon: float | None = None) -> Criterion:
         return replace(found, facts={"epsilon": tolerance, **found.facts})
 
     return Criterion(name, partition)
+
+
+def _checked(criterion: Callable[[Ground], Partition], ground: Ground) -> Partition:
+    """With no horizon and no discount, a tied action may make progress in some states of a block and cycle
+    in others. Where that misleads the weighted family, the blocks give way to those of bisimulation.
+    """
+    partition = criterion(ground)
+    if ground.mdp.horizon is not None or ground.mdp.discount < 1:
+        return partition
+    with suppress(SkippedError):
+        answer, optimum = weighted(Abstraction(ground, partition)), ground.optimum
+        close = partial(math.isclose, optimum.value, rel_tol=1e-9, abs_tol=10 * optimum.error)
+        if close(answer.plan.value) and close(answer.value or 0):
+            return partition
+    note = (
+        "On this criterion's blocks a policy could wait for ever at no cost, so bisimulation made the blocks."
+    )
+    return replace(bisimulation(ground), notes=(note,))

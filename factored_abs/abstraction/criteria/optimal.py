@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from factored_abs.solvers.dp import induction
 from factored_abs.abstraction.criteria.equality import NOISE, reward_noise
 from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import progress
 
@@ -27,13 +27,15 @@ class Stage:
     steps_left: int | None
     q_values: Floats
     noise: Floats
+    stalling: Bools | np.bool_ = np.False_
+    """The choices that tie with the best, but on which a policy could cycle for ever."""
 
     @cached_property
     def optimal(self) -> Bools:
         """Whether each choice ties with its state's best."""
         offsets = self.mdp.offsets
         best = np.repeat(offsets[:-1] + first_best(self.q_values, offsets)[1], np.diff(offsets))
-        return self.q_values >= self.q_values[best] - self.noise - self.noise[best]
+        return (self.q_values >= self.q_values[best] - self.noise - self.noise[best]) & ~self.stalling
 
     @cached_property
     def picks(self) -> Ints:
@@ -48,19 +50,19 @@ class Stage:
 
 def stages(ground: Ground) -> Iterator[Stage]:
     """With 1, 2, ... steps left. The last also holds for any more, and with no horizon it is the only one."""
-    mdp, rounding = ground.mdp, reward_noise(ground.mdp.rewards)
+    mdp, rounding = ground.mdp, _rounding(ground.mdp)
     if mdp.horizon is None:
         yield _stationary(ground)
         return
-    values, noise = np.zeros(mdp.size), np.zeros(mdp.size)
-    with progress("comparing optimal values", mdp.horizon) as advance:
-        for steps_left in range(1, mdp.horizon + 1):
-            stage = Stage(mdp, steps_left, mdp.q_values(values), rounding + mdp.discount * mdp.expect(noise))
-            yield stage
-            later, values, noise = values, stage.picked(stage.q_values), stage.picked(stage.noise)
-            if np.array_equal(values, later):
-                return
-            advance(1)
+    noise, found = np.zeros(mdp.size), list[Stage]()
+
+    def backup(values: Floats, steps_left: int) -> tuple[Floats, Ints]:
+        found.append(stage := Stage(mdp, steps_left, mdp.q_values(values), rounding + mdp.discount * mdp.expect(noise)))
+        noise[:] = stage.picked(stage.noise)
+        return stage.picked(stage.q_values), stage.picks
+
+    for _ in induction.stages(backup, mdp.size, mdp.horizon, doing="comparing optimal values"):
+        yield found.pop()
 
 
 def reward_range(mdp: ExplicitMDP) -> tuple[float, float]:
@@ -80,15 +82,24 @@ def duration(discount: float, steps: int | None) -> float:
     return (1 if steps is None else 1 - discount**steps) / (1 - discount)
 
 
-def choices_in(mdp: ExplicitMDP, states: Ints) -> tuple[Ints, Ints]:
-    """The choices of some states, as segments."""
-    return segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
-
-
 def _stationary(ground: Ground) -> Stage:
     mdp, optimum = ground.mdp, ground.optimum
     dead = np.isinf(optimum.values)
     values = np.where(dead, 0.0, optimum.values)
     q_values = np.where(mdp.expect(dead.astype(np.float64)) > 0, -np.inf, mdp.q_values(values))
     noise = NOISE * np.abs(values) + _SOLVER_ROUNDING * np.abs(values).max() + 2 * optimum.error
-    return Stage(mdp, None, q_values, reward_noise(mdp.rewards) + mdp.discount * mdp.expect(noise))
+    stage = Stage(mdp, None, q_values, _rounding(mdp) + mdp.discount * mdp.expect(noise))
+    if mdp.discount < 1:
+        return stage
+    # A cycle of tied choices never collects its value. In one, only the solver's choices count as optimal.
+    from factored_abs.solvers.dp.graph import ChoiceGraph
+
+    graph = ChoiceGraph(mdp)
+    stalling = graph.around((np.abs(values) > noise)[graph.owners], stage.optimal)
+    return replace(
+        stage, stalling=stalling & (np.abs(values) > noise)[graph.owners] & ~graph.chosen(optimum.choices())
+    )
+
+
+def _rounding(mdp: ExplicitMDP) -> Floats:
+    return NOISE * np.abs(mdp.rewards) + reward_noise(mdp.rewards)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from factored_abs.abstraction.aggregation import Abstraction
-from factored_abs.abstraction.budget import ON_REQUEST, STORING, Budget, sweeps
+from factored_abs.abstraction.budget import ON_REQUEST, STORING, allowance, sweeps
 from factored_abs.abstraction.criteria.chosen import keeping
 from factored_abs.abstraction.families import robust
 from factored_abs.abstraction.ground import Ground
@@ -19,6 +18,8 @@ _COST_OF_A_CHOICE, _COST_A_SECOND = 6, 2e8
 
 @dataclass(frozen=True)
 class Dropped:
+    """The abstraction that keeps all variables but one."""
+
     variable: str
     blocks: int
     certified_loss: float
@@ -48,7 +49,7 @@ def ranking(ground: Ground) -> Ranking:
     with progress("ranking the variables", len(variables)) as advance:
         for variable in variables:
             abstraction = Abstraction(ground, keeping(ground, [v for v in variables if v is not variable]))
-            abstraction.budget = Budget(math.inf)  # It was weighed above.
+            abstraction.budget = allowance()  # It was weighed above.
             costs.append(Dropped(variable.name, abstraction.size, robust(abstraction).certified_loss or 0.0))
             advance(1)
     return Ranking(tuple(sorted(costs, key=lambda cost: (round(cost.certified_loss, 8), cost.blocks))))

@@ -10,14 +10,13 @@ left the bounds meet. The ground MDP is never solved.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction
-from factored_abs.abstraction.budget import Budget, sweeps
+from factored_abs.abstraction.budget import allowance, sweeps
 from factored_abs.abstraction.criteria.equality import NOISE
 from factored_abs.abstraction.criteria.ranking import Ranking, ranking
 from factored_abs.abstraction.dynamics.sets import Members, extremes, first_best
@@ -31,6 +30,7 @@ from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, progress, seconds_left
 from factored_abs.options import option
+from factored_abs.solvers.dp.induction import stages
 
 _GROWTH = 0.2
 """The share of the blocks that one round may split."""
@@ -43,6 +43,8 @@ _MIDDLE = 0.5 + 1e-6 * math.pi
 
 @dataclass(frozen=True)
 class Point:
+    """The robust bounds after one round."""
+
     blocks: int
     lower: float
     upper: float
@@ -128,17 +130,23 @@ class _Bounds:
     def __init__(self, abstraction: Abstraction) -> None:
         self._abstraction, self._members = abstraction, abstraction.shared(Members)
         self._running = np.flatnonzero(np.diff(self._members.offsets))
-        abstraction.budget, self._error = Budget(math.inf), 0.0  # Only a time limit stops a round.
+        abstraction.budget, self._error = allowance(), 0.0  # Only a time limit stops a round.
         if abstraction.mdp.horizon is None:
             low, high = extreme_cases(self._members, self._members)
             self._error = max(low.error, high.error)
             self._steps = [self._backup(low.values, high.values)]
+            if abstraction.is_undiscounted and not self._steps[0].slack.any():
+                from factored_abs.abstraction.dynamics.undiscounted import NEARLY_ONE
+
+                # Waiting inside a block has no slack, and yet can hold the bounds apart. A discount shows it.
+                self._steps = [self._backup(NEARLY_ONE * low.values, NEARLY_ONE * high.values)]
             lower, upper = low.value - low.error, high.value + high.error
         else:
-            self._steps = list(self._induction(abstraction.mdp.horizon))
-            lower, upper = (
-                float(abstraction.starts @ v) for v in (self._steps[-1].lower, self._steps[-1].upper)
+            self._steps = []
+            induction = stages(
+                self._step, 2 * abstraction.size, abstraction.mdp.horizon, doing="bounding the loss"
             )
+            lower, upper = (float(abstraction.starts @ v) for v in deque(induction, 1)[0][0].reshape(2, -1))
         self.point = Point(abstraction.size, lower, upper)
         self._loose: Bools = np.any([step.slack > 0 for step in self._steps], axis=0)
         rounding = 2 * self._error + NOISE * abs(upper)
@@ -160,14 +168,10 @@ class _Bounds:
             favoured[self._favoured(np.array(blocks), self._steps[step].later)] = 1
         return number(self._abstraction.blocks, favoured[self._members.lumping.member_of])
 
-    def _induction(self, horizon: int) -> Iterator[_Step]:
-        lower = upper = np.zeros(self._abstraction.size)
-        for _ in range(horizon):
-            yield (step := self._backup(lower, upper))
-            if np.array_equal(step.lower, lower) and np.array_equal(step.upper, upper):
-                return
-            lower, upper = step.lower, step.upper
-            checkpoint("refining the blocks")
+    def _step(self, bounds: Floats, steps_left: int) -> tuple[Floats, Ints]:
+        """A backup of the lower and the upper values, laid end to end."""
+        self._steps.append(step := self._backup(*bounds.reshape(2, -1)))
+        return np.append(step.lower, step.upper), step.rows
 
     def _backup(self, lower: Floats, upper: Floats) -> _Step:
         members = self._members
@@ -194,7 +198,7 @@ class _Bounds:
         return visits
 
     def _favoured(self, blocks: Ints, upper: Floats) -> Ints:
-        """The members in which their block's most hopeful action is legal or, if it is in all, does well."""
+        """The members in which their block's optimistic action is legal or, if it is in all, does well."""
         members, hoped = self._members, self._members.option_values(upper)
         highest, lowest = (extremes(hoped, members.options, sign) for sign in (1.0, -1.0))
         pairs = members.offsets[blocks] + first_best(highest, members.offsets)[1][blocks]
@@ -210,7 +214,8 @@ def _both_bounds(
     """In one pass, since rounds spend most of their time here. ``lower`` and ``upper`` are means of rows.
 
     For each block: its two bounds, the most that one action is sure of under the upper values, and the row of
-    that action's member with the lowest bound.
+    that action's member with the lowest bound. ``offsets`` is (blocks + 1), ``options`` is (pairs + 1),
+    ``common`` is (pairs), and ``rewards`` and ``rows`` are (options).
     """
     least = np.where(offsets[1:] > offsets[:-1], -np.inf, 0.0)
     best, safest, path = least.copy(), least.copy(), np.zeros(len(least), np.int32)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from factored_abs.abstraction.budget import afford
 from factored_abs.abstraction.criteria.chosen import keeping
-from factored_abs.abstraction.criteria.cost import afford
 from factored_abs.abstraction.criteria.description import tree_over
 from factored_abs.abstraction.criteria.equality import by_legal_actions
 from factored_abs.abstraction.criteria.irrelevance import a_star
@@ -41,9 +41,8 @@ def utile(ground: Ground) -> Partition:
     for index, leaf in enumerate(leaves):
         numbers[leaf.members] = index
     partition = Partition.by(numbers)
-    return replace(
-        partition, describe=lambda block: leaves[numbers[partition.representatives[block]]].condition
-    )
+    conditions = [leaves[leaf].condition for leaf in numbers[partition.representatives]]
+    return replace(partition, describe=conditions.__getitem__)
 
 
 def policy_irrelevance(ground: Ground) -> Partition:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _DUST = 1e-14
-"""What rounding may leave of the probability to hand out. It must not open a way to another block."""
+"""What rounding may leave of the probability to hand out. It must not make a block reachable."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class IntervalMDP:
     offsets: Ints
     actions: Ints
     common: Bools
-    """Whether a pair's action is legal in every member. A pessimist may use no other."""
+    """Whether a pair's action is legal in every member. The pessimistic policy may use no other."""
     lowest_rewards: Floats
     highest_rewards: Floats
     branches: Ints
@@ -53,7 +53,7 @@ def interval_mdp(abstraction: Abstraction) -> IntervalMDP:
     pairs, rows = pairs[distinct], members.rows[distinct]
     entries = operator.entries * max(1, len(rows) / max(1, operator.shape[0]))
     need = f"the probabilities between blocks, {entries:.2g} of them"
-    abstraction.budget.spend(STORING * entries, need)
+    abstraction.budget.prepay(STORING * entries, need)
     reserve(64 * entries, need)
     matrix = operator.matrix()[rows]
     options = segments.offsets_of(np.bincount(pairs, minlength=len(members.actions)))
@@ -90,9 +90,7 @@ class Intervals(Members):
         return _Box(self, values, super().outcomes)
 
     def favouring(self, order: Ints, values: Floats) -> Floats:
-        """Each pair's discounted next value, if the probability above the lower limits goes to blocks
-        in order.
-        """
+        """Each pair's discounted next value, if all probability above the lower limits is given in order."""
         if self.abstraction.mdp.horizon is None:  # How many sweeps it takes is not known beforehand.
             self._spend(1)
         extra, _ = _hand_out(np.ascontiguousarray(order), *self._by_target, self._spare.copy(), values)
@@ -112,7 +110,7 @@ class Intervals(Members):
 
     def _spend(self, sweeps: int) -> None:
         size = len(self.mdp.targets)
-        self.abstraction.budget.spend(4 * sweeps * size, f"many sweeps over {size:,} intervals")
+        self.abstraction.budget.prepay(4 * sweeps * size, f"many sweeps over {size:,} intervals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +139,11 @@ class _Box:
 def _envelopes(
     options: Ints, offsets: Ints, targets: Ints, probabilities: Floats, blocks: int
 ) -> tuple[Ints, Ints, Floats, Floats]:
-    """For each run of rows, the lowest and the highest probability of each target that one of them has."""
+    """For each run of rows, the lowest and the highest probability of each target that one of them has.
+
+    ``options`` (pairs + 1) cuts the rows of a sparse matrix into runs. The result is the offsets of branches
+    (pairs + 1), and each branch's target and two limits.
+    """
     branches, found = np.zeros(len(options), np.int64), np.empty(len(targets), np.int32)
     lowest, highest, rows = np.empty(len(targets)), np.empty(len(targets)), np.empty(len(targets), np.int32)
     places, count = np.full(blocks, -1), 0
@@ -169,7 +171,11 @@ def _envelopes(
 def _hand_out(
     order: Ints, offsets: Ints, pairs: Ints, widths: Floats, spare: Floats, values: Floats
 ) -> tuple[Floats, Floats]:
-    """What each pair gains and each branch is given. Going by target lets all pairs share one sort."""
+    """What each pair gains and each branch is given. Going by target lets all pairs share one sort.
+
+    ``order`` and ``values`` are (blocks), and ``spare`` is (pairs). ``offsets`` (blocks + 1) cuts ``pairs``
+    and ``widths``, which are (branches), by target.
+    """
     extra, given = np.zeros(len(spare)), np.empty(len(widths))
     for target in order:
         for branch in range(offsets[target], offsets[target + 1]):

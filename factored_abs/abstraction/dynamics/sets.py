@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 from functools import cached_property, partial
 
 import numpy as np
 
+from factored_abs.solvers.dp.greedy import TIE
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.concepts import Concept, Outcomes
 from factored_abs.abstraction.dynamics.iteration import iterate
 from factored_abs.abstraction.plans import Memoryless
+from factored_abs.abstraction.tables import table_like
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import Composition, SparseOperator
 from factored_abs.jit import kernel
+from factored_abs.solvers.dp.optimum import Optimum
 
-_TIE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +36,15 @@ class Solved:
 
 
 class Dynamics(ABC):
+    """The set from which nature picks what a block does, as a Bellman operator on the values of blocks."""
+
     def __init__(self, abstraction: Abstraction) -> None:
         self.abstraction, self.lumping = abstraction, abstraction.lumping
         self._solved: dict[Concept, Solved] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The cache is keyed by functions, which need not be picklable."""
+        return vars(self) | {"_solved": {}}
 
     @abstractmethod
     def backup(self, concept: Concept, values: Floats) -> tuple[Floats, Ints]:
@@ -45,12 +54,19 @@ class Dynamics(ABC):
     def lift(self, picks: Ints) -> Ints:
         """The choice that each state makes under those picks, counted from its first."""
 
+    @abstractmethod
+    def weighted(self) -> ExplicitMDP:
+        """The one MDP in which nature draws the member by weight."""
+
+    @abstractmethod
+    def picks_from(self, optimum: Optimum) -> Ints:
+        """The planner's picks, given a stationary optimum of ``weighted``."""
+
     def solve(self, concept: Concept) -> Solved:
         if concept not in self._solved:
-            abstraction, mdp = self.abstraction, self.abstraction.mdp
-            last = iterate(partial(self.backup, concept), abstraction.size, mdp.horizon, mdp.discount)
-            value = float(abstraction.starts @ last.values)
-            self._solved[concept] = Solved(value, last.error, last.values, self.plan(last.picks))
+            starts = self.abstraction.starts
+            values, error, picks = iterate(partial(self.backup, concept), starts, self.abstraction.mdp)
+            self._solved[concept] = Solved(float(starts @ values), error, values, self.plan(picks))
         return self._solved[concept]
 
     def plan(self, picks: Sequence[Ints]) -> Memoryless:
@@ -75,6 +91,17 @@ class Game(Dynamics):
 
     def lift(self, picks: Ints) -> Ints:
         return picks[self.lumping.member_of]
+
+    def weighted(self) -> ExplicitMDP:
+        """Its states are the members."""
+        lumping, weights = self.lumping, self.member_weights
+        draws = SparseOperator(lumping.members, np.arange(len(weights)), weights, len(weights))
+        start = self.abstraction.starts[segments.owners(lumping.members)] * weights
+        choices = lumping.offsets, lumping.actions, lumping.rewards, lumping.rows
+        return table_like(self.abstraction.mdp, *choices, Composition(lumping.operator, draws), start)
+
+    def picks_from(self, optimum: Optimum) -> Ints:
+        return optimum.picks[0]
 
 
 class Members(Dynamics):
@@ -123,21 +150,18 @@ class Members(Dynamics):
         return (self.offsets[:-1] + picks)[np.diff(self.offsets) > 0]
 
     def weighted(self) -> ExplicitMDP:
-        """The one MDP over blocks in which nature draws the member by weight. It has the common pairs."""
-        mdp, operator = self.abstraction.mdp, self.lumping.operator
+        """Its states are the blocks, and its choices the common pairs."""
+        operator, pairs = self.lumping.operator, np.flatnonzero(self.common)
         mixtures = SparseOperator(self.options, self.rows, self._option_weights, operator.shape[0])
-        pairs, starts = np.flatnonzero(self.common), np.flatnonzero(self.abstraction.starts)
-        table = ExplicitMDP.from_arrays(
-            segments.offsets_of(np.bincount(self.blocks[pairs], minlength=self.abstraction.size)),
-            self.actions[pairs],
-            _Listed(self.rewards, self.options, lambda: self._option_weights).mean[pairs],
-            mixtures,
-            starts,
-            self.abstraction.starts[starts],
-            horizon=mdp.horizon,
-            discount=mdp.discount,
+        offsets = pairs.searchsorted(self.offsets)
+        rewards = _means(self.rewards, self.options, self._option_weights)[pairs]
+        return self.abstraction.table(
+            offsets, self.actions[pairs], rewards, pairs, Composition(mixtures, operator)
         )
-        return replace(table, rows=pairs.astype(np.int32), operator=Composition(mixtures, operator))
+
+    def picks_from(self, optimum: Optimum) -> Ints:
+        pairs: Ints = np.append(optimum.mdp.rows, -1)[optimum.choices()]
+        return np.maximum(pairs - self.offsets[:-1], 0)
 
     @cached_property
     def _option_weights(self) -> Floats:
@@ -168,7 +192,11 @@ class _Listed:
 
 @kernel
 def _by_pair(members: Ints, offsets: Ints, actions: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-    """Sort each block's choices by action: the ``offsets``, ``options``, ``choices`` and ``members``."""
+    """Sort each block's choices by action, as ``Members`` holds them.
+
+    Takes ``members`` (blocks + 1), ``offsets`` (members + 1) and ``actions`` (choices). Gives the offsets of
+    pairs (blocks + 1) and of options (pairs + 1), and each option's choice and member (choices).
+    """
     pairs, options = np.zeros(len(members), np.int64), np.zeros(len(actions) + 1, np.int64)
     choices, owners = np.empty(len(actions), np.int32), np.empty(len(actions), np.int32)
     counts = np.zeros(actions.max() + 1 if len(actions) else 0, np.int64)
@@ -193,7 +221,7 @@ def _by_pair(members: Ints, offsets: Ints, actions: Ints) -> tuple[Ints, Ints, I
 
 @kernel
 def first_best(values: Floats, offsets: Ints) -> tuple[Floats, Ints]:
-    """Each segment's highest value, and the first place that ties with it. Both are 0 for an empty one."""
+    """``greedy``, compiled for the inner loop of value iteration. ``offsets`` is (segments + 1)."""
     best, picks = np.zeros(len(offsets) - 1), np.zeros(len(offsets) - 1, np.int32)
     for segment in range(len(best)):
         start, stop = offsets[segment], offsets[segment + 1]
@@ -201,7 +229,7 @@ def first_best(values: Floats, offsets: Ints) -> tuple[Floats, Ints]:
             highest, pick = -np.inf, start
             for place in range(start, stop):
                 highest = max(highest, values[place])
-            while values[pick] < highest - _TIE * abs(highest):
+            while values[pick] < highest - TIE * abs(highest):
                 pick += 1
             best[segment], picks[segment] = highest, pick - start
     return best, picks
@@ -209,7 +237,7 @@ def first_best(values: Floats, offsets: Ints) -> tuple[Floats, Ints]:
 
 @kernel
 def extremes(values: Floats, offsets: Ints, sign: float) -> Floats:
-    """Each segment's highest value, or with a negative sign its lowest."""
+    """Each segment's highest value, or with a negative sign its lowest. ``offsets`` is (segments + 1)."""
     found = np.empty(len(offsets) - 1)
     for segment in range(len(found)):
         highest = -np.inf
@@ -221,6 +249,7 @@ def extremes(values: Floats, offsets: Ints, sign: float) -> Floats:
 
 @kernel
 def _means(values: Floats, offsets: Ints, weights: Floats) -> Floats:
+    """Each segment's weighted sum. ``values`` and ``weights`` have one shape."""
     means = np.zeros(len(offsets) - 1)
     for segment in range(len(means)):
         for place in range(offsets[segment], offsets[segment + 1]):
@@ -230,6 +259,7 @@ def _means(values: Floats, offsets: Ints, weights: Floats) -> Floats:
 
 @kernel
 def _add_means(rewards: Floats, rows: Ints, means: Floats) -> Floats:
+    """``rewards + means[rows]`` in one pass; ``rewards`` and ``rows`` are (choices)."""
     q_values = np.empty(len(rows))
     for choice in range(len(rows)):
         q_values[choice] = rewards[choice] + means[rows[choice]]

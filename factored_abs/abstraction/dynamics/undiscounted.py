@@ -8,27 +8,29 @@ The lower bound is what those picks guarantee at discount 1, so it holds however
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import block_array, csr_array, vstack
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse import csr_array, vstack
 
 from factored_abs.abstraction.aggregation import Abstraction
+from factored_abs.abstraction.budget import STORING
 from factored_abs.abstraction.concepts import optimistic, pessimistic
 from factored_abs.abstraction.dynamics.intervals import Intervals
-from factored_abs.abstraction.dynamics.sets import Dynamics, Game, Solved
+from factored_abs.abstraction.dynamics.sets import Dynamics, Solved, extremes
 from factored_abs.abstraction.grouping import grouped
+from factored_abs.abstraction.tables import reachable_part
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import SparseOperator
 from factored_abs.limits import checkpoint
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.solvers.dp.undiscounted import EndlessError
 
-_PATIENT = 1 - 1e-6
+NEARLY_ONE = 1 - 1e-6
 _SWEEPS_A_ROUND = 50
-"""Between evaluations, so that good news travels more than one block a round."""
+"""Between evaluations, so that an improvement spreads by more than one block a round."""
 _COST_OF_SOLVING = 300
 _GAIN = 1e-11
 """A smaller share of a value is rounding."""
@@ -40,120 +42,91 @@ def solve_pessimistic(dynamics: Dynamics) -> Solved:
     while True:
         for _ in range(_SWEEPS_A_ROUND):
             checkpoint("solving the abstraction")
-            values, picks = dynamics.backup(pessimistic, _PATIENT * values)
+            values, picks = dynamics.backup(pessimistic, NEARLY_ONE * values)
         nature = _Player(dynamics, picks)
-        before, values = values, -nature.values(_PATIENT)
+        before, values = values, -nature.values(NEARLY_ONE)
         if picks.tobytes() in tried or (tried and not _exceeds(values, before).any()):
             return Solved(-nature.total(), 0.0, values, dynamics.plan([picks]))
         tried.add(picks.tobytes())
 
 
 def solve_optimistic(dynamics: Dynamics) -> Solved:
-    """Starting below 1 also finds the corners of intervals that idle, which at 1 would merely tie."""
+    """A discount below 1 also finds the corners of intervals that form zero-reward cycles, which tie at 1."""
     optimist = _Player(dynamics, None)
-    values = optimist.values(_PATIENT)
-    _, picks = dynamics.backup(optimistic, _PATIENT * values)
+    values = optimist.values(NEARLY_ONE)
+    _, picks = dynamics.backup(optimistic, NEARLY_ONE * values)
     return Solved(optimist.total(), 0.0, values, dynamics.plan([picks]))
 
 
-def drawn_members(abstraction: Abstraction) -> ExplicitMDP:
-    """The projected family as an MDP: each block draws a member, and then come the members themselves."""
-    lumping, size = abstraction.lumping, abstraction.size
-    weights = abstraction.shared(Game).member_weights
-    draws = csr_array((weights, np.arange(len(weights)), lumping.members))
-    return _table(
-        abstraction,
-        _Options(
-            np.append(np.arange(size), size + segments.owners(lumping.offsets)),
-            np.append(np.zeros(size), lumping.rewards),
-            block_array(
-                [[None, draws], [abstraction.block_probabilities()[lumping.rows], None]], format="csr"
-            ),
-        ),
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class _Options:
-    """The choices of an MDP, in any order."""
-
-    states: Ints
-    rewards: Floats
-    matrix: csr_array
-
-    def __getitem__(self, some: Ints | Bools) -> _Options:
-        return _Options(self.states[some], self.rewards[some], self.matrix[some])
-
-    def __add__(self, more: _Options) -> _Options:
-        matrix = vstack([self.matrix, more.matrix], format="csr")
-        return _Options(np.append(self.states, more.states), np.append(self.rewards, more.rewards), matrix)
-
-
 class _Player:
-    """Nature against the planner's picks, for whom losses are gains; or with no picks, the two together."""
+    """The MDP of nature, which maximises the loss under the planner's picks. With no picks, that of the
+    planner and nature together, who maximise the reward.
+    """
 
     def __init__(self, dynamics: Dynamics, picks: Ints | None) -> None:
-        self._dynamics, self._picks, self._sign = dynamics, picks, 1.0 if picks is None else -1.0
-        self._abstraction, lumping = dynamics.abstraction, dynamics.lumping
-        members, choices = segments.owners(lumping.offsets), np.arange(len(lumping.rows))
+        self._dynamics, self._picks, self._abstraction = dynamics, picks, dynamics.abstraction
+        lumping, sign = dynamics.lumping, 1.0 if picks is None else -1.0
+        choices = np.arange(len(lumping.rows))
         if picks is not None:
-            choices = choices[
-                choices == (lumping.offsets[:-1] + dynamics.lift(picks)[lumping.states])[members]
+            choices = (lumping.offsets[:-1] + dynamics.lift(picks)[lumping.states])[
+                np.diff(lumping.offsets) > 0
             ]
-        self._options = _Options(
-            segments.owners(lumping.members)[members[choices]],
-            self._sign * lumping.rewards[choices],
-            self._abstraction.block_probabilities()[lumping.rows[choices]],
-        )
-        self._in_play = np.ones(self._abstraction.size, np.bool_)
+        blocks = segments.owners(lumping.members)[segments.owners(lumping.offsets)[choices]]
+        entries = lumping.operator.entries
+        need = f"the matrix of probabilities between blocks, of {entries:.2g} entries"
+        self._abstraction.budget.require(STORING * entries, need)
+        matrix = self._abstraction.shared(_block_matrix)[lumping.rows[choices]]
+        self._mdp = self._table(blocks, sign * lumping.rewards[choices], matrix)
 
     def total(self) -> float:
-        """From the starts. An endless gain counts only in a block that they can lead to."""
-        starts, entries = np.flatnonzero(self._abstraction.starts), self._options.matrix.tocoo()
-        edges = entries.data, (self._options.states[entries.row], entries.col)
-        graph = csr_array(edges, shape=(self._abstraction.size,) * 2)
-        self._in_play = np.isfinite(dijkstra(graph, indices=starts, unweighted=True, min_only=True))
+        """From the starts. An unbounded gain counts only in a block that they can lead to."""
+        self._mdp = reachable_part(self._mdp)
         try:
-            return float(self.values(1.0)[starts] @ self._abstraction.starts[starts])
+            return self._mdp.at_start(self.values(1.0))
         except EndlessError:
             return np.inf
 
     def values(self, discount: float) -> Floats:
         """Intervals have too many corners to list, so those that would gain are added until none does."""
         while True:
-            options = self._options[self._in_play[self._options.states]]
-            self._abstraction.budget.spend(
-                _COST_OF_SOLVING * options.matrix.nnz, "more rounds of strategy iteration"
+            mdp, intervals = replace(self._mdp, discount=discount), self._dynamics
+            self._abstraction.budget.prepay(
+                _COST_OF_SOLVING * mdp.operator.entries, "more rounds of strategy iteration"
             )
-            values = optimise(replace(_table(self._abstraction, options), discount=discount)).values
-            if not isinstance(self._dynamics, Intervals):
+            values = optimise(mdp).values
+            if not isinstance(intervals, Intervals):
                 return values
-            corners = self._corners(self._dynamics, values)
-            promised = corners.rewards + discount * (corners.matrix @ values)
-            held = np.full(len(values), -np.inf)
-            np.maximum.at(held, options.states, options.rewards + discount * (options.matrix @ values))
-            gaining = self._in_play[corners.states] & _exceeds(promised, held[corners.states])
-            if not gaining.any():
+            pairs = np.arange(len(intervals.blocks)) if self._picks is None else intervals.picked(self._picks)
+            rewards = intervals.mdp.highest_rewards if self._picks is None else -intervals.mdp.lowest_rewards
+            corners = intervals.probabilities_favouring(np.argsort(-values))
+            promised, held = (
+                rewards + discount * (corners @ values),
+                extremes(mdp.q_values(values), mdp.offsets, 1.0),
+            )
+            gaining = (
+                _exceeds(promised, held[intervals.blocks]) & (np.diff(mdp.offsets) > 0)[intervals.blocks]
+            )
+            if not len(pairs := pairs[gaining[pairs]]):
                 return values
-            self._options += corners[gaining]
+            self._mdp = self._table(
+                np.append(segments.owners(mdp.offsets), intervals.blocks[pairs]),
+                np.append(mdp.rewards, rewards[pairs]),
+                vstack([mdp.matrix(), corners[pairs]], format="csr"),
+            )
 
-    def _corners(self, intervals: Intervals, values: Floats) -> _Options:
-        """The best for each pair that may be played."""
-        probabilities = intervals.probabilities_favouring(np.argsort(-values))
-        if self._picks is None:
-            return _Options(intervals.blocks, intervals.mdp.highest_rewards, probabilities)
-        corners = _Options(intervals.blocks, -intervals.mdp.lowest_rewards, probabilities)
-        return corners[intervals.picked(self._picks)]
+    def _table(self, blocks: Ints, rewards: Floats, matrix: csr_array) -> ExplicitMDP:
+        """The MDP whose choices these are, in any order."""
+        offsets, order = grouped(blocks, self._abstraction.size)
+        rows = np.arange(len(order))
+        operator = SparseOperator.of(matrix[order])
+        return self._abstraction.table(offsets, rows - offsets[blocks[order]], rewards[order], rows, operator)
+
+
+def _block_matrix(abstraction: Abstraction) -> csr_array:
+    matrix = abstraction.lumping.operator.matrix()
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def _exceeds(values: Floats, others: Floats) -> Bools:
     return (values > others) & ~np.isclose(values, others, rtol=_GAIN, atol=0)
-
-
-def _table(abstraction: Abstraction, options: _Options) -> ExplicitMDP:
-    offsets, order = grouped(options.states, options.matrix.shape[1])
-    options, starts = options[order], np.flatnonzero(abstraction.starts)
-    actions = np.arange(len(order)) - offsets[options.states]
-    return ExplicitMDP.from_arrays(
-        offsets, actions, options.rewards, options.matrix, starts, abstraction.starts[starts]
-    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction
-from factored_abs.abstraction.criteria.equality import CHANCE_NOISE, WIDEST, reward_noise
+from factored_abs.abstraction.criteria.equality import PROBABILITY_NOISE, WIDEST, reward_noise
 from factored_abs.abstraction.dynamics.intervals import interval_mdp
 from factored_abs.abstraction.dynamics.sets import Members, extremes
 from factored_abs.arrays import Floats
@@ -16,9 +16,7 @@ from factored_abs.explicit import segments
 
 @dataclass(frozen=True)
 class Witness:
-    """One action tells two states of a block apart, by its legality, its reward or the probability of a
-    block.
-    """
+    """Two states of a block, and an action that differs in them: in legality, reward or a probability."""
 
     states: tuple[int, int]
     action: int
@@ -48,7 +46,9 @@ def find_witness(abstraction: Abstraction) -> Witness | None:
     if differs.any():
         return _furthest_apart(members, int(differs.argmax()), members.rewards)
     intervals = abstraction.shared(interval_mdp)
-    differs = intervals.lowest_probabilities < (1 - WIDEST * CHANCE_NOISE) * intervals.highest_probabilities
+    differs = (
+        intervals.lowest_probabilities < (1 - WIDEST * PROBABILITY_NOISE) * intervals.highest_probabilities
+    )
     if not differs.any():
         return None
     branch = differs.argmax()

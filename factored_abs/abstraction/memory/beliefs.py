@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,16 +16,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from factored_abs.policies.controller import FiniteStateController
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import STORING, TooCostlyError, sweeps
 from factored_abs.abstraction.grouping import firsts, grouped, keys_of, number, rounded
-from factored_abs.abstraction.plans import Memoryless, Plan, choices_of
+from factored_abs.abstraction.plans import Memoryless, WithMemory
+from factored_abs.abstraction.tables import choices_in, table_like
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator
 from factored_abs.explicit.table import KeyTable
-from factored_abs.limits import checkpoint, reserve
+from factored_abs.limits import reserve
 
 _MULTIPLYING, _A_BELIEF, _A_LAYER = 4, 1000, 500_000
 """Costs: of a term of a product of sparse matrices, of naming a belief, and of a round of library calls."""
@@ -69,7 +71,7 @@ class Filter:
     def options(self, beliefs: csr_array) -> Options:
         mdp, states = self.mdp, beliefs.indices
         self._make_room((mdp.offsets[states + 1] - mdp.offsets[states]).sum(), beliefs)
-        offsets, choices = segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
+        offsets, choices = choices_in(mdp, states)
         entries = segments.owners(offsets)
         owners, actions = segments.owners(beliefs.indptr)[entries], mdp.actions[choices]
         pairs = number(owners, actions)
@@ -102,11 +104,10 @@ class Filter:
         )
 
     def _make_room(self, entries: float, rows: csr_array, arithmetic: float = 0) -> None:
-        checkpoint("updating beliefs")
         need = f"{rows.shape[0]:,} or more beliefs at one step"
         if entries > self._capacity:
-            raise TooCostlyError(f"it needs {need}")
-        self.abstraction.budget.spend(3 * STORING * entries + arithmetic + _A_LAYER, need)
+            raise TooCostlyError(need)
+        self.abstraction.budget.prepay(3 * STORING * entries + arithmetic + _A_LAYER, need)
         if entries > _WORTH_RESERVING:
             reserve(80 * entries, "updating beliefs")
 
@@ -160,7 +161,7 @@ class BeliefMDP:
             last = len(layers) + 1 == ground.horizon
             seen = bayes.step(options.choices[:0] if last else options.choices)
             cost = len(seen.blocks) * (_A_BELIEF + sweeps(ground))
-            abstraction.budget.spend(cost, f"{len(seen.blocks):,} or more beliefs at one step")
+            abstraction.budget.prepay(cost, f"{len(seen.blocks):,} or more beliefs at one step")
             numbers = naming(
                 len(layers) + 1, known + options.owners[seen.owners], options.actions[seen.owners], seen
             )
@@ -176,11 +177,19 @@ class BeliefMDP:
         all_beliefs, *columns = zip(*layers, strict=True)
         blocks, counts, actions, rewards, branches, targets, probabilities = map(np.concatenate, columns)
         operator = SparseOperator(segments.offsets_of(branches), targets, probabilities, known)
-        table = ExplicitMDP.from_arrays(
-            segments.offsets_of(counts), actions, rewards, operator, starts, start.probabilities
+        origin = np.bincount(starts, start.probabilities, known).astype(np.float64)
+        mdp = table_like(
+            ground, segments.offsets_of(counts), actions, rewards, np.arange(len(actions)), operator, origin
         )
-        mdp = replace(table, horizon=ground.horizon, discount=ground.discount)
         return cls(abstraction, mdp, blocks, csr_array(vstack(all_beliefs, format="csr")))
+
+    def remembering(self, plan: Memoryless) -> WithMemory:
+        """A plan for ``mdp`` as a controller. It remembers its last choice, and observes the block."""
+        mdp, matrix = self.mdp, self.mdp.operator.matrix()
+        nodes = np.append(mdp.starts, matrix.indices)
+        memories = np.append(np.zeros_like(mdp.starts), 1 + segments.owners(matrix.indptr))
+        situations, options = np.column_stack([memories, self.blocks[nodes]]), (mdp.offsets, mdp.actions, 1 + mdp.rows)
+        return WithMemory(FiniteStateController(self.abstraction.blocks, situations, nodes, *options, plan.picks), plan)
 
 
 class _Layer(NamedTuple):
@@ -196,37 +205,3 @@ class _Layer(NamedTuple):
 
 def _first_above(numbers: Ints, known: int) -> Ints:
     return firsts(np.maximum(numbers - known, -1))
-
-
-@dataclass(frozen=True, eq=False)
-class BeliefPlan(Plan):
-    """A plan without memory for a belief MDP. An episode remembers its node."""
-
-    beliefs: BeliefMDP
-    plan: Memoryless
-
-    @property
-    def value(self) -> float:
-        return self.plan.value
-
-    def begin(self, states: Ints) -> Ints:
-        starts, abstraction = self.beliefs.mdp.starts, self.beliefs.abstraction
-        nodes = np.full(abstraction.size, -1)
-        nodes[self.beliefs.blocks[starts]] = starts
-        return nodes[abstraction.blocks[states]]
-
-    def choose(self, memory: Ints, states: Ints, steps_left: int | None) -> Ints:
-        actions = self.beliefs.mdp.actions[self.plan.choose(memory, memory, steps_left)]
-        return choices_of(self.beliefs.abstraction.mdp, states, actions)
-
-    def remember(self, memory: Ints, choices: Ints, states: Ints) -> Ints:
-        abstraction, (table, targets) = self.beliefs.abstraction, self._successors
-        taken = choices_of(self.beliefs.mdp, memory, abstraction.mdp.actions[choices])
-        return targets[table.find(keys_of(taken, abstraction.blocks[states]))]
-
-    @cached_property
-    def _successors(self) -> tuple[KeyTable, Ints]:
-        """The node for each choice and next block, with -1 at the end for those not found."""
-        matrix, table = self.beliefs.mdp.operator.matrix(), KeyTable(2)
-        table.add(keys_of(segments.owners(matrix.indptr), self.beliefs.blocks[matrix.indices]))
-        return table, np.append(matrix.indices, -1)

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from factored_abs.abstraction.tables import choices_in, table_like
+from factored_abs.policies.controller import FiniteStateController
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import STORING, sweeps
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import keys_of
 from factored_abs.abstraction.partition import Partition
-from factored_abs.abstraction.plans import Plan
+from factored_abs.abstraction.plans import Memoryless, WithMemory
 from factored_abs.arrays import Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
@@ -36,24 +38,26 @@ class Windows:
         self._length = length = min(length, abstraction.mdp.horizon or length)
         self._windows, self._states = KeyTable(2 * length), KeyTable(2)
         self._windows.add(np.full((1, 2 * length), -1).view(np.uint64))
-        self.mdp = self._explore()
+        self.mdp, self._following = self._explore()
         windows, self.states = self._states.keys.view(np.int64).T
         partition = Partition.by(windows, abstraction.blocks[self.states])
         self.extended = Abstraction(Ground(self.mdp), partition, lambda _: abstraction.weights[self.states])
         self.extended.budget = abstraction.budget
 
-    def find(self, windows: Ints, states: Ints) -> Ints:
-        """The extended state of each pair, or -1."""
-        return self._states.find(keys_of(windows, states))
+    def remembering(self, plan: Memoryless) -> WithMemory:
+        """A plan for the extended MDP as a controller. It remembers the window, and observes the state."""
+        mdp, situations = self.mdp, self._states.keys.view(np.int64)
+        options = mdp.offsets, mdp.actions, self._following[mdp.rows], plan.picks
+        return WithMemory(FiniteStateController(np.arange(self.base.mdp.size), situations, np.arange(mdp.size), *options), plan)
 
-    def advance(self, extended: Ints, choices: Ints) -> Ints:
+    def _advance(self, extended: Ints, choices: Ints) -> Ints:
         """The window that follows when these extended states make these ground choices."""
         windows, states = self._states.keys[extended].view(np.int64).T
         latest = keys_of(self.base.blocks[states], self.base.mdp.actions[choices])
         return self._windows.add(np.hstack([self._windows.keys[windows, 2:], latest]))
 
-    def _explore(self) -> ExplicitMDP:
-        """Breadth first. Choices with one ground row and one next window share a row."""
+    def _explore(self) -> tuple[ExplicitMDP, Ints]:
+        """The MDP, and each row's next window. Choices with one ground row and one next window share a row."""
         mdp, matrix, rows = self.base.mdp, self.base.transitions(), KeyTable(2)
         starts = self._states.add(keys_of(np.zeros_like(mdp.starts), mdp.starts))
         chosen, chosen_rows, targets, entries = [], [], [], []
@@ -61,8 +65,8 @@ class Windows:
         while done < len(self._states):
             states = self._states.keys[done:, 1].view(np.int64)
             self._spend((mdp.offsets[states + 1] - mdp.offsets[states]).sum(), 2 + 4 * self._length)
-            offsets, choices = segments.spans(mdp.offsets[states], mdp.offsets[states + 1])
-            following, known = self.advance(done + segments.owners(offsets), choices), len(rows)
+            offsets, choices = choices_in(mdp, states)
+            following, known = self._advance(done + segments.owners(offsets), choices), len(rows)
             done = len(self._states)
             chosen.append(choices)
             chosen_rows.append(rows.add(keys_of(following, mdp.rows[choices])))
@@ -82,41 +86,12 @@ class Windows:
             np.concatenate([np.empty(0), *entries]),
             len(states),
         )
-        table = ExplicitMDP.from_arrays(
-            segments.offsets_of(np.diff(mdp.offsets)[states]),
-            mdp.actions[choices],
-            mdp.rewards[choices],
-            operator,
-            starts,
-            mdp.start_weights,
-            horizon=mdp.horizon,
-            discount=mdp.discount,
-        )
-        return replace(table, rows=np.concatenate(chosen_rows))
+        offsets, start = segments.offsets_of(np.diff(mdp.offsets)[states]), np.zeros(len(states))
+        np.add.at(start, starts, mdp.start_weights)
+        table = table_like(mdp, offsets, mdp.actions[choices], mdp.rewards[choices], np.concatenate(chosen_rows), operator, start)
+        return table, rows.keys[:, 0].astype(np.int32)
 
     def _spend(self, count: int, words: int) -> None:
         steps = sweeps(self.base.mdp)
         need = f"{steps:,.0f} sweeps over {len(self._states):,} or more pairs of a state and a window"
-        self.base.budget.spend(count * (STORING * words + _PASSES * steps), need)
-
-
-@dataclass(frozen=True, eq=False)
-class WindowPlan(Plan):
-    """A plan without memory for the extended MDP. An episode remembers its extended state."""
-
-    windows: Windows
-    plan: Plan
-
-    @property
-    def value(self) -> float:
-        return self.plan.value
-
-    def begin(self, states: Ints) -> Ints:
-        return self.windows.find(np.zeros_like(states), states)
-
-    def choose(self, memory: Ints, states: Ints, steps_left: int | None) -> Ints:
-        picks = self.plan.choose(memory, memory, steps_left) - self.windows.mdp.offsets[memory]
-        return self.windows.base.mdp.offsets[states] + picks
-
-    def remember(self, memory: Ints, choices: Ints, states: Ints) -> Ints:
-        return self.windows.find(self.windows.advance(memory, choices), states)
+        self.base.budget.prepay(count * (STORING * words + _PASSES * steps), need)

@@ -12,73 +12,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from factored_abs.policies.controller import FiniteStateController
 from factored_abs.abstraction.dynamics.iteration import for_ever
 from factored_abs.abstraction.grouping import grouped
 from factored_abs.abstraction.memory.points import Points, Rows, rows_of
-from factored_abs.abstraction.plans import Memoryless, Plan, choices_of
+from factored_abs.abstraction.plans import Memoryless, WithMemory
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import progress
 
 
-@dataclass(frozen=True, eq=False)
-class PointPlan(Plan):
-    """An episode remembers which of its block's alpha vectors it follows, and for how many more backups.
-
-    Vector 0 of each block, and all that follows the last backup, is the fallback.
-    """
-
-    points: Points
-    fallback: Memoryless
-    options: list[Ints]
-    """For each backup, the option that each point takes."""
-    follows: list[Ints]
-    """For each backup, the vector to go on with after each observation of ``points.seen``."""
-    first: Ints
-    """The vector that an episode begins with, by block."""
-    earned: float
-
-    @property
-    def value(self) -> float:
-        return self.earned
-
-    def begin(self, states: Ints) -> Ints:
-        return self._memory(self.first[self.points.abstraction.blocks[states]], len(self.options))
-
-    def choose(self, memory: Ints, states: Ints, steps_left: int | None) -> Ints:
-        choices = self.fallback.choose(memory, states, steps_left)
-        for episodes, _, options in self._following(memory, states):
-            actions = self.points.options.actions[options]
-            choices[episodes] = choices_of(self.points.abstraction.mdp, states[episodes], actions)
-        return choices
-
-    def remember(self, memory: Ints, choices: Ints, states: Ints) -> Ints:
-        points, later = self.points, np.zeros_like(memory)
-        before = points.abstraction.mdp.offsets.searchsorted(choices, side="right") - 1
-        for episodes, backups, options in self._following(memory, before):
-            offsets, branches = segments.spans(points.branches[options], points.branches[options + 1])
-            owners = episodes[segments.owners(offsets)]
-            met = points.seen.blocks[branches] == points.abstraction.blocks[states[owners]]
-            later[owners[met]] = self._memory(self.follows[backups - 1][branches[met]], backups - 1)
-        return later
-
-    def _memory(self, vectors: Ints, backups: int) -> Ints:
-        return np.where(vectors > 0, backups * self.points.width + vectors.astype(np.int64), 0)
-
-    def _following(self, memory: Ints, states: Ints) -> Iterator[tuple[Ints, int, Ints]]:
-        """Episodes that are not on the fallback, their backups to go, and the options that they take."""
-        backups, vectors = np.divmod(memory, self.points.width)
-        for count in np.unique(backups[vectors > 0]).tolist():
-            episodes = np.flatnonzero((backups == count) & (vectors > 0))
-            points = (
-                self.points.offsets[self.points.abstraction.blocks[states[episodes]]] + vectors[episodes] - 1
-            )
-            yield episodes, count, self.options[count - 1][points]
-
-
-def point_plan(points: Points, fallback: Memoryless) -> PointPlan:
-    """The fallback must see only blocks."""
+def point_plan(points: Points, fallback: Memoryless) -> WithMemory:
+    """The fallback must see only blocks. It is vector 0 of each block, and all that follows the last backup."""
     abstraction, mdp = points.abstraction, points.abstraction.mdp
     fallback_values = for_ever(fallback.values())
     vectors = np.full((mdp.size, points.width), -np.inf)
@@ -107,11 +53,26 @@ def point_plan(points: Points, fallback: Memoryless) -> PointPlan:
             taken.append(options)
             follows.append(follow.astype(np.int16))
             advance(1)
-    worth, first = points.start.beliefs @ vectors, np.zeros(abstraction.size, np.int64)
-    first[points.start.blocks] = worth.argmax(axis=1)
-    return PointPlan(
-        points, fallback, taken, follows, first, float(points.start.probabilities @ worth.max(axis=1))
-    )
+    worth = points.start.beliefs @ vectors
+    controller = _controller(points, worth.argmax(axis=1), taken, follows)
+    return WithMemory(controller, float(points.start.probabilities @ worth.max(axis=1)), fallback)
+
+
+def _controller(points: Points, vectors: Ints, taken: list[Ints], follows: list[Ints]) -> FiniteStateController:
+    """A node is a point at one backup. Only those that the ``vectors`` of the starts lead to are kept."""
+    memories, blocks, count = np.zeros(len(vectors), np.int64), points.start.blocks, 0
+    layers = []
+    for options, follow in zip(reversed(taken), reversed(follows), strict=True):
+        own = vectors > 0
+        used, nodes = np.unique((points.offsets[blocks] + vectors - 1)[own], return_inverse=True)
+        chosen = options[used]
+        layers.append((np.column_stack([memories, blocks])[own], count + nodes, points.options.actions[chosen]))
+        offsets, branches = segments.spans(points.branches[chosen], points.branches[chosen + 1])
+        memories, blocks, vectors = 1 + count + segments.owners(offsets), points.seen.blocks[branches], follow[branches]
+        count += len(used)
+    situations, nodes, actions = map(np.concatenate, zip(*layers, strict=True))
+    numbers, picks = np.arange(count + 1), [np.zeros(count, np.uint8)]
+    return FiniteStateController(points.abstraction.blocks, situations, nodes, numbers, actions, numbers[1:], picks)
 
 
 @kernel
@@ -124,7 +85,10 @@ def _alpha_vectors(
     later: Floats,
     vectors: Floats,
 ) -> None:
-    """A vector stays at minus infinity in the states from which its policy may break a precondition."""
+    """A vector stays at minus infinity in the states from which its policy may break a precondition.
+
+    ``later`` and ``vectors`` are (states, width). The tuples are unpacked into named arrays below.
+    """
     (offsets, actions, rewards, rows, blocks), (member_offsets, states) = ground, members
     row_offsets, targets, probabilities = matrix
     point_offsets, options, option_actions, branches, seen, follows = plans

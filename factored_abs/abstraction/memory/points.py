@@ -74,7 +74,7 @@ def _room(abstraction: Abstraction, backups: int) -> int:
     room = _MOST_POINTS
     while room > 1 and cost(room) > abstraction.budget.left / 2:
         room = room * 3 // 4
-    abstraction.budget.spend(cost(room) / 2, f"point-based backups over {mdp.size:,} states")
+    abstraction.budget.prepay(cost(room) / 2, f"point-based backups over {mdp.size:,} states")
     return room
 
 

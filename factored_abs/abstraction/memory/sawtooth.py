@@ -44,7 +44,7 @@ def _corner_backup(points: Points) -> Callable[[Floats, Floats], Floats]:
     try:
         seen = points.bayes.step(csr_array(identity(len(mdp.actions))))
         cost = points.width * (2 * seen.beliefs.nnz + 5 * backups * len(seen.blocks))
-        points.abstraction.budget.spend(cost + backups * seen.beliefs.nnz, "backups at the corners")
+        points.abstraction.budget.prepay(cost + backups * seen.beliefs.nnz, "backups at the corners")
     except TooCostlyError:
         return lambda corners, savings: backup(mdp, corners)[0]
     shares = _shares(points, seen)
@@ -75,6 +75,7 @@ def _shares(points: Points, seen: Observations) -> csr_array:
 
 @kernel
 def _least_ratios(offsets: Ints, candidates: Ints, beliefs: Rows, points: Rows, dense: Floats) -> Floats:
+    """``offsets`` (beliefs + 1) cuts ``candidates``, which are points. ``dense`` is (states), all zero."""
     (belief_offsets, belief_states, belief_probabilities), (point_offsets, states, probabilities) = (
         beliefs,
         points,

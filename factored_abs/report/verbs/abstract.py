@@ -92,6 +92,8 @@ def as_json(result: Comparison) -> dict[str, Any]:
         "optimal": result.optimal,
         "families": {name: _family_json(row) for name, row in result.families.items()},
         "skipped": dict(result.skipped),
+        "unfinished": list(result.unfinished),
+        "ended_by": result.ended_by,
         "criterion": result.criterion,
         "states": result.states,
         "abstract_states": abstraction.size,
@@ -130,6 +132,9 @@ def _answer(result: Comparison) -> str:
         sentences.append(f"The best policy found that sees only blocks earns {number(max(known))}.")
     if result.refinement:
         sentences.append(refinement.verdict(result.refinement))
+    if result.ended_by:
+        cause = "The time limit was reached" if result.ended_by == "time" else "The run was interrupted"
+        sentences.append(f"{cause}, so this is only what had finished.")
     return " ".join(sentences)
 
 

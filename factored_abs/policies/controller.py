@@ -1,0 +1,88 @@
+"""A policy with memory: a finite-state controller, with a table to fall back on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from factored_abs.arrays import Ints
+from factored_abs.explicit import segments
+from factored_abs.explicit.table import KeyTable
+from factored_abs.model.mdp import Model
+from factored_abs.policies.policy import Controller, Policy
+from factored_abs.policies.table import TablePolicy
+from factored_abs.solvers.dp.greedy import first
+from factored_abs.solvers.dp.optimum import for_steps_left
+
+LOST = -1
+"""The memory of an episode that the controller has no node for."""
+
+
+@dataclass(frozen=True, eq=False)
+class FiniteStateController:
+    """The memory, which is 0 at first, and the observation give a node. Node n has the options
+    ``offsets[n]:offsets[n + 1]``, and the one that it picks gives the action and the next memory.
+    """
+
+    observations: Ints
+    """Of each state."""
+    situations: Ints
+    """Distinct rows of a memory and an observation."""
+    nodes: Ints
+    """Of each situation."""
+    offsets: Ints
+    actions: Ints
+    memories: Ints
+    picks: Sequence[Ints]
+    """Each node's option, counted from its first, with 1, 2, ... steps left. The last holds for any more."""
+
+    def step(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
+        """The actions and the next memory in states that have not ended. Both are ``LOST`` without a node."""
+        found = self._situations.find(np.column_stack([memory, self.observations[states]]).astype(np.uint64))
+        actions, following = np.full((2, len(found)), LOST)
+        nodes = self.nodes[found[found >= 0]]
+        options = self.offsets[nodes] + for_steps_left(self.picks, steps_left)[nodes]
+        actions[found >= 0], following[found >= 0] = self.actions[options], self.memories[options]
+        return actions, following
+
+    @cached_property
+    def _situations(self) -> KeyTable:
+        table = KeyTable(2)
+        table.add(self.situations.astype(np.uint64))
+        return table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ControllerPolicy(Policy):
+    """Runs a controller on the states of ``fallback``, which acts for the rest of an episode once the
+    controller has no node or no legal action, as after an action that the policy did not choose.
+    """
+
+    model: Model
+    automaton: FiniteStateController
+    fallback: TablePolicy
+    labels: Ints
+    """The controller's action for each choice of ``fallback``."""
+
+    kind = "controller"
+
+    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
+        memory = np.zeros((episodes, 1), np.int64)
+
+        def control(running: Ints, states: Ints, steps_left: int | None) -> Ints:
+            actions, memory[running] = self.decide(memory[running], states, steps_left)
+            return actions
+
+        return control
+
+    def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
+        table = self.fallback
+        actions, indices = table._act(states, states, steps_left), table.index(states)
+        wanted, following = self.automaton.step(memory[:, 0], indices, steps_left)
+        offsets, choices = segments.spans(table.offsets[indices], table.offsets[indices + 1])
+        places = first(offsets, self.labels[choices] == wanted.repeat(np.diff(offsets)))
+        actions[places >= 0] = table.joint_actions[table.actions[choices[places[places >= 0]]]]
+        return actions, np.where(places >= 0, following, LOST)[:, None]
