@@ -13,6 +13,11 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from factored_abs.abstraction.aggregation import Abstraction as Abstraction
+    from factored_abs.abstraction.families import Answer as Answer
+    from factored_abs.abstraction.ground import Ground as Ground
+    from factored_abs.abstraction.partition import Criterion as Criterion
+    from factored_abs.abstraction.partition import Partition as Partition
     from factored_abs.api.abstract import abstract as abstract
     from factored_abs.api.analyze import analyze as analyze
     from factored_abs.api.bundled import domains as domains
@@ -63,6 +68,11 @@ _HOMES = {
     "Model": "model.mdp",
     **dict.fromkeys(["Reduction", "Guarantee"], "reductions.reduction"),
     "Result": "result",
+    "Criterion": "abstraction.partition",
+    "Partition": "abstraction.partition",
+    "Ground": "abstraction.ground",
+    "Abstraction": "abstraction.aggregation",
+    "Answer": "abstraction.families",
     **dict.fromkeys(["Policy", "DeterministicPolicy"], "policies.policy"),
     "TablePolicy": "policies.table",
     "FunctionPolicy": "policies.function",

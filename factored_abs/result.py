@@ -21,7 +21,7 @@ class Result:
 
     def __init_subclass__(cls) -> None:
         # Or ``dataclass`` would write one that shows every field, and those can be huge.
-        cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
+        cls.__repr__ = vars(cls).get("__repr__", Result.__repr__)  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return self._report().text()

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
-
-import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction, Weighting
 from factored_abs.abstraction.budget import BY_DEFAULT, ON_REQUEST, SkippedError, TooCostlyError, allowance
@@ -16,44 +13,22 @@ from factored_abs.abstraction.criteria.description import description, tree_over
 from factored_abs.abstraction.criteria.refinement import Refinement
 from factored_abs.abstraction.dynamics.intervals import IntervalMDP, interval_mdp
 from factored_abs.abstraction.dynamics.sets import Members
-from factored_abs.abstraction.families import MEMORYLESS, Answer, Family, robust
+from factored_abs.abstraction.families import MEMORYLESS, Answer, Family
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.partition import Criterion
-from factored_abs.abstraction.plans import Memoryless, Plan
+from factored_abs.abstraction.plans import Memoryless
+from factored_abs.abstraction.reduction import as_reduction
+from factored_abs.abstraction.row import Row
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import is_interrupt, seconds_left
-from factored_abs.model.naming import numbered_state
+from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
 from factored_abs.options import option
-from factored_abs.policies.controller import ControllerPolicy
-from factored_abs.policies.policy import Policy
-from factored_abs.policies.table import StateIndex, TablePolicy
+from factored_abs.policies.policy import situation
 from factored_abs.policies.tree import Tree
-from factored_abs.reductions.reduction import Reduction
 from factored_abs.result import Result
-from factored_abs.solvers.tabular import table_model
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Row(Answer):
-    """One family's answer, with what its policy truly earns unless that was not asked for."""
-
-    abstraction: Abstraction
-    policy_value: float | None
-    seconds: float
-
-    @cached_property
-    def policy(self) -> Policy:
-        """It acts in the model as written."""
-        return _as_policy(self.plan, self.abstraction)
-
-    def __repr__(self) -> str:
-        numbers = {key: getattr(self, key) for key in ("value", "lower", "upper", "policy_value")}
-        return (
-            f"<{', '.join(f'{key} {number:.6g}' for key, number in numbers.items() if number is not None)}>"
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,10 +79,7 @@ class Comparison(Result):
     def block_of(self, state: Mapping[str, Value]) -> int:
         """A variable that is not named is as in the start state or, with several starts, at its default."""
         ground = self.abstraction.ground
-        if ground.written is None or ground.reduction is None:
-            raise InputError("the states of a plain table are numbers; index state_blocks")
-        index = StateIndex.of(ground.reduction, ground.mdp.states)
-        return int(self.state_blocks[index(np.array([numbered_state(ground.written, state)], np.int64))[0]])
+        return int(self.state_blocks[ground.index(situation(ground.written, state, None)[0])[0]])
 
     def describe(self, block: int) -> str:
         """What the states of a block have in common, or failing that, one of them."""
@@ -126,6 +98,11 @@ class Comparison(Result):
         """With ``max_loss`` or ``max_blocks``: the curve of size against loss, and the variables' ranking."""
         partition = self.abstraction.partition
         return partition if isinstance(partition, Refinement) else None
+
+    @cached_property
+    def model(self) -> Model:
+        """The MDP of the weighted family, as a model that any verb takes. Its ``reduction`` leads back."""
+        return as_reduction(self.abstraction).model
 
     def weighted_mdp(self) -> ExplicitMDP:
         """The abstract MDP of the weighted family. Its states are the numbers in ``abstraction.blocks``."""
@@ -204,12 +181,7 @@ class _Run:
             return
         if not isinstance(answer, Answer):
             raise InputError(f"the family '{name}' must return an Answer, not a {type(answer).__name__}")
-        self.rows[name] = Row(
-            **vars(answer),
-            abstraction=self.abstraction,
-            policy_value=None,
-            seconds=time.perf_counter() - began,
-        )
+        self.rows[name] = Row(answer, self.abstraction, name, time.perf_counter() - began)
 
     def find_optimum(self) -> None:
         began = time.perf_counter()
@@ -220,35 +192,8 @@ class _Run:
         began, plan = time.perf_counter(), self.rows[name].plan
         plans = (row.plan for row in self.rows.values())
         twins = (other for other in plans if isinstance(other, Memoryless) and other.acts_as(plan))
-        self.rows[name] = replace(self.rows[name], policy_value=next(twins, plan).value)
+        self.rows[name].policy_value = next(twins, plan).value
         self.seconds["check"] += time.perf_counter() - began
-
-
-def _as_policy(plan: Plan, abstraction: Abstraction) -> Policy:
-    ground = abstraction.ground
-    if isinstance(plan, Memoryless):
-        return _as_table(plan, abstraction)
-    abstraction.budget, renaming = allowance(), abstraction.partition.renaming
-    table = _as_table(plan.fallback or cast(Memoryless, robust(abstraction).plan), abstraction)
-    return ControllerPolicy(
-        table.model, plan.controller, table, ground.mdp.actions if renaming is None else renaming
-    )
-
-
-def _as_table(plan: Memoryless, abstraction: Abstraction) -> TablePolicy:
-    ground, reduction = abstraction.ground, abstraction.ground.reduction
-    mdp, running = replace(ground.mdp, layers=ground.layers), np.flatnonzero(np.diff(ground.mdp.offsets))
-    if reduction is None:
-        reduction = Reduction(model := table_model(mdp), model)
-
-    def lift(picks: Ints) -> Ints:
-        lifted = np.zeros(mdp.size, np.int64)
-        lifted[running] = (
-            abstraction.ground_choices(plan.mdp.offsets[running] + picks[running]) - mdp.offsets[running]
-        )
-        return lifted
-
-    return TablePolicy.of(reduction, mdp, Memoryless(mdp, plan.picks, lift).picks)
 
 
 def _why(obstacle: Exception, name: str, requested: bool) -> str:

@@ -73,7 +73,7 @@ def bracket(
     abstraction: Abstraction, dynamics: type[Dynamics], above: type[Dynamics] | None = None
 ) -> Answer:
     """The pessimistic and the optimistic value of dynamics that include all that the members can do."""
-    if _iterates_slowly(abstraction) and not abstraction.shared(find_witness):
+    if iterates_slowly(abstraction) and not abstraction.shared(find_witness):
         quotient = exact(abstraction)  # Faster, and right however long episodes last.
         return replace(quotient, value=None, lower=quotient.value, upper=quotient.value)
     low, high = extreme_cases(abstraction.shared(dynamics), abstraction.shared(above or dynamics))
@@ -198,14 +198,14 @@ def named(name: str, window: int = 1) -> Family:
 
 def _by_weight(abstraction: Abstraction, kind: type[Dynamics]) -> Answer:
     """Under weights nature has no choice, so the exact solvers apply."""
-    if not _iterates_slowly(abstraction):
+    if not iterates_slowly(abstraction):
         return estimate(abstraction, kind, neutral)
     dynamics = abstraction.shared(kind)
     optimum = _optimum(dynamics.weighted())
     return Answer(dynamics.plan([dynamics.picks_from(optimum)]), value=optimum.value)
 
 
-def _iterates_slowly(abstraction: Abstraction) -> bool:
+def iterates_slowly(abstraction: Abstraction) -> bool:
     return abstraction.mdp.horizon is None and abstraction.mdp.discount > _SLOW_DISCOUNT
 
 

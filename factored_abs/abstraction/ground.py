@@ -13,11 +13,13 @@ from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore, faults_as_written
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.tabular import table_model
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
-from factored_abs.model.naming import named, spell
+from factored_abs.model.naming import named, named_action, spell
 from factored_abs.model.values import Value
+from factored_abs.policies.lifting import StateIndex
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.solvers.dp.optimum import Optimum
@@ -27,47 +29,60 @@ _STATES_AT_ONCE = 1 << 14
 
 @dataclass(frozen=True, eq=False)
 class Ground:
-    """A flat MDP, with the models that it came from unless it is a plain table."""
+    """The listed states of a model. An ``ExplicitMDP`` alone stands for its plain table."""
 
     mdp: ExplicitMDP
-    reduction: Reduction | None = None
-    """From the model in which policies act to the pruned one, whose variables are those of ``mdp.states``."""
+    pruning: Reduction | None = None
     layers: Ints | None = None
     """As in ``ExplicitMDP``, if only the states within the horizon are listed. The last count as ended."""
 
     @classmethod
-    def of(cls, written: Model, roots: Iterable[Expr] = (), *, prune: bool = True) -> Ground:
-        """Pruning spares the variables that ``roots`` read."""
-        reduction = Reduction(written, written)
+    def of(cls, model: Model, roots: Iterable[Expr] = (), *, prune: bool = True) -> Ground:
+        """Pruning spares the variables that ``roots`` read. Each row of a plain table must sum to 1."""
+        reduction = Reduction(model, model)
+        if model.table:
+            totals = model.table.expect(np.ones(model.table.size))
+            if (faulty := ~np.isclose(totals, 1, rtol=0, atol=1e-9)).any():
+                raise InputError(
+                    f"the probabilities of choice {faulty.argmax()} sum to {totals[faulty][0]:.10g}, not 1"
+                )
+            return cls(
+                replace(model.table, horizon=model.horizon, discount=model.discount, layers=None), reduction
+            )
         if prune:
             from factored_abs.reductions import pruning
 
-            reduction = pruning.prune(written, Guarantee.EVERY_POLICY, roots)
-        with faults_as_written(written, written.horizon):
+            reduction = pruning.prune(model, Guarantee.EVERY_POLICY, roots)
+        with faults_as_written(model, model.horizon):
             mdp = _explore(reduction.model)
         return cls(replace(mdp, layers=None), reduction, mdp.layers)
-
-    @classmethod
-    def of_table(cls, mdp: ExplicitMDP) -> Ground:
-        """Each row of the table must sum to 1: an episode ends in a state without choices."""
-        totals = mdp.expect(np.ones(mdp.size))
-        if (faulty := ~np.isclose(totals, 1, rtol=0, atol=1e-9)).any():
-            raise InputError(
-                f"the probabilities of choice {faulty.argmax()} sum to {totals[faulty][0]:.10g}, not 1"
-            )
-        return cls(replace(mdp, layers=None))
 
     @property
     def cut(self) -> bool:
         return self.layers is not None
 
-    @property
-    def model(self) -> Model | None:
-        return self.reduction.model if self.reduction else None
+    @cached_property
+    def reduction(self) -> Reduction:
+        """From the model that was given to the pruned one, whose variables are those of ``mdp.states``."""
+        return self.pruning or Reduction.behind(table_model(self.mdp))
+
+    @cached_property
+    def whole_reduction(self) -> Reduction:
+        """The same, from the model as written."""
+        return Reduction.behind(self.reduction.original).then(self.reduction)
 
     @property
-    def written(self) -> Model | None:
-        return self.reduction.original if self.reduction else None
+    def model(self) -> Model:
+        return self.reduction.model
+
+    @property
+    def written(self) -> Model:
+        return self.model.written
+
+    @cached_property
+    def index(self) -> StateIndex:
+        """Finds states of the model as written."""
+        return StateIndex(self.whole_reduction, self.mdp.states)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -90,8 +105,7 @@ class Ground:
 
     def describe_action(self, action: int) -> str:
         """A row of ``mdp.joint_actions`` as RDDL facts."""
-        values = zip(self.mdp.action_variables, self.mdp.joint_actions[action], strict=True)
-        return spell(named({v: x for v, x in values if x != v.default or self.model is None})) or "noop"
+        return spell(named_action(self.model, self.mdp.joint_actions[action])) or "noop"
 
     def _parts(self, limited: bool = True) -> Iterator[slice]:
         for start in range(0, self.mdp.size, _STATES_AT_ONCE):

@@ -58,7 +58,7 @@ class LocalModel:
 
 def local_model(abstraction: Abstraction) -> LocalModel:
     model, local = abstraction.ground.model, abstraction.partition.kept
-    if model is None or local is None:
+    if model.table or local is None:
         raise SkippedError(f"it needs local variables, which only `{option('keep')}` gives")
     # Where a block was split, the agent also sees something of what the preconditions read.
     telling = _states(model.applicable.reads) if abstraction.is_split else []

@@ -57,7 +57,9 @@ class Row(Solution):
             return self._table(plan)
         abstraction.budget, renaming = allowance(), abstraction.partition.renaming
         table = self._table(plan.fallback or cast(Memoryless, robust(abstraction).plan))
-        return ControllerPolicy(table.model, plan.controller, table, table.actions if renaming is None else renaming)
+        return ControllerPolicy(
+            table.model, plan.controller, table, table.actions if renaming is None else renaming
+        )
 
     def _table(self, plan: Memoryless) -> TablePolicy:
         ground = self.abstraction.ground
@@ -74,4 +76,5 @@ class Row(Solution):
 
     def __repr__(self) -> str:
         numbers = {key: getattr(self, key) for key in ("value", "lower", "upper", "policy_value")}
-        return f"<{', '.join(f'{key} {number:.6g}' for key, number in numbers.items() if number is not None)}>"
+        known = (f"{key} {number:.6g}" for key, number in numbers.items() if number is not None)
+        return f"<{', '.join(known)}>"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from inspect import signature
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +15,13 @@ from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
-from factored_abs.model.values import Value
-from factored_abs.policies.lifting import StateIndex
+from factored_abs.model.fingerprint import fingerprint
+from factored_abs.model.naming import named_state
+from factored_abs.policies.function import FunctionPolicy
 from factored_abs.policies.policy import Controller, Policy
 from factored_abs.policies.simulation import Simulator
+from factored_abs.reductions.reduction import Reduction
+from factored_abs.symbolic.starts import sample_starts
 
 EPISODES = 10_000
 _MOST_STEPS, _NEGLIGIBLE = 10_000, 1e-12
@@ -26,8 +31,19 @@ def by_expression(expression: Expr) -> Weighting:
     return lambda ground: ground.evaluate([expression])[:, 0]
 
 
-def by_function(function: Callable[[Mapping[str, Value]], float]) -> Weighting:
-    return lambda ground: np.fromiter(map(function, ground.named_states()), np.float64, ground.mdp.size)
+def by_function(function: Callable[..., Any]) -> Weighting:
+    """A function of the named state. One that gives an action, and not a number, is a policy."""
+
+    def weighting(ground: Ground) -> Floats:
+        written, known = ground.written, ground.mdp.states.values(ground.mdp.starts[:1])[0]
+        start = named_state(written, sample_starts(written, 1, np.random.default_rng(0))[0]) | named_state(
+            ground.model, known
+        )
+        if "steps_left" in signature(function).parameters or isinstance(function(start), Mapping):
+            return sampled_occupancy(FunctionPolicy(written, function))(ground)
+        return np.fromiter(map(function, ground.named_states()), np.float64, ground.mdp.size)
+
+    return weighting
 
 
 def optimal_occupancy(ground: Ground) -> Floats:
@@ -49,11 +65,11 @@ def sampled_occupancy(policy: Policy) -> Weighting:
     """Of any policy, over seeded episodes. It may read what pruning dropped, so it has to be run."""
 
     def weighting(ground: Ground) -> Floats:
-        if ground.written is None or ground.reduction is None:
+        counter = _Counter(policy.lifted(Reduction.behind(policy.model)), ground)
+        if fingerprint(counter.model) != fingerprint(ground.written):
             raise InputError(
-                "a plain table has no model for a policy to act in; give the weights as an array"
+                f"the policy that gives the weights was found for another model than '{ground.written.name}'"
             )
-        counter = _Counter(policy, StateIndex.of(ground.reduction, ground.mdp.states))
         Simulator(ground.written, counter).simulate(EPISODES, seed=0)
         return counter.visits
 
@@ -61,9 +77,7 @@ def sampled_occupancy(policy: Policy) -> Weighting:
 
 
 def _occupancy(ground: Ground, shares: Callable[[int | None], Floats]) -> Floats:
-    """The discounted number of visits to each state, given each choice's probability with so many steps
-    left.
-    """
+    """The discounted visits to each state, given each choice's probability with so many steps left."""
     mdp, owners = ground.mdp, segments.owners(ground.mdp.offsets)
     forward = mdp.operator.matrix().T
     present = np.bincount(mdp.starts, mdp.start_weights, mdp.size).astype(np.float64)
@@ -80,19 +94,24 @@ def _occupancy(ground: Ground, shares: Callable[[int | None], Floats]) -> Floats
 
 
 class _Counter(Policy):
-    """Acts as another policy does, and counts its discounted visits."""
+    """Acts as another policy does, and counts its discounted visits until it leaves the listed states."""
 
-    def __init__(self, policy: Policy, index: StateIndex) -> None:
-        self.model, self._policy, self._index = policy.model, policy, index
-        self.visits = np.zeros(len(index.states))
+    def __init__(self, policy: Policy, ground: Ground) -> None:
+        self.model, self._policy, self._ground = policy.model, policy, ground
+        self.visits = np.zeros(ground.mdp.size)
+
+    @property
+    def finished(self) -> Expr:
+        return self._policy.finished
 
     def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
-        control, weight = self._policy.controller(episodes, rng), 1.0
+        control, weights, mdp = self._policy.controller(episodes, rng), np.ones(episodes), self._ground.mdp
 
         def count(running: Ints, states: Ints, steps_left: int | None) -> Ints:
-            nonlocal weight
-            np.add.at(self.visits, self._index(states), weight)
-            weight *= self.model.discount
+            indices = self._ground.index.find(states)
+            weights[running] *= (indices >= 0) & (mdp.offsets[indices] < mdp.offsets[indices + 1])
+            np.add.at(self.visits, indices, weights[running])
+            weights[running] *= mdp.discount
             return control(running, states, steps_left)
 
         return count

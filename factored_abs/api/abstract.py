@@ -19,8 +19,7 @@ from factored_abs.abstraction.partition import Criterion, Partition, name_of
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, near_miss
-from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.expr import Expr
 from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
@@ -29,7 +28,7 @@ from factored_abs.policies.policy import Policy
 from factored_abs.words import comma_separated
 
 Names = str | Sequence[str]
-Weights = str | Policy | Callable[[Mapping[str, Value]], float] | Sequence[float] | Floats
+Weights = str | Policy | Callable[..., float | Mapping[str, Value]] | Sequence[float] | Floats
 
 _WEIGHTINGS: dict[str, Weighting] = {
     "uniform": uniform,
@@ -41,7 +40,7 @@ _MOST_WINDOW = 100
 
 
 def abstract(
-    problem: ModelLike | ExplicitMDP,
+    problem: ModelLike,
     *,
     keep: Names | None = None,
     by: Names | chosen.StateFunction | Sequence[int] | Ints | None = None,
@@ -71,15 +70,14 @@ def abstract(
     """
     if not 1 <= window <= _MOST_WINDOW:
         raise InputError(f"the window must hold between 1 and {_MOST_WINDOW:,} steps, not {window}")
-    if not isinstance(problem, ExplicitMDP):
-        require_finite(problem := as_model(problem))
+    require_finite(model := as_model(problem))
     to_run = _families(NAMES if families is None else families, window)
-    grouping = _criterion(problem, keep, by, criterion, epsilon)
+    grouping = _criterion(model, keep, by, criterion, epsilon)
     if max_loss is not None or max_blocks is not None:
         given = any(value is not None for value in (keep, by, criterion, epsilon))
         grouping = refining(grouping if given else None, max_loss, max_blocks)
-    weighting, read = _weighting(problem, weights)
-    ground = _ground(problem, task, (*grouping.reads, *read), prune)
+    weighting, read = _weighting(model, weights)
+    ground = _ground(model, task, (*grouping.reads, *read), prune)
     result = compare(ground, grouping, to_run, weighting, requested=families is not None, check=check)
     return replace(result, task=task)
 
@@ -97,7 +95,7 @@ def _families(wanted: str | Family | Iterable[str | Family], window: int) -> dic
 
 
 def _criterion(
-    problem: Model | ExplicitMDP,
+    model: Model,
     keep: Names | None,
     by: Names | chosen.StateFunction | Sequence[int] | Ints | None,
     criterion: str | Criterion | Callable[[Ground], Partition] | None,
@@ -117,48 +115,46 @@ def _criterion(
     given = [] if by is None or callable(by) else [by] if isinstance(by, str) else list(by)
     texts = [text for text in given if isinstance(text, str)]
     if not callable(by) and len(texts) == len(given):
-        kept = chosen.variables_named(_variables(problem), [keep] if isinstance(keep, str) else keep or ())
-        return chosen.by_values(kept, {text: _expression(problem, text, source_name("by")) for text in texts})
+        kept = chosen.variables_named(model.variables, [keep] if isinstance(keep, str) else keep or ())
+        return chosen.by_values(kept, {text: _expression(model, text, source_name("by")) for text in texts})
     if keep is not None:
         raise InputError("a function or labels make the blocks alone, so they go without keep")
     if callable(by):
-        return chosen.by_function(by, _variables(problem))
+        return chosen.by_function(by, model.variables)
     return Criterion("labels", lambda ground: chosen.labelled(given))
 
 
-def _weighting(problem: Model | ExplicitMDP, given: Weights) -> tuple[Weighting, Sequence[Expr]]:
+def _weighting(model: Model, given: Weights) -> tuple[Weighting, Sequence[Expr]]:
     """The weighting, and what it reads."""
     if isinstance(given, Policy):
         return weights.sampled_occupancy(given), ()
     if callable(given):
-        return weights.by_function(given), _variables(problem)
+        return weights.by_function(given), model.variables
     if not isinstance(given, str):
         return lambda ground: np.asarray(given, np.float64), ()
     if given in _WEIGHTINGS:
         return _WEIGHTINGS[given], ()
-    if given.startswith("occupancy:") and isinstance(problem, Model):
+    if given.startswith("occupancy:"):
         from factored_abs.api.simulate import load_policy
 
-        return weights.sampled_occupancy(load_policy(given.removeprefix("occupancy:"), problem)), ()
+        return weights.sampled_occupancy(load_policy(given.removeprefix("occupancy:"), model)), ()
     hint = near_miss(given, _WEIGHTINGS)
-    if hint and isinstance(problem, Model) and given.isalpha() and given not in problem.origin.fluents:
+    if hint and given.isalpha() and given not in model.origin.fluents:
         raise InputError(f"'{given}' is not a kind of weights{hint}")
-    expression = _expression(problem, given, source_name("weights"))
+    expression = _expression(model, given, source_name("weights"))
     if expression.type.labels:
         raise InputError(f"a weight must be a number, but '{given}' is of type {expression.type.name}")
     return weights.by_expression(expression), (expression,)
 
 
-def _ground(problem: Model | ExplicitMDP, task: str | None, roots: Sequence[Expr], prune: bool) -> Ground:
+def _ground(model: Model, task: str | None, roots: Sequence[Expr], prune: bool) -> Ground:
     if task is None:
-        return (
-            Ground.of(problem, roots, prune=prune) if isinstance(problem, Model) else Ground.of_table(problem)
-        )
-    if not isinstance(problem, Model):
+        return Ground.of(model, roots, prune=prune)
+    if model.table:
         raise InputError("a plain table has no tasks")
     from factored_abs.hierarchy.subtask import subtask_model
 
-    ground = Ground.of(subtask_model(problem, task), roots, prune=prune)
+    ground = Ground.of(subtask_model(model, task), roots, prune=prune)
     if not len(ground.mdp.actions):
         raise InputError(
             f"'{task}' is terminated in every start state; say where it begins with {option('starts')}"
@@ -166,11 +162,7 @@ def _ground(problem: Model | ExplicitMDP, task: str | None, roots: Sequence[Expr
     return ground
 
 
-def _variables(problem: Model | ExplicitMDP) -> tuple[Variable, ...]:
-    return problem.variables if isinstance(problem, Model) else problem.states.variables
-
-
-def _expression(problem: Model | ExplicitMDP, text: str, name: str) -> Expr:
-    if not isinstance(problem, Model):
+def _expression(model: Model, text: str, name: str) -> Expr:
+    if model.table:
         raise InputError(f"a plain table has no fluents for '{text}' to read; give an array or a function")
-    return chosen.state_expression(problem, text, name)
+    return chosen.state_expression(model, text, name)

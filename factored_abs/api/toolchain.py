@@ -12,7 +12,6 @@ from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError
 from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
-from factored_abs.policies.lifting import StateIndex
 from factored_abs.policies.policy import Policy
 from factored_abs.reductions.explain.relevance import Relevance
 
@@ -67,9 +66,9 @@ def observe(env: Env[Any, Any], shown: str | Sequence[str] | Relevance | Compari
     model = whole.given
     if isinstance(shown, Comparison):
         ground = shown.abstraction.ground
-        if not (ground.written and ground.reduction and fingerprint(ground.written) == fingerprint(model)):
+        if fingerprint(ground.written) != fingerprint(model):
             raise InputError(f"the blocks were found for another model than '{model.name}'")
-        return Blocks(env, StateIndex.of(ground.reduction, ground.mdp.states), shown.state_blocks)
+        return Blocks(env, ground.index, shown.state_blocks)
     if isinstance(shown, Relevance):
         shown = [verdict.name for verdict in shown.variables if verdict.relevant]
     return KeptVariables(

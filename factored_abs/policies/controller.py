@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from factored_abs.arrays import Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.table import KeyTable
+from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
-from factored_abs.policies.policy import Controller, Policy
+from factored_abs.policies.policy import DeterministicPolicy
 from factored_abs.policies.table import TablePolicy
 from factored_abs.solvers.dp.greedy import first
 from factored_abs.solvers.dp.optimum import for_steps_left
@@ -56,7 +58,7 @@ class FiniteStateController:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ControllerPolicy(Policy):
+class ControllerPolicy(DeterministicPolicy):
     """Runs a controller on the states of ``fallback``, which acts for the rest of an episode once the
     controller has no node or no legal action, as after an action that the policy did not choose.
     """
@@ -69,20 +71,43 @@ class ControllerPolicy(Policy):
 
     kind = "controller"
 
-    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
-        memory = np.zeros((episodes, 1), np.int64)
+    @property
+    def reads(self) -> Collection[Variable]:
+        return self.fallback.reads
 
-        def control(running: Ints, states: Ints, steps_left: int | None) -> Ints:
-            actions, memory[running] = self.decide(memory[running], states, steps_left)
-            return actions
+    @property
+    def memory_size(self) -> int:
+        return 1
 
-        return control
+    @property
+    def is_stationary(self) -> bool:
+        return self.fallback.is_stationary
 
     def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
         table = self.fallback
-        actions, indices = table._act(states, states, steps_left), table.index(states)
-        wanted, following = self.automaton.step(memory[:, 0], indices, steps_left)
-        offsets, choices = segments.spans(table.offsets[indices], table.offsets[indices + 1])
+        actions, following = table.decide(memory, states, steps_left)[0], np.full_like(memory, LOST)
+        indices = table.index.find(states)
+        listed = np.flatnonzero(table.is_timely(indices, steps_left))
+        wanted, remembered = self.automaton.step(memory[listed, 0], indices[listed], steps_left)
+        offsets, choices = segments.spans(table.offsets[indices[listed]], table.offsets[indices[listed] + 1])
         places = first(offsets, self.labels[choices] == wanted.repeat(np.diff(offsets)))
-        actions[places >= 0] = table.joint_actions[table.actions[choices[places[places >= 0]]]]
-        return actions, np.where(places >= 0, following, LOST)[:, None]
+        own, joint_actions = (
+            listed[places >= 0],
+            table.joint_actions[table.actions[choices[places[places >= 0]]]],
+        )
+        actions[own], following[own, 0] = (
+            table.index.decode(states[own], joint_actions),
+            remembered[places >= 0],
+        )
+        return actions, following
+
+    def parts(self) -> Mapping[str, Any]:
+        arrays = {
+            field.name: np.asarray(getattr(self.automaton, field.name)) for field in fields(self.automaton)
+        }
+        return arrays | {"fallback": self.fallback, "labels": self.labels}
+
+    @classmethod
+    def from_parts(cls, model: Model, parts: Mapping[str, Any]) -> Self:
+        automaton = FiniteStateController(*(parts[field.name] for field in fields(FiniteStateController)))
+        return cls(model, automaton, parts["fallback"], parts["labels"])

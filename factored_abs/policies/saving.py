@@ -31,6 +31,7 @@ FORMAT, VERSION = "factored-abs policy", 1
 KINDS = {
     "table": "policies.table.TablePolicy",
     "lifted": "policies.lifting.LiftedPolicy",
+    "controller": "policies.controller.ControllerPolicy",
     "array": "policies.function.ArrayPolicy",
     "maxq": "hierarchy.solving.policy.HierarchicalPolicy",
     "greedy": "policies.greedy.GreedyPolicy",

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.tabular import table_model
 from tests.oracle import tabular
 
 FOR_EVER = 60
@@ -46,6 +47,9 @@ class Case:
         return self.horizon or FOR_EVER
 
     def flat(self):
+        return table_model(self.explicit())
+
+    def explicit(self):
         """For a table whose states and actions are 0, 1, and so on."""
         choices = [(a, *self.table[s][a]) for s in self.table for a in sorted(self.table[s])]
         rows = [[probabilities.get(s, 0.0) for s in self.table] for _, _, probabilities in choices]
@@ -199,7 +203,9 @@ class Case:
                 assert offsets[state] <= choice < offsets[state + 1]
                 action = actions[choice - offsets[state]]
             reward, probabilities = self.table[state][action]
-            return reward + self.discount * sum(p * value(memory, s, steps - 1) for s, p in probabilities.items())
+            return reward + self.discount * sum(
+                p * value(memory, s, steps - 1) for s, p in probabilities.items()
+            )
 
         return sum(p * value(0, s, self.steps) for s, p in self.starts.items())
 

@@ -32,7 +32,7 @@ fewer = settings(max_examples=settings().max_examples // 4)
 
 
 def blocks_of(case, name, epsilon=None):
-    return named_criterion(name, epsilon).partition(Ground.of_table(case.flat())).blocks.tolist()
+    return named_criterion(name, epsilon).partition(Ground.of(case.flat())).blocks.tolist()
 
 
 def loop(*rewards):
@@ -162,8 +162,8 @@ def test_the_loss_bounds_hold_for_any_weights(seed, epsilon, name):
 @given(seeds)
 def test_the_metric_matches_its_definition(seed):
     case = tied_case(seed, (2, 3), copies=False)
-    mdp = case.flat()
-    exact = signatures.bisimulation(Ground.of_table(mdp))
+    mdp = case.explicit()
+    exact = signatures.bisimulation(Ground(mdp))
     apart = distances(quotient_of(mdp, exact, "metric"), 0.0)[np.ix_(exact.blocks, exact.blocks)]
     assert apart == pytest.approx(brute.ferns(case, reward_range(mdp)[1]), abs=1e-7)
 
@@ -198,7 +198,7 @@ def test_two_long_corridors_pair_up_in_few_rounds(monkeypatch):
     states = np.arange(2 * length)
     matrix = csr_array((np.ones(2 * length), (states, np.maximum(states - 2, 0))), (2 * length,) * 2)
     mdp = ExplicitMDP.from_arrays(np.arange(2 * length + 1), 0 * states, states < 2, matrix, [0], horizon=5)
-    assert np.array_equal(signatures.bisimulation(Ground.of_table(mdp)).blocks, states // 2)
+    assert np.array_equal(signatures.bisimulation(Ground(mdp)).blocks, states // 2)
     assert next(rounds) < 100
 
 

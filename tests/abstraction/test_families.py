@@ -40,7 +40,7 @@ def abstract(case, wanted=MEMORYLESS, **options):
 
 
 def abstraction_of(case):
-    return Abstraction(Ground(case.flat()), Partition.by(np.array(list(case.labels.values()))))
+    return Abstraction(Ground.of(case.flat()), Partition.by(np.array(list(case.labels.values()))))
 
 
 def point_based(abstraction, fallback):

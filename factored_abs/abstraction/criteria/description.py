@@ -12,9 +12,7 @@ _MOST_CASES, _MOST_LEAVES = 12, 200
 
 
 def tree_over(ground: Ground) -> Tree:
-    return Tree(
-        ground.variables, ground.mdp.states.values(), ground.reduction.encoding if ground.reduction else {}
-    )
+    return Tree(ground.variables, ground.mdp.states.values(), ground.reduction.encoding)
 
 
 def description(tree: Tree, inside: Bools) -> str | None:

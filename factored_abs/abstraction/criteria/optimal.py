@@ -8,13 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from factored_abs.solvers.dp import induction
 from factored_abs.abstraction.criteria.equality import NOISE, reward_noise
 from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.limits import progress
+from factored_abs.solvers.dp import induction
 
 _SOLVER_ROUNDING = 1e-14
 
@@ -57,7 +56,9 @@ def stages(ground: Ground) -> Iterator[Stage]:
     noise, found = np.zeros(mdp.size), list[Stage]()
 
     def backup(values: Floats, steps_left: int) -> tuple[Floats, Ints]:
-        found.append(stage := Stage(mdp, steps_left, mdp.q_values(values), rounding + mdp.discount * mdp.expect(noise)))
+        found.append(
+            stage := Stage(mdp, steps_left, mdp.q_values(values), rounding + mdp.discount * mdp.expect(noise))
+        )
         noise[:] = stage.picked(stage.noise)
         return stage.picked(stage.q_values), stage.picks
 

@@ -35,7 +35,7 @@ class Ranking:
 
 def ranking(ground: Ground) -> Ranking:
     mdp, variables = ground.mdp, ground.variables
-    if ground.model is None:
+    if ground.model.table:
         return Ranking()
     choices = len(mdp.rows)
     cost = len(variables) * (

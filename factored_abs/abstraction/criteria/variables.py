@@ -27,7 +27,7 @@ _COST_OF_A_LEAF = 3e5
 
 def factors(ground: Ground) -> Partition:
     """Keep the ancestors in the DBN of the reward, the preconditions and termination: a bisimulation."""
-    if (model := ground.model) is None:
+    if (model := ground.model).table:
         raise InputError("a plain table has no factors; try bisimulation")
     relevant = closure(model.transitions, [model.reward, model.applicable, model.terminal])
     return keeping(ground, [variable for variable in ground.variables if variable in relevant])

@@ -13,12 +13,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from factored_abs.solvers.dp.induction import backward_induction
 from factored_abs.abstraction.budget import SkippedError
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import progress
 from factored_abs.options import option
+from factored_abs.solvers.dp.induction import backward_induction
 
 Backup = Callable[[Floats], tuple[Floats, Ints]]
 """From the values of blocks to those with one more step left, and the picks that attain them."""
@@ -33,7 +33,9 @@ def iterate(backup: Backup, starts: Floats, mdp: ExplicitMDP) -> tuple[Floats, f
     """The blocks' values, the most by which any is off, and the picks with 1, 2, ... steps left."""
     discount = mdp.discount
     if mdp.horizon is not None:
-        values, steps = backward_induction(lambda later, _: backup(later), len(starts), mdp.horizon, doing=_DOING)
+        values, steps = backward_induction(
+            lambda later, _: backup(later), len(starts), mdp.horizon, doing=_DOING
+        )
         return values, 0.0, steps
     if discount == 1:
         raise SkippedError(

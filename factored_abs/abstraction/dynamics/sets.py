@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from factored_abs.solvers.dp.greedy import TIE
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.concepts import Concept, Outcomes
 from factored_abs.abstraction.dynamics.iteration import iterate
@@ -21,8 +20,8 @@ from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import Composition, SparseOperator
 from factored_abs.jit import kernel
+from factored_abs.solvers.dp.greedy import TIE
 from factored_abs.solvers.dp.optimum import Optimum
-
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,14 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from factored_abs.policies.controller import FiniteStateController
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import STORING, TooCostlyError, sweeps
 from factored_abs.abstraction.grouping import firsts, grouped, keys_of, number, rounded
@@ -26,8 +24,8 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator
-from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import reserve
+from factored_abs.policies.controller import FiniteStateController
 
 _MULTIPLYING, _A_BELIEF, _A_LAYER = 4, 1000, 500_000
 """Costs: of a term of a product of sparse matrices, of naming a belief, and of a round of library calls."""
@@ -188,8 +186,13 @@ class BeliefMDP:
         mdp, matrix = self.mdp, self.mdp.operator.matrix()
         nodes = np.append(mdp.starts, matrix.indices)
         memories = np.append(np.zeros_like(mdp.starts), 1 + segments.owners(matrix.indptr))
-        situations, options = np.column_stack([memories, self.blocks[nodes]]), (mdp.offsets, mdp.actions, 1 + mdp.rows)
-        return WithMemory(FiniteStateController(self.abstraction.blocks, situations, nodes, *options, plan.picks), plan)
+        situations, options = (
+            np.column_stack([memories, self.blocks[nodes]]),
+            (mdp.offsets, mdp.actions, 1 + mdp.rows),
+        )
+        return WithMemory(
+            FiniteStateController(self.abstraction.blocks, situations, nodes, *options, plan.picks), plan
+        )
 
 
 class _Layer(NamedTuple):

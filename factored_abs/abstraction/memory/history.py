@@ -7,24 +7,22 @@ left with the states that are consistent with the window, so the robust and game
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 
-from factored_abs.abstraction.tables import choices_in, table_like
-from factored_abs.policies.controller import FiniteStateController
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import STORING, sweeps
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import keys_of
 from factored_abs.abstraction.partition import Partition
 from factored_abs.abstraction.plans import Memoryless, WithMemory
+from factored_abs.abstraction.tables import choices_in, table_like
 from factored_abs.arrays import Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator
 from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import checkpoint
+from factored_abs.policies.controller import FiniteStateController
 
 _ENTRIES_AT_ONCE = 1 << 18
 _PASSES = 4  # Over the extended MDP at each step: two bounds, and the evaluation of a policy.
@@ -48,7 +46,10 @@ class Windows:
         """A plan for the extended MDP as a controller. It remembers the window, and observes the state."""
         mdp, situations = self.mdp, self._states.keys.view(np.int64)
         options = mdp.offsets, mdp.actions, self._following[mdp.rows], plan.picks
-        return WithMemory(FiniteStateController(np.arange(self.base.mdp.size), situations, np.arange(mdp.size), *options), plan)
+        return WithMemory(
+            FiniteStateController(np.arange(self.base.mdp.size), situations, np.arange(mdp.size), *options),
+            plan,
+        )
 
     def _advance(self, extended: Ints, choices: Ints) -> Ints:
         """The window that follows when these extended states make these ground choices."""
@@ -57,7 +58,7 @@ class Windows:
         return self._windows.add(np.hstack([self._windows.keys[windows, 2:], latest]))
 
     def _explore(self) -> tuple[ExplicitMDP, Ints]:
-        """The MDP, and each row's next window. Choices with one ground row and one next window share a row."""
+        """The MDP, and each row's next window. A row is a ground row together with a next window."""
         mdp, matrix, rows = self.base.mdp, self.base.transitions(), KeyTable(2)
         starts = self._states.add(keys_of(np.zeros_like(mdp.starts), mdp.starts))
         chosen, chosen_rows, targets, entries = [], [], [], []
@@ -88,7 +89,15 @@ class Windows:
         )
         offsets, start = segments.offsets_of(np.diff(mdp.offsets)[states]), np.zeros(len(states))
         np.add.at(start, starts, mdp.start_weights)
-        table = table_like(mdp, offsets, mdp.actions[choices], mdp.rewards[choices], np.concatenate(chosen_rows), operator, start)
+        table = table_like(
+            mdp,
+            offsets,
+            mdp.actions[choices],
+            mdp.rewards[choices],
+            np.concatenate(chosen_rows),
+            operator,
+            start,
+        )
         return table, rows.keys[:, 0].astype(np.int32)
 
     def _spend(self, count: int, words: int) -> None:

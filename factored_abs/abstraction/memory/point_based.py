@@ -7,12 +7,8 @@ the policy truly earns. A *fallback* without memory is always among them, so it 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import numpy as np
 
-from factored_abs.policies.controller import FiniteStateController
 from factored_abs.abstraction.dynamics.iteration import for_ever
 from factored_abs.abstraction.grouping import grouped
 from factored_abs.abstraction.memory.points import Points, Rows, rows_of
@@ -21,10 +17,11 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import progress
+from factored_abs.policies.controller import FiniteStateController
 
 
 def point_plan(points: Points, fallback: Memoryless) -> WithMemory:
-    """The fallback must see only blocks. It is vector 0 of each block, and all that follows the last backup."""
+    """The fallback must see only blocks. It is each block's vector 0, and follows the last backup."""
     abstraction, mdp = points.abstraction, points.abstraction.mdp
     fallback_values = for_ever(fallback.values())
     vectors = np.full((mdp.size, points.width), -np.inf)
@@ -58,7 +55,9 @@ def point_plan(points: Points, fallback: Memoryless) -> WithMemory:
     return WithMemory(controller, float(points.start.probabilities @ worth.max(axis=1)), fallback)
 
 
-def _controller(points: Points, vectors: Ints, taken: list[Ints], follows: list[Ints]) -> FiniteStateController:
+def _controller(
+    points: Points, vectors: Ints, taken: list[Ints], follows: list[Ints]
+) -> FiniteStateController:
     """A node is a point at one backup. Only those that the ``vectors`` of the starts lead to are kept."""
     memories, blocks, count = np.zeros(len(vectors), np.int64), points.start.blocks, 0
     layers = []
@@ -66,13 +65,21 @@ def _controller(points: Points, vectors: Ints, taken: list[Ints], follows: list[
         own = vectors > 0
         used, nodes = np.unique((points.offsets[blocks] + vectors - 1)[own], return_inverse=True)
         chosen = options[used]
-        layers.append((np.column_stack([memories, blocks])[own], count + nodes, points.options.actions[chosen]))
+        layers.append(
+            (np.column_stack([memories, blocks])[own], count + nodes, points.options.actions[chosen])
+        )
         offsets, branches = segments.spans(points.branches[chosen], points.branches[chosen + 1])
-        memories, blocks, vectors = 1 + count + segments.owners(offsets), points.seen.blocks[branches], follow[branches]
+        memories, blocks, vectors = (
+            1 + count + segments.owners(offsets),
+            points.seen.blocks[branches],
+            follow[branches],
+        )
         count += len(used)
     situations, nodes, actions = map(np.concatenate, zip(*layers, strict=True))
     numbers, picks = np.arange(count + 1), [np.zeros(count, np.uint8)]
-    return FiniteStateController(points.abstraction.blocks, situations, nodes, numbers, actions, numbers[1:], picks)
+    return FiniteStateController(
+        points.abstraction.blocks, situations, nodes, numbers, actions, numbers[1:], picks
+    )
 
 
 @kernel

@@ -28,7 +28,8 @@ from factored_abs.report.output import PICTURES
 from factored_abs.report.verbs import refinement
 
 if TYPE_CHECKING:
-    from factored_abs.abstraction.comparison import Comparison, Row
+    from factored_abs.abstraction.comparison import Comparison
+    from factored_abs.abstraction.row import Row
 
 FORMATS = PICTURES
 
@@ -59,8 +60,12 @@ _MEANINGS = {
 
 
 def document(result: Comparison) -> Document:
-    model = result.abstraction.ground.written
-    subject = " of ".join(code(name) for name in (result.task, model and model.name) if name) or "a table"
+    model = result.abstraction.ground.reduction.original
+    subject = (
+        "a table"
+        if model.table
+        else " of ".join(code(name) for name in (result.task, model.written.name) if name)
+    )
     blocks: list[Block] = [refinement.figure(result.refinement)] if result.refinement else []
     if result.families:
         rows = [_cells(name, row, result) for name, row in result.families.items()]
