@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -125,12 +124,15 @@ class Blocks(gymnasium.ObservationWrapper[int, Any, Ints]):
     def __init__(self, env: gymnasium.Env[Ints, Any], index: StateIndex, blocks: Ints) -> None:
         super().__init__(env)
         self.observation_space = spaces.Discrete(int(blocks.max()) + 1)  # type: ignore[assignment]
-        self._block_of = lru_cache(_REMEMBERED_STATES)(
-            lambda state: int(blocks[index(np.frombuffer(state, np.int64)[None].copy())[0]])
-        )
+        self._index, self._blocks = index, blocks
+        self._known: dict[bytes, int] = {}
 
     def observation(self, observation: Ints) -> int:
-        return self._block_of(observation.tobytes())
+        if (state := observation.tobytes()) not in self._known:
+            if len(self._known) >= _REMEMBERED_STATES:
+                self._known.clear()
+            self._known[state] = int(self._blocks[self._index(observation[None].copy())[0]])
+        return self._known[state]
 
 
 def space_of(model: Model, variables: Sequence[Variable]) -> spaces.Space[Any]:
