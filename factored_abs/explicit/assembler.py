@@ -11,6 +11,7 @@ import numpy as np
 from factored_abs.arrays import Floats, Keys
 from factored_abs.explicit.kernels import machine
 from factored_abs.explicit.layout import Field, as_array
+from factored_abs.limits import checkpoint
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 
 _NUMERIC = {
@@ -40,6 +41,7 @@ class Code:
     ) -> None:
         assembly = _Assembly(inputs, reals)
         for node, field in packed:
+            checkpoint("assembling code")
             assembly.store(node, field)
         for row, node in enumerate(outputs):
             assembly.lines.append(_Line(machine.OUTPUT, row, (assembly.number(node),)))

@@ -19,6 +19,7 @@ from itertools import groupby, product
 from operator import attrgetter
 from typing import NamedTuple
 
+from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
 from factored_abs.model.expr import BOOL, REAL, Expr, Op, Role, Type, Variable, walk
@@ -112,6 +113,7 @@ class _Factoring:
         """That of a random boolean has two outcomes: false, then true."""
         if not root.random:
             return [Outcome(root, ONE)]
+        checkpoint("finding distributions")
         for node in walk([root], known=self):
             outcomes = self._combine(node)
             self._known[node] = _boolean(outcomes) if node.type is BOOL else outcomes

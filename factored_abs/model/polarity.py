@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 from factored_abs.model.intervals import Intervals, declared_interval
@@ -71,6 +72,7 @@ class _Effects:
                 if polarities is None or (variable, sign) in polarities:
                     paths[following, sign].append(build.TRUE)
         for node in reversed(self._unsettled):
+            checkpoint("finding harmful actions")
             reached = [build.any_of(paths[node, sign]) for sign in _EITHER]
             conditions = guards(node, self._unsettled)
             for arg, signs, guard in zip(node.args, self._signs(node), conditions, strict=True):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,6 +36,7 @@ from tests.models import corpus_paths, corpus_problem, problem_of, random_proble
 from tests.oracle.brute import Oracle
 
 SYSADMIN = "competitions/IPPC2011/SysAdmin/MDP"
+UNEQUAL = "lit(o0) + 2 * lit(o1) + 4 * lit(o2) - 0.1 * sum_{?x : thing} [light(?x)]"
 
 
 def brief(model, **options):
@@ -373,3 +375,16 @@ def test_a_pruned_model_gives_a_solution_that_acts_as_written_and_pickles():
     assert (bounds.policy_value, bounds.policy_stderr) == (bounds.value, bounds.stderr)
     assert abs(bounds.state_value() - bounds.value) <= 5 * bounds.stderr + 1e-9
     assert bounds.state_value() <= fa.solve(problem).value + 1e-9 <= bounds.upper + 2e-9
+
+
+def test_the_upper_bound_allows_for_a_term_that_huge_ones_round_away():
+    huge = "100000000000000000000.0"
+    problem = weather(thirds(1 / 3), x="true", y="true", reward=f"{huge} * x - 1.0 * y - {huge} * (x | go)")
+    assert dual_of(problem.model, 4096, 1)[1].certify()[0] >= fa.solve(problem, prune=False).value
+
+
+def test_a_greedy_policy_of_format_version_1_acts_as_it_did():
+    policy = fa.load_policy(Path(__file__).with_name("greedy-version-1.npz"), lamps(UNEQUAL))
+    assert policy.action() == {"light(o2)": True}
+    assert policy.action({"lit(o2)": True}) == {"light(o1)": True}
+    assert policy.action(steps_left=1) == {}

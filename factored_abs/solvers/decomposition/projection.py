@@ -102,7 +102,7 @@ def _step(
     terms = [build.multiply([build.constant(share), term]) for share, term in cluster.terms]
     # Large terms may cancel, so the sum is rounded up in proportion to their sizes and not to its own.
     size = build.add(build.call("abs", [term]) for term in terms)
-    reward = build.add([*terms, build.multiply([build.constant(_EPSILON * len(terms)), size])])
+    reward = build.add([*terms, build.multiply([build.constant(_EPSILON * len(relaxation.terms)), size])])
     parts = [part for member in members for outcome in relaxation.distributions[member] for part in outcome]
     outputs = [build.all_of(cluster.constraints), weight, build.multiply([weight, reward]), *parts]
     draws = _assignments(relaxation, latents)

@@ -12,7 +12,7 @@ from functools import cached_property, reduce
 from itertools import takewhile
 
 from factored_abs.errors import LimitError
-from factored_abs.limits import counting_compilation, limits, seconds_left
+from factored_abs.limits import counting_compilation, is_interrupt, limits, seconds_left
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
 from factored_abs.policies.baselines import Random
@@ -99,8 +99,7 @@ def solve_with_bounds(
         with counting_compilation(), _at_most(0.97 * seconds - (time.monotonic() - began)):
             solver.run()
     except (KeyboardInterrupt, SystemError) as error:
-        # A kernel that is interrupted reports a fault of its own.
-        if not any(isinstance(cause, KeyboardInterrupt) for cause in _causes(error)):
+        if not is_interrupt(error):
             raise
         interrupted = True
     return solver.result(interrupted, time.monotonic() - began)
@@ -196,9 +195,3 @@ def _at_most(seconds: float) -> Iterator[None]:
     """A stage that runs out of time or memory just ends."""
     with suppress(LimitError), limits(seconds=seconds):
         yield
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__
