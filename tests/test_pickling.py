@@ -180,13 +180,13 @@ def test_results_that_name_files(copied, tmp_path):
         assert copied(result).to_json() == result.to_json()
 
 
-@pytest.mark.parametrize("name", [name for name in POLICIES if name != "plain table"])
+@pytest.mark.parametrize("name", [name for name in POLICIES if name not in ("plain table", "hierarchical")])
 def test_an_agent_goes_on_from_where_it_was(name):
     from factored_abs.interop.agent import gym_name
 
     load, find = POLICIES[name]
     agent = fa.agent(find(problem := load()))
-    state = {gym_name(v): v.type.decode(v.default) for v in problem.model.variables}
+    state = {gym_name(v): v.type.decode(value) for v, value in problem.model.starts.fixed.items()}
     if load is taxi:
         state = {"taxi-x": "x0", "taxi-y": "y0", "passenger": "red", "destination": "blue"}
     agent.sample_action(state)

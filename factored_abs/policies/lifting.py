@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -128,9 +128,11 @@ class LiftedPolicy(Policy):
         return self.lifting.reads
 
     def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
-        control, lifting = self.reduced.controller(episodes, rng), self.lifting
-        return lambda running, states, steps_left: lifting.decode(
-            states, control(running, lifting.encode_reachable(states), steps_left)
+        return partial(self._act, self.reduced.controller(episodes, rng))
+
+    def _act(self, control: Controller, running: Ints, states: Ints, steps_left: int | None) -> Ints:
+        return self.lifting.decode(
+            states, control(running, self.lifting.encode_reachable(states), steps_left)
         )
 
     def parts(self) -> Mapping[str, Any]:
@@ -171,15 +173,15 @@ class RestrictedPolicy(Policy):
         return build.substitute(self.whole.finished, renaming)
 
     def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
-        control, written = self.whole.controller(episodes, rng), self.model.written
-        columns = [written.actions.index(action) for action in self.model.actions]
+        columns = [self.model.written.actions.index(action) for action in self.model.actions]
+        return partial(self._act, self.whole.controller(episodes, rng), columns)
 
-        def act(running: Ints, states: Ints, steps_left: int | None) -> Ints:
-            actions = control(running, states, steps_left)
-            kept = actions[:, columns]
-            if (lost := (actions_as_written(written, self.model.actions, kept) != actions).any(axis=1)).any():
-                chosen = spell(named_action(written, actions[lost.argmax()]))
-                raise InputError(f"the policy takes the action {{{chosen}}}, which this reduced model lacks")
-            return kept
-
-        return act
+    def _act(
+        self, control: Controller, columns: list[int], running: Ints, states: Ints, steps_left: int | None
+    ) -> Ints:
+        actions, written = control(running, states, steps_left), self.model.written
+        kept = actions[:, columns]
+        if (lost := (actions_as_written(written, self.model.actions, kept) != actions).any(axis=1)).any():
+            chosen = spell(named_action(written, actions[lost.argmax()]))
+            raise InputError(f"the policy takes the action {{{chosen}}}, which this reduced model lacks")
+        return kept
