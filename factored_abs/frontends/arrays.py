@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,23 +21,31 @@ from factored_abs.model.mdp import Model
 
 _SUM_TOLERANCE = 1e-6
 """Allows for probabilities that were once 32-bit floats."""
+_PASSIVE_WRAPPERS = frozenset(
+    {"Wrapper", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "RecordEpisodeStatistics"}
+    | {"RenderCollection", "RecordVideo", "HumanRendering"}
+)
+"""Gymnasium's classes whose ``step`` and ``reset`` leave an episode as it is."""
 
 
 def from_arrays(
     transitions: Any,
-    rewards: ArrayLike,
+    rewards: Any,
     *,
+    first_axis: str | None = None,
     discount: float = 1.0,
     horizon: float | None = None,
     starts: ArrayLike | int = 0,
     terminal: ArrayLike | int = (),
 ) -> Model:
-    """A table that ``solve``, ``abstract``, ``simulate`` and ``export`` take in place of a problem.
+    """A model that is a plain table, for ``solve``, ``abstract``, ``simulate`` and ``export``.
 
     With S states and A actions, ``rewards[s, a]`` is the mean reward, or minus infinity for an illegal
     action. ``transitions`` is an array ``[s, a, next]``, a matrix with the row ``s * A + a``, or a list of
-    one sparse matrix ``[s, next]`` for each action. ``starts`` is a state, a list of states, or an array of
-    S floats with the probability of each. ``terminal`` is a list of states, or a mask.
+    one matrix ``[s, next]`` for each action. ``rewards`` may also take those forms. ``first_axis`` says
+    whether "state" or "action" comes first, which a list of dense matrices cannot show when S = A.
+    ``starts`` is a state, a list of states, or an array of S floats with the probability of each.
+    ``terminal`` is a list of states, or a mask.
 
     >>> import factored_abs as fa
     >>> stay_or_swap = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
@@ -44,10 +53,12 @@ def from_arrays(
     >>> solution.values.round(6).tolist(), solution.actions().tolist()
     ([1.0, 2.0], [1, 0])
     """
-    table = _numbers(rewards, "rewards")
-    if table.ndim != 2 or not table.size:
-        raise InputError(f"rewards must have the shape (states, actions), not {table.shape}")
-    size, count = table.shape
+    if first_axis not in (None, "state", "action"):
+        raise InputError(f"first_axis must be 'state' or 'action', not {first_axis!r}")
+    matrix = _matrix(transitions, "transitions", first_axis)
+    size, count = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    by_action = _is_sparse_list(transitions) and size == count
+    table = _mean_rewards(rewards, matrix, first_axis or ("action" if by_action else None))
     ended = _mask(terminal, size, "terminal")
     legal = (table != -np.inf) & ~ended[:, None]
     if (faulty := legal & ~np.isfinite(table)).any():
@@ -59,7 +70,7 @@ def from_arrays(
         segments.offsets_of(legal.sum(axis=1)),
         pairs % count,
         table[legal],
-        _distributions(_matrix(transitions, size, count)[pairs], pairs, count),
+        _distributions(matrix[pairs], pairs, count),
         np.flatnonzero(weights),
         weights[weights > 0],
         horizon=_horizon(horizon),
@@ -76,22 +87,26 @@ def from_gymnasium(
     ``P[s][a]`` lists outcomes ``(probability, next state, reward, terminated)``. An environment also supplies
     its starts, and its time limit as the horizon (``math.inf`` for none). A state in which episodes end
     becomes terminal. If an episode can also go on from it, those that end go to one more state, numbered
-    last.
+    last. ``TimeLimit`` and ``TransformReward`` are applied; other wrappers that change the MDP are refused.
 
     >>> import factored_abs as fa
     >>> coin = {0: {0: [(0.5, 0, 0, False), (0.5, 1, 1, True)]}, 1: {0: [(1.0, 1, 0, True)]}}
     >>> fa.solve(fa.from_gymnasium(coin, horizon=2)).value
     0.75
     """
+    wrappers = _Wrappers([], [])
     if hasattr(source, "unwrapped"):
         if not hasattr(source.unwrapped, "P"):
             raise InputError(f"{source.unwrapped} has no table P, as the toy-text environments have")
         if getattr(source.unwrapped, "fickle_passenger", False):
             raise InputError("the table P leaves out the fickle passenger; use the bundled taxi-fickle")
-        horizon = getattr(source.spec, "max_episode_steps", None) if horizon is None else horizon
+        wrappers = _wrappers(source)
+        horizon = min(wrappers.time_limits, default=None) if horizon is None else horizon
         starts = getattr(source.unwrapped, "initial_state_distrib", None) if starts is None else starts
         source = source.unwrapped.P
     states, actions, probabilities, targets, rewards, done = _outcomes(source)
+    for transform in wrappers.reward_transforms:
+        rewards = _transformed(rewards, transform)
     size, count = len(source), int(actions.max()) + 1
     weights = _start_probabilities(0 if starts is None else starts, size)
     going_on = sparse.csr_array((probabilities[~done], (states[~done], targets[~done])), shape=(size, size))
@@ -110,6 +125,47 @@ def from_gymnasium(
         starts=np.pad(weights, (0, size - len(weights))),
         terminal=np.union1d(targets[done], np.setdiff1d(np.arange(size), states)),
     )
+
+
+class _Wrappers(NamedTuple):
+    time_limits: list[int]
+    reward_transforms: list[Callable[[float], Any]]
+    """The innermost is first."""
+
+
+def _wrappers(env: Any) -> _Wrappers:
+    found = _Wrappers([], [])
+    while env is not env.unwrapped:
+        changes = {_definer(env, "step"), _definer(env, "reset")} - _PASSIVE_WRAPPERS
+        if changes == {"TimeLimit"}:
+            found.time_limits.append(env._max_episode_steps)  # It has no public name without a spec.
+        elif changes == {"RewardWrapper"} and _definer(env, "reward") == "TransformReward":
+            found.reward_transforms.insert(0, env.reward)
+        elif changes:
+            raise InputError(
+                f"the wrapper {type(env).__name__} may change what the table P says; pass env.unwrapped to "
+                "leave the wrappers out, or build the changed table for from_arrays"
+            )
+        env = env.env
+    return found
+
+
+def _definer(wrapper: Any, method: str) -> str:
+    """The name of Gymnasium's class that the method comes from, or the full name of any other."""
+    owner = next(kind for kind in type(wrapper).__mro__ if method in vars(kind))
+    return (
+        owner.__name__
+        if owner.__module__.startswith("gymnasium.")
+        else f"{owner.__module__}.{owner.__name__}"
+    )
+
+
+def _transformed(rewards: Floats, transform: Callable[[float], Any]) -> Floats:
+    distinct, places = np.unique(rewards, return_inverse=True)
+    once, again = ([float(transform(reward)) for reward in distinct.tolist()] for _ in range(2))
+    if not np.array_equal(once, again, equal_nan=True):
+        raise InputError("the function of TransformReward gives different results for one reward")
+    return np.array(once)[places]
 
 
 def _outcomes(table: Any) -> tuple[Ints, Ints, Floats, Ints, Floats, Bools]:
@@ -148,21 +204,77 @@ def _items(actions: Any) -> Any:
     return actions.items() if hasattr(actions, "items") else enumerate(actions)
 
 
-def _matrix(transitions: Any, size: int, count: int) -> sparse.csr_array:
-    """With the row ``s * count + a``."""
-    if isinstance(transitions, list | tuple) and transitions and all(map(sparse.issparse, transitions)):
-        if [each.shape for each in transitions] != [(size, size)] * count:
-            raise InputError(f"going by rewards, there must be {count} matrices of the shape {(size, size)}")
-        by_action = sparse.csr_array(sparse.vstack(transitions), dtype=np.float64)
-        return by_action[np.arange(size * count).reshape(count, size).T.ravel()]
-    array: Any = transitions if sparse.issparse(transitions) else _numbers(transitions, "transitions")
-    if array.shape not in ((size, count, size), (size * count, size)):
-        hint = "; swap its first two axes" if array.shape == (count, size, size) else ""
-        raise InputError(
-            f"going by rewards, transitions must have the shape (states, actions, states) = "
-            f"{(size, count, size)} or {(size * count, size)}, not {array.shape}{hint}"
+def _matrix(given: Any, name: str, first_axis: str | None) -> sparse.csr_array:
+    """Numbers for each state, action and next state, with the row ``s * A + a``."""
+    is_list, shape = isinstance(given, list | tuple), tuple[int, ...]()
+    if _is_sparse_list(given):
+        blocks = [sparse.csr_array(each if sparse.issparse(each) else _numbers(each, name)) for each in given]
+        if len({block.shape for block in blocks}) > 1:
+            raise InputError(f"the matrices of {name} must all have one shape")
+        shape, rows, first_axis = (
+            (len(blocks), *blocks[0].shape),
+            sparse.vstack(blocks),
+            first_axis or "action",
         )
-    return sparse.csr_array(array.reshape(size * count, size), dtype=np.float64)
+    else:
+        rows = given if sparse.issparse(given) else _numbers(given, name)
+        shape = rows.shape
+    size = shape[-1] if shape and all(shape) else 0
+    if size and len(shape) == 2 and shape[0] % size == 0:
+        if first_axis == "action":
+            raise InputError(
+                f"as one matrix, {name} has the row state * actions + action; leave out first_axis"
+            )
+        return sparse.csr_array(rows, dtype=np.float64, copy=True)
+    if len(shape) == 3 and is_list and first_axis is None:
+        if shape[0] == shape[1] == size and not np.array_equal(rows, rows.swapaxes(0, 1)):
+            raise InputError(
+                f"with {size} states and {size} actions, this list of {name} can be read in two ways; give "
+                "first_axis='action' if it has a matrix [state, next] for each action, or first_axis='state' "
+                "if it is [state][action][next]"
+            )
+        first_axis = "state" if shape[0] == size else "action"
+    if not size or len(shape) != 3 or shape[first_axis == "action"] != size:
+        swapped = len(shape) == 3 and shape[first_axis != "action"] == size
+        hint = "; swap its first two axes, or change first_axis" if swapped else ""
+        axes = "actions, states" if first_axis == "action" else "states, actions"
+        raise InputError(
+            f"{name} must have the shape ({axes}, states) or (states * actions, states), not {shape}{hint}"
+        )
+    matrix = sparse.csr_array(rows.reshape(-1, size), dtype=np.float64)
+    return (
+        matrix[np.arange(matrix.shape[0]).reshape(-1, size).T.ravel()] if first_axis == "action" else matrix
+    )
+
+
+def _is_sparse_list(given: Any) -> bool:
+    return isinstance(given, list | tuple) and any(map(sparse.issparse, given))
+
+
+def _mean_rewards(given: Any, transitions: sparse.csr_array, first_axis: str | None) -> Floats:
+    """For each state and action, from those means or from a reward for each next state."""
+    pairs, size = transitions.shape
+    wanted = (size, pairs // size)
+    if not _is_sparse_list(given):
+        array = given if sparse.issparse(given) else _numbers(given, "rewards")
+        if array.shape == wanted:
+            return np.asarray(array.toarray() if sparse.issparse(array) else array, np.float64)
+        if array.ndim != 3 and array.shape != transitions.shape:
+            raise InputError(
+                f"going by transitions, rewards must have the shape (states, actions) = {wanted}, or a number "
+                f"for each next state too, not {array.shape}"
+            )
+        first_axis = first_axis if array.ndim == 3 else None
+    rewards = _matrix(given, "rewards", first_axis)
+    if rewards.shape != transitions.shape:
+        raise InputError(f"going by transitions, rewards must be for {size} states and {wanted[1]} actions")
+    steps = transitions.tocoo()
+    rows, columns, probabilities = (part[steps.data > 0] for part in (steps.row, steps.col, steps.data))
+    paid = rewards[rows, columns] if len(rows) else np.empty(0)
+    totals = np.bincount(rows, probabilities, pairs)
+    means = np.bincount(rows, probabilities * paid, pairs) / np.where(totals > 0, totals, 1)
+    means[(totals == 0) & (rewards.sum(axis=1) == -np.inf)] = -np.inf
+    return means.reshape(wanted)
 
 
 def _distributions(rows: sparse.csr_array, pairs: Ints, count: int) -> sparse.csr_array:

@@ -88,6 +88,68 @@ def test_a_toy_text_environment_keeps_its_states_starts_and_value(name):
     assert fa.from_gymnasium(env, horizon=math.inf).horizon is None
 
 
+def test_a_list_of_dense_matrices_needs_first_axis_only_if_it_is_ambiguous():
+    transitions, rewards = random_arrays(0, states=3, actions=3)
+    expected = fa.solve(fa.from_arrays(transitions, rewards, discount=0.9)).values
+    for first_axis, form in (("action", transitions.swapaxes(0, 1)), ("state", transitions)):
+        for listed in (list(form), form.tolist()):
+            with pytest.raises(fa.InputError, match="in two ways; give first_axis='action'"):
+                fa.from_arrays(listed, rewards)
+        for arrays in (form, list(form)):
+            table = fa.from_arrays(arrays, rewards, first_axis=first_axis, discount=0.9)
+            assert fa.solve(table).values == pytest.approx(expected)
+    transitions, rewards = random_arrays(0)
+    tables = (fa.from_arrays(t, rewards, horizon=3) for t in (transitions, list(transitions.swapaxes(0, 1))))
+    assert len({fa.solve(table).value for table in tables}) == 1
+
+
+@pytest.mark.parametrize("states", [3, 4])
+def test_every_form_of_rewards_gives_the_same_values(states):
+    transitions = random_arrays(1, states)[0]
+    paid = np.random.default_rng(0).normal(size=transitions.shape)
+    means = (transitions * paid).sum(axis=2)
+    expected = fa.solve(fa.from_arrays(transitions, means, horizon=4)).values
+    steps, by_action = ([sparse.csr_array(each[:, a]) for a in range(3)] for each in (transitions, paid))
+    for arrays in (
+        (transitions, sparse.csr_matrix(means)),
+        (transitions, paid),
+        (transitions, sparse.csr_array(paid.reshape(-1, states))),
+        (steps, sparse.csr_array(paid.reshape(-1, states))),
+        (transitions, by_action),
+        (steps, by_action),
+        (steps, list(paid.swapaxes(0, 1))),
+    ):
+        assert fa.solve(fa.from_arrays(*arrays, horizon=4)).values == pytest.approx(expected)
+
+
+def test_wrappers_are_applied_or_refused():
+    gymnasium = pytest.importorskip("gymnasium")
+    wrappers, lake = gymnasium.wrappers, gymnasium.make("FrozenLake-v1")
+    doubled = wrappers.TransformReward(wrappers.ClipReward(lake, 0, 0.5), lambda reward: 6 * reward)
+    assert fa.solve(fa.from_gymnasium(doubled)).value == pytest.approx(
+        3 * fa.solve(fa.from_gymnasium(lake)).value
+    )
+    assert [fa.from_gymnasium(wrappers.TimeLimit(lake, steps)).horizon for steps in (7, 700)] == [7, 100]
+    assert fa.from_gymnasium(wrappers.RecordEpisodeStatistics(lake)).horizon == 100
+    for changed in (
+        wrappers.NormalizeReward(lake),
+        wrappers.StickyAction(lake, 0.5),
+        wrappers.TransformAction(lake, lambda action: 3 - action, lake.action_space),
+        wrappers.TransformObservation(lake, lambda state: state // 4, lake.observation_space),
+    ):
+        with pytest.raises(fa.InputError, match=f"wrapper {type(changed).__name__} may change"):
+            fa.from_gymnasium(changed)
+    with pytest.raises(fa.InputError, match="different results"):
+        fa.from_gymnasium(wrappers.TransformReward(lake, lambda reward: np.random.default_rng().random()))
+
+
+def test_a_huge_loss_elsewhere_does_not_blur_the_value():
+    table = fa.from_arrays(
+        np.array([[[1, 0], [0, 1]], [[0, 1], [0, 1]]]), [[1, 0], [-1e13, -1e13]], discount=0.9
+    )
+    assert fa.solve(table).value == pytest.approx(10)
+
+
 def test_an_episode_may_end_in_a_state_from_which_others_go_on():
     table = {0: {0: [(0.5, 0, 1.0, False), (0.5, 0, 1.0, True)]}}
     assert fa.solve(fa.from_gymnasium(table)).values == pytest.approx([2, 0])
@@ -102,7 +164,7 @@ STAY = [[[1, 0]], [[0, 1]]]
         ({"transitions": [[[0.5, 0.4]], [[0, 1]]]}, "state 0 under action 0 sum to 0.9"),
         ({"transitions": [[[1, 0]], [[-1, 2]]]}, "from state 1 under action 0 to state 0 is -1"),
         ({"transitions": [[[1, 0]], [[math.nan, 1]]]}, "is nan"),
-        ({"transitions": [[[1, 0], [0, 1]]]}, "swap its first two axes"),
+        ({"transitions": np.array([[[1, 0], [0, 1]]])}, "swap its first two axes"),
         ({"transitions": [[[1, 0]], [[1]]]}, "rows of one length"),
         ({"rewards": [1, 2]}, r"shape \(states, actions\)"),
         ({"rewards": [[0], [math.nan]]}, "reward of state 1 under action 0 is nan"),

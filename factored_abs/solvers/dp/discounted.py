@@ -6,7 +6,7 @@ power of the discount. Summing those series brackets both the optimum and the gr
 
 Backups narrow it quickly where the chain mixes or ends quickly, and otherwise policy iteration takes over.
 They stop at 1e-12 of the start's value or at what rounding allows, which is about 1e-14 / (1 - discount)
-of the largest value.
+of the largest value. Where that is too coarse for the start, policy iteration refines each value.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _TOLERANCE = 1e-12
+_COARSE = 1e-8
 _ROUNDING = 2.0**-47
 _ROUNDING_ALLOWANCE = 100
 _POLICY_STEPS = 30
@@ -49,7 +50,7 @@ def solve(mdp: ExplicitMDP) -> Optimum:
     solver = _Solver(mdp)
     method = "modified policy iteration" if solver.is_sparse else "value iteration"
     estimate = solver.iterate(solver.estimate(solver.floor()))
-    if estimate.error > estimate.target:
+    if estimate.error > estimate.target or solver.is_drowned(estimate):
         method = "policy iteration"
         estimate = solver.improve(estimate)
     return Optimum(mdp, estimate.values, [estimate.picks], estimate.error, method)
@@ -66,6 +67,13 @@ class _Solver:
         rates = mdp.discount * np.array([least, min(1, masses.max(initial=0))])
         self.tails = rates / (1 - rates)
         """The least and the most that a change of 1 in every value adds over all later backups."""
+
+    def is_drowned(self, estimate: _Estimate) -> bool:
+        """Whether the rounding of a far larger value hides the start's value and the smallest rewards."""
+        if estimate.error <= _COARSE * abs(self.mdp.at_start(estimate.values)):
+            return False
+        sizes = np.abs(self.mdp.rewards)
+        return bool(estimate.error > _COARSE * sizes.min(where=sizes > 0, initial=np.inf))
 
     def floor(self) -> Floats:
         """Values from which backups only rise. Far from any reward they are already right."""

@@ -56,7 +56,7 @@ def test_a_saved_policy_acts_as_the_original(tmp_path_factory, seed):
 
 def test_a_file_of_format_version_1_opens():
     tires = corpus_problem("competitions/IPPC2014/TriangleTireworld/MDP")
-    result = fa.simulate(tires, Path(__file__).with_name("policy-version-1.npz"), episodes=4000)
+    result = fa.simulate(tires, Path(__file__).parent / "version-1/tires.npz", episodes=4000)
     assert result.mean == pytest.approx(93.12, abs=5 * result.stderr)
 
 
@@ -114,3 +114,54 @@ def test_a_later_format_asks_for_an_upgrade(saved):
     np.savez(saved, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with pytest.raises(fa.InputError, match="format version 2; upgrade"):
         fa.load_policy(saved, problem_of(model()))
+
+
+def test_a_late_reward_is_waited_for():
+    text = model("n + 1", "n == 10500", "termination { n > 10500; };", horizon="pos-inf")
+    result = fa.simulate(problem_of(text), "noop", episodes=2)
+    assert (result.mean, result.unfinished) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("cpf", "reward", "policy"),
+    [
+        ("n + 1", "(n < 3) + up", "noop"),
+        ("n + 1 + 0 * up", "n < 3", "random"),
+        ("if (n < 3) then n + 1 else if (n == 3) then 8 else 3", "(n < 3) + (n == 5)", "noop"),
+        ("if (n < 3) then n + 1 else if (n == 3) then 8 else 3", "(n < 3) + (n == 5)", "random"),
+    ],
+)
+def test_an_episode_is_left_once_it_is_shown_to_earn_no_more(cpf, reward, policy):
+    result = fa.simulate(problem_of(model(cpf, reward), horizon=math.inf), policy, episodes=1)
+    assert (result.mean, result.unfinished) == (3, 1)
+    assert result.steps < 11_000
+
+
+def test_a_policy_for_another_discount_says_so(saved):
+    problem = problem_of(model(), discount=0.5)
+    with pytest.warns(UserWarning, match=r"found for the discount 1\.0, not 0\.5"):
+        fa.load_policy(saved, problem)
+    result = fa.simulate(problem, saved)
+    assert "found for the discount 1.0, not 0.5" in str(result)
+    assert result.mean == sum(n / 2**n for n in range(5))
+
+
+def test_a_function_is_a_policy():
+    problem = problem_of(model())
+    assert fa.simulate(problem, lambda state: {"up": state["n"] < 2}, episodes=2).mean == 7
+    assert fa.simulate(problem, lambda state, steps_left: {"up": steps_left == 2}, episodes=2).mean == 1
+
+
+@pytest.mark.parametrize(
+    ("action", "complaint"),
+    [
+        ("north", "gave 'north' in the state .* an action is a dictionary"),
+        ({"nort": True}, "did you mean 'north'"),
+        ({"north": 2}, "2 is not a value of 'north'"),
+        ({"north": True, "east": True}, "max-nondef-actions is 1"),
+        ({}, "this precondition fails"),
+    ],
+)
+def test_a_functions_bad_action_is_named(action, complaint):
+    with pytest.raises(fa.InputError, match=complaint):
+        fa.simulate(fa.load("taxi"), lambda state: action, episodes=1)
