@@ -226,11 +226,11 @@ def _between_others(abstraction: Abstraction) -> Answer:
 
 
 def _optimum(mdp: ExplicitMDP) -> Optimum:
-    from factored_abs.solvers.dp.undiscounted import EndlessError
+    from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError
 
     try:
         return optimise(mdp)
-    except EndlessError:
+    except NoFiniteTotalError:
         raise SkippedError(
             f"its total reward is not finite; give `{option('horizon')}` or `{option('discount')}`"
         ) from None

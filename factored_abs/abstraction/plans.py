@@ -38,11 +38,11 @@ class Memoryless:
     @cached_property
     def value(self) -> float:
         """What it truly earns from the starts."""
-        from factored_abs.solvers.dp.undiscounted import EndlessError
+        from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError
 
-        with suppress(EndlessError):
+        with suppress(NoFiniteTotalError):
             return self.mdp.at_start(deque(self.values(), maxlen=1)[0])
-        with suppress(EndlessError):  # The fault may lie in a state that the policy never enters.
+        with suppress(NoFiniteTotalError):  # The fault may lie in a state that the policy never enters.
             return optimise(reachable_part(restricted(self.mdp, self.choose(self._running, None)))).value
         return -np.inf
 

@@ -55,6 +55,10 @@ def explore(
     States first reached by the last step get no choices. With ``best_only``, of a state's actions that
     have the same effect only the best paid is kept, which leaves optimal values as they are. Finding
     more than ``most_states`` is a ``LimitError``.
+
+    >>> import factored_abs as fa
+    >>> fa.explore(fa.load("taxi").model).size
+    404
     """
     if model.table:  # It is listed whole.
         return replace(model.table, horizon=model.horizon, discount=model.discount)

@@ -261,13 +261,13 @@ def _mean_rewards(given: Any, transitions: sparse.csr_array, first_axis: str | N
             return np.asarray(array.toarray() if sparse.issparse(array) else array, np.float64)
         if array.ndim != 3 and array.shape != transitions.shape:
             raise InputError(
-                f"going by transitions, rewards must have the shape (states, actions) = {wanted}, or a number "
+                f"for these transitions, rewards need the shape (states, actions) = {wanted}, or a number "
                 f"for each next state too, not {array.shape}"
             )
         first_axis = first_axis if array.ndim == 3 else None
     rewards = _matrix(given, "rewards", first_axis)
     if rewards.shape != transitions.shape:
-        raise InputError(f"going by transitions, rewards must be for {size} states and {wanted[1]} actions")
+        raise InputError(f"for these transitions, rewards must be for {size} states and {wanted[1]} actions")
     steps = transitions.tocoo()
     rows, columns, probabilities = (part[steps.data > 0] for part in (steps.row, steps.col, steps.data))
     paid = rewards[rows, columns] if len(rows) else np.empty(0)

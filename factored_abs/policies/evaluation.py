@@ -96,14 +96,14 @@ class Evaluation(ValueFunction):
 
     def at_start(self) -> Estimate:
         """Over the model's starts and its horizon."""
-        from factored_abs.solvers.dp.undiscounted import EndlessError  # SciPy is slow to import.
+        from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError  # SciPy is slow to import.
 
         try:
             if (starts := self._starts()) and (
                 values := self._exact(starts[0], self.model.horizon)
             ) is not None:
                 return Estimate(float(values @ starts[1]))
-        except EndlessError:
+        except NoFiniteTotalError:
             return Estimate(math.nan)
         returns = self._simulator.simulate(self._episodes, seed=0).returns
         return Estimate(float(returns.mean()), standard_error(returns))

@@ -88,7 +88,17 @@ class Policy(ABC):
 
 
 class DeterministicPolicy(Policy):
-    """A policy that draws nothing and keeps its memory in the open, so that it can be evaluated exactly."""
+    """A policy that draws nothing and keeps its memory in the open, so that it is evaluated exactly.
+
+    >>> import factored_abs as fa
+    >>> class North(fa.DeterministicPolicy):
+    ...     model = fa.load("taxi").model
+    ...     def decide(self, memory, states, steps_left):
+    ...         north = [action.name == "north" for action in self.model.actions]
+    ...         return np.tile(np.int64(north), (len(states), 1)), memory
+    >>> round(fa.Solution(North()).policy_value)
+    -200
+    """
 
     @property
     def memory_size(self) -> int:

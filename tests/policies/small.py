@@ -16,7 +16,9 @@ domain machines {
     reward = [sum_{?m : machine} (up(?m) - 0.3 * repair(?m))] - 0.1 * hum;
 }
 non-fluents three { domain = machines; objects { machine : {a, b, c}; }; }
-instance shift { domain = machines; non-fluents = three; max-nondef-actions = 1; horizon = 6; discount = 0.9; }
+instance shift {
+    domain = machines; non-fluents = three; max-nondef-actions = 1; horizon = 6; discount = 0.9;
+}
 """
 
 CORRIDOR = """

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 
 import factored_abs as fa
-from factored_abs.model import polarity
 from factored_abs.policies.evaluation import Evaluation
 from factored_abs.reductions import shrinking
 from factored_abs.solvers.dp.stages import StageValues
@@ -51,7 +50,6 @@ def test_exact_values_are_optimal_for_every_action_and_any_steps(tmp_path_factor
     problem = random_problem(seed)
     oracle, horizon = Oracle(problem.program), problem.model.horizon
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(polarity, "_WORTH_IT", 0)
         patch.setattr(shrinking, "MANY_STATES", 1)
         solution = fa.solve(fa.analyze(problem).model if pruned_first else problem)
         stages = optimal_stages(oracle, horizon + 2)

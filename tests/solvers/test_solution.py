@@ -7,7 +7,6 @@ from hypothesis import given
 
 import factored_abs as fa
 from factored_abs.limits import limits
-from factored_abs.model import polarity
 from tests.models import corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
 
@@ -45,9 +44,7 @@ def model(cpf="n + up", reward="n", rules="", horizon=5):
 def test_value_and_policy_are_optimal(prune, seed):
     problem = random_problem(seed)
     oracle = Oracle(problem.program)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(polarity, "_WORTH_IT", 0)
-        solution = fa.solve(problem, prune=prune)
+    solution = fa.solve(problem, prune=prune)
     assert solution.value == pytest.approx(oracle.value())
 
     def act(state, steps_left):

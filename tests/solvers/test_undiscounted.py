@@ -10,7 +10,7 @@ from factored_abs.errors import LimitError
 from factored_abs.explicit.explore import explore
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.solvers.dp.dispatch import optimise
-from factored_abs.solvers.dp.undiscounted import EndlessError, solve
+from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError, solve
 from tests.models import corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
 from tests.oracle.tabular import optimal_values
@@ -46,7 +46,7 @@ def test_random_tables_are_solved_or_rightly_refused(seed, rewards, solve):
         swings = any(gain > -1e-7 and exact[state] < -1e-7 for state, gain in gains)
         fault = "undefined" if swings else "not finite" if exact[0] == -math.inf else None
     if fault:
-        with pytest.raises(EndlessError, match=f"{fault}.*discount=.*horizon="):
+        with pytest.raises(NoFiniteTotalError, match=f"{fault}.*discount=.*horizon="):
             solve(flatten(table))
         return
     optimum = solve(flatten(table))
@@ -61,7 +61,7 @@ def test_random_models_agree_with_the_oracle(seed):
     oracle = Oracle(problem.program)
     try:
         value = solve(explore(problem.model)).value
-    except EndlessError:
+    except NoFiniteTotalError:
         table, states = oracle.table(), oracle.reachable
         # With a little extra for each step that pays, a cycle that does not lose shows as a gain.
         tempted = {
@@ -133,13 +133,13 @@ def test_rewards_that_cancel_are_refused_only_if_leaving_costs():
         return flatten({0: {0: (1, {1: 1})}, 1: {0: (-1, {0: 1}), 1: (leaving, {})}})
 
     assert solve(seesaw(10)).value == pytest.approx(11)
-    with pytest.raises(EndlessError, match="undefined"):
+    with pytest.raises(NoFiniteTotalError, match="undefined"):
         solve(seesaw(-10))
 
 
 def test_an_endless_model_is_refused_with_a_state():
     problem = corpus_problem("competitions/IPPC2011/SysAdmin/MDP", horizon=math.inf)
-    with pytest.raises(EndlessError, match=r"unbounded.*\{running\(c1\), "):
+    with pytest.raises(NoFiniteTotalError, match=r"unbounded.*\{running\(c1\), "):
         solve(explore(problem.model))
 
 

@@ -96,7 +96,7 @@ def _stationary(ground: Ground) -> Stage:
     from factored_abs.solvers.dp.graph import ChoiceGraph
 
     graph = ChoiceGraph(mdp)
-    stalling = graph.around((np.abs(values) > noise)[graph.owners], stage.optimal)
+    stalling = graph.end_components_with((np.abs(values) > noise)[graph.owners], stage.optimal)
     return replace(
         stage, stalling=stalling & (np.abs(values) > noise)[graph.owners] & ~graph.chosen(optimum.choices())
     )

@@ -26,7 +26,7 @@ from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator
 from factored_abs.limits import checkpoint
 from factored_abs.solvers.dp.dispatch import optimise
-from factored_abs.solvers.dp.undiscounted import EndlessError
+from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError
 
 NEARLY_ONE = 1 - 1e-6
 _SWEEPS_A_ROUND = 50
@@ -83,7 +83,7 @@ class _Player:
         self._mdp = reachable_part(self._mdp)
         try:
             return self._mdp.at_start(self.values(1.0))
-        except EndlessError:
+        except NoFiniteTotalError:
             return np.inf
 
     def values(self, discount: float) -> Floats:

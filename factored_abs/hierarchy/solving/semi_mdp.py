@@ -75,4 +75,4 @@ class SemiMDP:
 
     def _ending(self, allowed: Bools, targets: Bools) -> Ints:
         """Allowed choices that head for the targets, or ``STOP``. With a discount, any choices will do."""
-        return self._graph.first(allowed) if self._discount < 1 else self._graph.toward(allowed, targets)
+        return self._graph.first(allowed) if self._discount < 1 else self._graph.attractor(allowed, targets)

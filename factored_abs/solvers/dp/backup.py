@@ -34,6 +34,10 @@ def _maximise(
     best: Floats,
     picks: Ints,
 ) -> None:
+    """``offsets``: (S + 1,). ``rewards``, ``rows``: (C,). ``means``: one a row. ``best``, ``picks``: (S,).
+
+    Only exact ties go to the first choice, so that the policy attains the very value that is reported.
+    """
     for state in range(first, last):
         start, stop = offsets[state], offsets[state + 1]
         if start < stop:

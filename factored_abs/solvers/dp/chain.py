@@ -143,7 +143,10 @@ def _dot(left: Floats, right: Floats) -> np.float64:
 
 @kernel
 def _smooth(rows: Ints, targets: Ints, probabilities: Floats, rewards: Floats) -> tuple[Floats, Floats]:
-    """Rough totals, by Gauss-Seidel up the states and down, and the rewards that they are exact for."""
+    """Rough totals, by Gauss-Seidel up the states and down, and the rewards that they are exact for.
+
+    ``rows`` (S + 1,) cuts ``targets`` and ``probabilities`` by state. The other arrays are (S,).
+    """
     values = np.zeros(len(rewards))
     for visit in range(2 * len(rewards)):
         state = min(visit, 2 * len(rewards) - 1 - visit)

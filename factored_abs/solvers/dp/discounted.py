@@ -50,7 +50,7 @@ def solve(mdp: ExplicitMDP) -> Optimum:
     solver = _Solver(mdp)
     method = "modified policy iteration" if solver.is_sparse else "value iteration"
     estimate = solver.iterate(solver.estimate(solver.floor()))
-    if estimate.error > estimate.target or solver.is_drowned(estimate):
+    if estimate.error > estimate.target or solver.is_too_coarse(estimate):
         method = "policy iteration"
         estimate = solver.improve(estimate)
     return Optimum(mdp, estimate.values, [estimate.picks], estimate.error, method)
@@ -68,8 +68,8 @@ class _Solver:
         self.tails = rates / (1 - rates)
         """The least and the most that a change of 1 in every value adds over all later backups."""
 
-    def is_drowned(self, estimate: _Estimate) -> bool:
-        """Whether the rounding of a far larger value hides the start's value and the smallest rewards."""
+    def is_too_coarse(self, estimate: _Estimate) -> bool:
+        """Whether the error, which follows the largest value, is large beside the start's and a reward."""
         if estimate.error <= _COARSE * abs(self.mdp.at_start(estimate.values)):
             return False
         sizes = np.abs(self.mdp.rewards)

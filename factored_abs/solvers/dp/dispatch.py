@@ -1,4 +1,4 @@
-"""Picks the exact solver that suits a flat MDP's horizon and discount."""
+"""Picks the exact solver that suits an explicit MDP's horizon and discount."""
 
 from __future__ import annotations
 
@@ -10,6 +10,12 @@ from factored_abs.solvers.dp.optimum import Optimum
 
 
 def optimise(mdp: ExplicitMDP) -> Optimum:
+    """The optimal values and picks of a listed MDP.
+
+    >>> import factored_abs as fa
+    >>> round(fa.optimise(fa.explore(fa.load("taxi").model)).value, 2)
+    7.93
+    """
     if mdp.horizon is not None:
         from factored_abs.solvers.dp.finite import solve
     elif mdp.discount < 1:

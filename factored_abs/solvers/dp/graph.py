@@ -1,4 +1,4 @@
-"""What can happen in a flat MDP, whatever the probabilities: where an episode can end, and where it can stay.
+"""Qualitative analysis of an explicit MDP: closed sub-MDPs, attractors and end components.
 
 Sets of states and sets of choices are boolean arrays.
 """
@@ -15,10 +15,11 @@ from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, reserve
+from factored_abs.solvers.dp import greedy
 
 STOP = -1
 """In a policy, which gives each state a choice: the episode ends here, at no reward."""
-_LEAST_LEAK = 1e-9
+_LEAST_END_PROBABILITY = 1e-9
 
 
 class ChoiceGraph:
@@ -28,7 +29,9 @@ class ChoiceGraph:
         reserve(60 * len(mdp.rows) + 200 * mdp.size, "policy iteration")
         self.mdp, self.size, self.offsets = mdp, mdp.size, mdp.offsets
         self.owners = segments.owners(mdp.offsets)
-        self.leaks: Bools = (self.expect(np.ones(mdp.size)) < 1 - _LEAST_LEAK) | (mdp.discount < 1)
+        self.may_end: Bools = (self.expect(np.ones(mdp.size)) < 1 - _LEAST_END_PROBABILITY) | (
+            mdp.discount < 1
+        )
         """The choices whose probabilities sum to less than 1, so that they may end the episode."""
 
     def expect(self, values: Floats) -> Floats:
@@ -44,7 +47,7 @@ class ChoiceGraph:
     @cached_property
     def loops(self) -> Bools:
         """The choices that only lead back to their own state."""
-        loops: Bools = (np.diff(self.matrix.indptr) == 1) & ~self.leaks
+        loops: Bools = (np.diff(self.matrix.indptr) == 1) & ~self.may_end
         loops[loops] = self.matrix.indices[self.matrix.indptr[:-1][loops]] == self.owners[loops]
         return loops
 
@@ -60,9 +63,7 @@ class ChoiceGraph:
 
     def first(self, choices: Bools) -> Ints:
         """The policy that takes each state's first of these choices, and stops where it has none."""
-        policy = np.full(self.size, len(choices))
-        np.minimum.at(policy, self.owners[choices], np.flatnonzero(choices))
-        return np.where(policy < len(choices), policy, STOP)
+        return greedy.first(self.offsets, choices)
 
     def steps(self, policy: Ints) -> csr_array:
         """The policy's transition matrix."""
@@ -73,15 +74,16 @@ class ChoiceGraph:
 
     def best(self, scores: Floats) -> tuple[Floats, Ints]:
         """Each state's highest score of a choice, and the first choice that has it."""
-        highest = np.full(self.size, -np.inf)
-        np.maximum.at(highest, self.owners, scores)
+        highest = greedy.highest(self.offsets, scores, empty=-np.inf)
         return highest, self.first(scores == highest[self.owners])
 
-    def lasting(self, choices: Bools, havens: Bools | None = None) -> Bools:
-        """The most of these choices that lead only to havens and to states that still have one of them."""
-        counts = np.bincount(self.owners[choices], minlength=self.size) + (0 if havens is None else havens)
+    def largest_closed(self, choices: Bools, may_stop: Bools | None = None) -> Bools:
+        """The largest closed sub-MDP: its choices lead only to its own states and to ``may_stop``."""
+        counts = np.bincount(self.owners[choices], minlength=self.size) + (
+            0 if may_stop is None else may_stop
+        )
         remaining = choices.copy()
-        _cascade(*self._predecessors, self.owners, counts, remaining)
+        _remove_leaving(*self._predecessors, self.owners, counts, remaining)
         return remaining
 
     def distances(self, choices: Bools, targets: Bools) -> Floats:
@@ -90,26 +92,26 @@ class ChoiceGraph:
         _search(*self._predecessors, self.owners, choices, distances)
         return distances
 
-    def toward(self, choices: Bools, targets: Bools) -> Ints:
-        """A policy that may reach a target wherever these choices may. Elsewhere it stops."""
+    def attractor(self, choices: Bools, targets: Bools) -> Ints:
+        """The attractor policy: it may reach a target wherever these choices may, and else stops."""
         distances = self.distances(choices, targets)
         policy = np.full(self.size, STOP)
-        _approach(self.owners, *self.rows, choices, distances, policy)
+        _closest_choices(self.owners, *self.rows, choices, distances, policy)
         return policy
 
-    def around(self, wanted: Bools, choices: Bools) -> Bools:
-        """Some of the choices, holding each of their end components that has a wanted one; else none."""
-        choices = self.lasting(choices & ~self.leaks)
+    def end_components_with(self, wanted: Bools, choices: Bools) -> Bools:
+        """A subset of the choices that holds each end component with a wanted choice; empty if none."""
+        choices = self.largest_closed(choices & ~self.may_end)
         if (choices & wanted).any():
             choices = self.end_components(choices)[0]
         return choices & (choices & wanted).any()
 
     def end_components(self, choices: Bools) -> tuple[Bools, Ints]:
-        """Those of the choices that a policy can repeat for ever, and each state's component."""
+        """The choices of the maximal end components, and each state's component."""
         from scipy.sparse.csgraph import connected_components
 
-        # A loop is an end component whatever else goes. Set aside, it does not hold up the cascade.
-        inner = self.lasting(choices & ~self.leaks & ~self.loops)
+        # A self-loop is always an end component. Leaving it out lets one pass remove more states.
+        inner = self.largest_closed(choices & ~self.may_end & ~self.loops)
         labels: Ints = np.arange(self.size)
         while inner.any():
             checkpoint("finding cycles")
@@ -123,7 +125,7 @@ class ChoiceGraph:
             if not len(leaving):
                 return inner | (choices & self.loops), labels
             inner[leaving] = False
-            inner = self.lasting(inner)
+            inner = self.largest_closed(inner)
         return choices & self.loops, np.arange(self.size)
 
     @cached_property
@@ -143,22 +145,29 @@ def unsigned_rows(matrix: csr_array) -> tuple[Ints, Ints, Floats]:
 
 
 @kernel
-def _cascade(offsets: Ints, predecessors: Ints, owners: Ints, counts: Ints, remaining: Bools) -> None:
-    """Remove the choices that may lead to a state whose count is zero, which lowers other counts."""
-    bare = [state for state in range(len(counts)) if counts[state] == 0]
-    while bare:
-        state = bare.pop()
+def _remove_leaving(offsets: Ints, predecessors: Ints, owners: Ints, counts: Ints, remaining: Bools) -> None:
+    """Remove the choices that may lead to a state whose count is zero, which lowers other counts.
+
+    For S states and C choices: ``offsets`` (S + 1,) cuts ``predecessors`` by state, ``counts`` is (S,),
+    and ``owners`` and ``remaining`` are (C,).
+    """
+    emptied = [state for state in range(len(counts)) if counts[state] == 0]
+    while emptied:
+        state = emptied.pop()
         for choice in predecessors[offsets[state] : offsets[state + 1]]:
             if remaining[choice]:
                 remaining[choice] = False
                 counts[owners[choice]] -= 1
                 if counts[owners[choice]] == 0:
-                    bare.append(owners[choice])
+                    emptied.append(owners[choice])
 
 
 @kernel
 def _search(offsets: Ints, predecessors: Ints, owners: Ints, allowed: Bools, distances: Floats) -> None:
-    """Breadth first and backwards, from the states at distance zero."""
+    """Breadth first and backwards, from the states at distance zero.
+
+    ``offsets`` (S + 1,) cuts ``predecessors`` by state. ``owners``, ``allowed``: (C,). ``distances``: (S,).
+    """
     queue = [state for state in range(len(distances)) if distances[state] == 0]
     for state in queue:
         for choice in predecessors[offsets[state] : offsets[state + 1]]:
@@ -168,7 +177,7 @@ def _search(offsets: Ints, predecessors: Ints, owners: Ints, allowed: Bools, dis
 
 
 @kernel
-def _approach(
+def _closest_choices(
     owners: Ints,
     rows: Ints,
     targets: Ints,
@@ -177,7 +186,11 @@ def _approach(
     distances: Floats,
     policy: Ints,
 ) -> None:
-    """Of the choices that may get closer, take the one that gets closest on average."""
+    """Of the choices that may get closer, take the one that gets closest on average.
+
+    ``rows`` (C + 1,) cuts ``targets`` and ``probabilities`` by choice. ``owners``, ``allowed``: (C,).
+    ``distances``, ``policy``: (S,).
+    """
     lowest = np.inf
     for choice, state in enumerate(owners):
         nearest, mean = np.inf, 0.0

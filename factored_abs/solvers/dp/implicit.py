@@ -30,20 +30,20 @@ def graph_of(mdp: ExplicitMDP) -> ChoiceGraph:
     return ChoiceGraph(mdp) if entries < max(_SMALL_MATRIX, affordable) else ImplicitGraph(mdp)
 
 
-def iteration_on(graph: ChoiceGraph, rewards: Floats, havens: Bools) -> PolicyIteration:
+def iteration_on(graph: ChoiceGraph, rewards: Floats, may_stop: Bools) -> PolicyIteration:
     kind = ImplicitIteration if isinstance(graph, ImplicitGraph) else PolicyIteration
-    return kind(graph, rewards, havens)
+    return kind(graph, rewards, may_stop)
 
 
 class ImplicitGraph(ChoiceGraph):
     @cached_property
     def loops(self) -> Bools:
-        """None are set aside, since there are few layers for them to hold up."""
+        """None is marked: finding them needs the matrix, and with few layers they cost few rounds."""
         return np.zeros(len(self.owners), np.bool_)
 
-    def lasting(self, choices: Bools, havens: Bools | None = None) -> Bools:
+    def largest_closed(self, choices: Bools, may_stop: Bools | None = None) -> Bools:
         while True:
-            held = self.states_with(choices) | (False if havens is None else havens)
+            held = self.states_with(choices) | (False if may_stop is None else may_stop)
             remaining: Bools = choices & (self._probability_of(~held) == 0)
             if np.array_equal(remaining, choices):
                 return remaining
@@ -52,16 +52,16 @@ class ImplicitGraph(ChoiceGraph):
     def distances(self, choices: Bools, targets: Bools) -> Floats:
         return self._search(choices, targets)[0]
 
-    def toward(self, choices: Bools, targets: Bools) -> Ints:
+    def attractor(self, choices: Bools, targets: Bools) -> Ints:
         return self._search(choices, targets)[1]
 
-    def around(self, wanted: Bools, choices: Bools) -> Bools:
-        choices = self.lasting(choices & ~self.leaks)
+    def end_components_with(self, wanted: Bools, choices: Bools) -> Bools:
+        choices = self.largest_closed(choices & ~self.may_end)
         while True:
             returning = np.isfinite(self.distances(choices, self.states_with(choices & wanted)))
             if returning[self.owners[choices]].all():
                 return choices
-            choices = self.lasting(choices & returning[self.owners])
+            choices = self.largest_closed(choices & returning[self.owners])
 
     def _probability_of(self, states: Bools) -> Floats:
         checkpoint("searching the states")
@@ -100,7 +100,7 @@ class ImplicitIteration(PolicyIteration):
         noise = self._margin * np.where(np.isfinite(sizes), sizes, 0)
         better = highest > np.append(q_values, 0.0)[policy] + noise
         policy[better], values[better] = best[better], highest[better]
-        policy[self.havens & (highest <= noise)] = STOP
+        policy[self.may_stop & (highest <= noise)] = STOP
 
 
 class ImplicitChain(AnyChain):

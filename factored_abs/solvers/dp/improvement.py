@@ -22,8 +22,8 @@ BALANCED = 1e-10
 """A cycle's rewards cancel if their sum is below this share of their sizes."""
 _SWEEPS = 60
 _QUIET_SWEEPS = 8
-_ROUNDS_BEFORE_LEAP = 2
-_LEAP_DISCOUNT = 1 - 1e-9
+_ROUNDS_BEFORE_HEADING = 2
+_HEADING_DISCOUNT = 1 - 1e-9
 
 
 class UnboundedError(Exception):
@@ -34,10 +34,10 @@ class UnboundedError(Exception):
 
 
 class PolicyIteration:
-    """A choice whose reward is minus infinity is never made. The policy may stop in the ``havens``."""
+    """A choice whose reward is minus infinity is never made. ``may_stop`` marks where ``STOP`` may be."""
 
-    def __init__(self, graph: ChoiceGraph, rewards: Floats, havens: Bools) -> None:
-        self.graph, self.rewards, self.havens = graph, rewards, havens
+    def __init__(self, graph: ChoiceGraph, rewards: Floats, may_stop: Bools) -> None:
+        self.graph, self.rewards, self.may_stop = graph, rewards, may_stop
         self._margin = 4 * ROUNDING
 
     def optimise(self, policy: Ints, guess: Floats | None = None) -> tuple[Ints, Floats]:
@@ -45,21 +45,21 @@ class PolicyIteration:
         values = self._evaluate(policy, guess)
         with progress("improving the policy") as advance:
             for rounds in count():
-                proposal, hoped = policy.copy(), values.copy()
-                if leaping := rounds == _ROUNDS_BEFORE_LEAP:
-                    self._leap(proposal, hoped)
-                self._improve(proposal, hoped)
+                proposal, estimate = policy.copy(), values.copy()
+                if heading := rounds == _ROUNDS_BEFORE_HEADING:
+                    self._head_for_best(proposal, estimate)
+                self._improve(proposal, estimate)
                 proposal = self._made_proper(proposal, policy)
-                if np.array_equal(proposal, policy) and not leaping:
+                if np.array_equal(proposal, policy) and not heading:
                     break
-                earlier, policy, values = values, proposal, self._evaluate(proposal, hoped)
+                earlier, policy, values = values, proposal, self._evaluate(proposal, estimate)
                 if (values - earlier).sum() <= 0:  # Rounding is breaking ties, and could do so for ever.
                     self._margin *= 2
                 advance(1)
         return policy, values
 
     def advantages(self, values: Floats) -> Floats:
-        """How much more each choice promises than its state's value."""
+        """Each choice's Q-value less its state's value."""
         return np.asarray(self.rewards + self.graph.expect(values) - values[self.graph.owners])
 
     def chain(self, policy: Ints, discount: float = 1.0) -> AnyChain:
@@ -73,9 +73,9 @@ class PolicyIteration:
         return np.where(policy == STOP, 0.0, values)
 
     def _improve(self, policy: Ints, values: Floats) -> None:
-        """Sweep down and up in place, which carries good news much further than one step."""
+        """Gauss-Seidel sweeps in both directions, which propagate a gain further than one backup does."""
         graph, floor = self.graph, NEGLIGIBLE * np.abs(values).max()
-        problem = graph.offsets, *graph.rows, self.rewards, self.havens
+        problem = graph.offsets, *graph.rows, self.rewards, self.may_stop
         last = 0
         for sweep in range(_SWEEPS):
             checkpoint("improving the policy")
@@ -84,21 +84,24 @@ class PolicyIteration:
             elif sweep >= last:
                 break
 
-    def _leap(self, policy: Ints, values: Floats) -> None:
-        """Head for the best state wherever that is better. Down a long, slippery corridor, news fades."""
+    def _head_for_best(self, policy: Ints, values: Floats) -> None:
+        """Switch to the attractor of the best state wherever that earns more.
+
+        Along a long stochastic chain, a gain shrinks below rounding before the sweeps carry it far.
+        """
         allowed = np.isfinite(self.rewards)
-        heading = self.graph.toward(allowed, values == values.max())
+        heading = self.graph.attractor(allowed, values == values.max())
         heading = np.where(heading == STOP, policy, heading)
-        promised = self.chain(heading, _LEAP_DISCOUNT).totals(self._earnings(heading), precision=1e-12)
-        better = promised > values + NEGLIGIBLE * np.abs(values)
-        policy[better], values[better] = heading[better], promised[better]
+        earned = self.chain(heading, _HEADING_DISCOUNT).totals(self._earnings(heading), precision=1e-12)
+        better = earned > values + NEGLIGIBLE * np.abs(values)
+        policy[better], values[better] = heading[better], earned[better]
 
     def _made_proper(self, policy: Ints, proper: Ints) -> Ints:
-        """Undo the changes that close a cycle without gain, which only rounding or a leap can make."""
+        """Undo the changes that close a cycle without gain, which only rounding or an attractor makes."""
         graph = self.graph
-        while not graph.leaks.all():
+        while not graph.may_end.all():
             chosen = graph.chosen(policy)
-            exits = (policy == STOP) | graph.states_with(chosen & graph.leaks)
+            exits = (policy == STOP) | graph.states_with(chosen & graph.may_end)
             trapped = np.isinf(graph.distances(chosen, exits))
             if not trapped.any():
                 break
@@ -114,12 +117,12 @@ class PolicyIteration:
         rewards = self._earnings(policy)
         if len(gainers := np.flatnonzero((rewards > 0) & ~np.isin(labels, labels[rewards < 0]))):
             raise UnboundedError(int(gainers[0]))
-        homes = np.unique(labels, return_index=True)[1]
+        anchors = np.unique(labels, return_index=True)[1]
         matrix = self.graph.steps(policy)
-        matrix.data[np.isin(matrix.indices, homes)] = 0
+        matrix.data[np.isin(matrix.indices, anchors)] = 0
         trip = Chain(matrix)
-        gains = trip.totals(rewards)[homes] > BALANCED * trip.totals(np.abs(rewards))[homes]
-        if len(gainers := homes[gains & (policy[homes] != STOP)]):
+        gains = trip.totals(rewards)[anchors] > BALANCED * trip.totals(np.abs(rewards))[anchors]
+        if len(gainers := anchors[gains & (policy[anchors] != STOP)]):
             raise UnboundedError(int(gainers[0]))
 
 
@@ -130,14 +133,19 @@ def _sweep(
     targets: Ints,
     probabilities: Floats,
     rewards: Floats,
-    havens: Bools,
+    may_stop: Bools,
     downward: bool,
     margin: float,
     floor: float,
     policy: Ints,
     values: Floats,
 ) -> int:
-    """Back up each state in turn, and count the changes. A new choice must win by the relative margin."""
+    """Back up each state in turn, and count the changes. A new choice must win by the relative margin.
+
+    For S states and C choices: ``offsets`` (S + 1,) cuts the choices by state, and ``rows`` (C + 1,) cuts
+    ``targets`` and ``probabilities`` by choice. ``rewards``: (C,). ``may_stop``, ``policy``,
+    ``values``: (S,).
+    """
     changes = 0
     for visit in range(len(values)):
         state = len(values) - 1 - visit if downward else visit
@@ -151,7 +159,7 @@ def _sweep(
             if q > highest:
                 highest, best = q, choice
         noise = 0.0 if best == STOP else margin * (abs(highest) + abs(rewards[best]) + floor)
-        if havens[state] and highest <= noise:
+        if may_stop[state] and highest <= noise:
             current, best = 0.0, STOP
         elif highest > current + noise:
             current = highest

@@ -15,6 +15,8 @@ from factored_abs.explicit.mdp import ExplicitMDP
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
+    """The optimal values of a listed MDP, and choices that attain them."""
+
     mdp: ExplicitMDP
     values: Floats
     """Of each state, with the whole horizon to go."""

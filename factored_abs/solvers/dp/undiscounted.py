@@ -1,7 +1,7 @@
 """The optimal total reward, with no horizon and no discount.
 
-An episode has a total if it ends, or if it *idles*: goes on for ever at no reward. A state that cannot
-make sure of either is a dead end, worth minus infinity. With a stop allowed wherever idling is possible,
+An episode has a total if it ends, or stays in a zero-reward end component. A state that cannot
+make sure of either is a dead end, worth minus infinity. With a stop allowed where staying is possible,
 the optimum is that of the best proper policy, which policy iteration finds.
 
 That holds unless staying in a cycle of other rewards might be better. If they add up to a gain, the total
@@ -31,13 +31,13 @@ from factored_abs.solvers.dp.improvement import BALANCED, PolicyIteration, Unbou
 from factored_abs.solvers.dp.optimum import Optimum
 
 _GAINS = "is unbounded: a policy can go on gaining for ever from {}"
-_SWINGS = "is undefined: gains and losses can follow each other for ever from {}"
+_OSCILLATES = "is undefined: gains and losses can follow each other for ever from {}"
 _NEVER_ENDS = "is not finite: from {}, no policy is sure to end or to stop losing"
 _MOST_STEPS = 1e13
 _TRIAL_BACKUPS = 5
 
 
-class EndlessError(InputError):
+class NoFiniteTotalError(InputError):
     """The total reward is infinite or undefined, as ``state`` shows."""
 
     def __init__(self, mdp: ExplicitMDP, state: int, fault: str) -> None:
@@ -59,11 +59,11 @@ def solve(mdp: ExplicitMDP) -> Optimum:
         balanced = _balanced_states(graph, mdp.rewards)
         policy, values, error = _optimise(graph, mdp.rewards)
     except UnboundedError as cycle:
-        raise EndlessError(mdp, cycle.state, _GAINS) from None
-    if (swinging := balanced & (values < -error - BALANCED * np.abs(mdp.rewards).max(initial=0))).any():
-        raise EndlessError(mdp, int(swinging.argmax()), _SWINGS)
-    if (doomed := np.isinf(values[mdp.starts])).any():
-        raise EndlessError(mdp, mdp.starts[doomed.argmax()], _NEVER_ENDS)
+        raise NoFiniteTotalError(mdp, cycle.state, _GAINS) from None
+    if (oscillating := balanced & (values < -error - BALANCED * np.abs(mdp.rewards).max(initial=0))).any():
+        raise NoFiniteTotalError(mdp, int(oscillating.argmax()), _OSCILLATES)
+    if (dead_ends := np.isinf(values[mdp.starts])).any():
+        raise NoFiniteTotalError(mdp, mdp.starts[dead_ends.argmax()], _NEVER_ENDS)
     picks = np.where(policy == STOP, 0, policy - mdp.offsets[:-1]).astype(np.int32)
     return Optimum(mdp, values, [picks], error, "policy iteration")
 
@@ -77,13 +77,13 @@ def _refuse_drift(mdp: ExplicitMDP) -> None:
         checkpoint("solving")
         change = backup(mdp, values)[0] - values
         if change.min() > noise or change.max() < -noise:
-            raise EndlessError(mdp, mdp.starts[0], _GAINS if change[0] > 0 else _NEVER_ENDS)
+            raise NoFiniteTotalError(mdp, mdp.starts[0], _GAINS if change[0] > 0 else _NEVER_ENDS)
         values += change
 
 
 def _balanced_states(graph: ChoiceGraph, rewards: Floats) -> Bools:
     """The states of cycles whose rewards may cancel; ``UnboundedError`` if some cycle gains."""
-    repeatable = graph.around(rewards > 0, np.isfinite(rewards))
+    repeatable = graph.end_components_with(rewards > 0, np.isfinite(rewards))
     if not repeatable.any():
         return np.zeros(graph.size, np.bool_)
     # Free to stop anywhere, the optimum is a potential: a cycle loses just what its choices fall short by.
@@ -91,37 +91,37 @@ def _balanced_states(graph: ChoiceGraph, rewards: Floats) -> Bools:
     _, potential = iteration.optimise(np.full(graph.size, STOP))
     sizes = np.abs(rewards) + potential[graph.owners] + NEGLIGIBLE * potential.max()
     tight = repeatable & (iteration.advantages(potential) >= -BALANCED * sizes)
-    swinging = graph.around(rewards > 0, tight)
-    return graph.states_with(graph.end_components(swinging)[0] if swinging.any() else swinging)
+    oscillating = graph.end_components_with(rewards > 0, tight)
+    return graph.states_with(graph.end_components(oscillating)[0] if oscillating.any() else oscillating)
 
 
 def _optimise(graph: ChoiceGraph, rewards: Floats) -> tuple[Ints, Floats, float]:
     """The policy, the values and their error."""
     terminal = np.diff(graph.offsets) == 0
-    idling = graph.lasting(rewards == 0, terminal)
-    havens = terminal | graph.states_with(idling)
-    safe = _safe_choices(graph, np.isfinite(rewards), havens)
-    dead = ~havens & ~graph.states_with(safe)
+    zero_reward = graph.largest_closed(rewards == 0, terminal)
+    may_stop = terminal | graph.states_with(zero_reward)
+    safe = _safe_choices(graph, np.isfinite(rewards), may_stop)
+    dead = ~may_stop & ~graph.states_with(safe)
 
-    leaving = np.where(havens, STOP, graph.first(safe & graph.leaks))
-    proper = np.where(leaving == STOP, graph.toward(safe, havens | (leaving != STOP)), leaving)
-    iteration = iteration_on(graph, np.where(safe, rewards, -np.inf), havens | dead)
+    leaving = np.where(may_stop, STOP, graph.first(safe & graph.may_end))
+    proper = np.where(leaving == STOP, graph.attractor(safe, may_stop | (leaving != STOP)), leaving)
+    iteration = iteration_on(graph, np.where(safe, rewards, -np.inf), may_stop | dead)
     policy, values = iteration.optimise(proper)
     error = _error(iteration, policy, values)
-    return np.where(policy == STOP, graph.first(idling), policy), np.where(dead, -np.inf, values), error
+    return np.where(policy == STOP, graph.first(zero_reward), policy), np.where(dead, -np.inf, values), error
 
 
-def _safe_choices(graph: ChoiceGraph, choices: Bools, havens: Bools) -> Bools:
-    """The choices after which the end, or a haven, can still be reached with probability 1."""
-    safe = choices & ~graph.loops  # A loop never helps, and would hold up the cascade.
+def _safe_choices(graph: ChoiceGraph, choices: Bools, may_stop: Bools) -> Bools:
+    """The choices after which the end, or a state that may stop, is still reached with probability 1."""
+    safe = choices & ~graph.loops  # A self-loop never helps, and would cost more rounds.
     while True:
         checkpoint("finding dead ends")
-        safe = graph.lasting(safe, havens)
-        exits = havens | graph.states_with(safe & graph.leaks)
-        hopeless = safe & np.isinf(graph.distances(safe, exits))[graph.owners]
-        if not hopeless.any():
+        safe = graph.largest_closed(safe, may_stop)
+        exits = may_stop | graph.states_with(safe & graph.may_end)
+        trapped = safe & np.isinf(graph.distances(safe, exits))[graph.owners]
+        if not trapped.any():
             return safe
-        safe &= ~hopeless
+        safe &= ~trapped
 
 
 def _error(iteration: PolicyIteration, policy: Ints, values: Floats) -> float:
@@ -134,6 +134,5 @@ def _error(iteration: PolicyIteration, policy: Ints, values: Floats) -> float:
             "episodes last too many steps for their total reward to be found in floating point; "
             f"set a {option('discount')} below 1, or a {option('horizon')}"
         )
-    # The probabilities themselves are rounded, which a long episode magnifies even if no equation seems to
-    # fail.
+    # The probabilities themselves are rounded, which long episodes magnify even if every equation holds.
     return float(max(failure, np.spacing(size)) * steps)
