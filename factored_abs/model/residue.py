@@ -21,6 +21,8 @@ ROUNDOFF = 2.0**-53
 _ROUNDINGS_IN_A_LEAF = 4
 """A constant may be a product of a few literals, and a function is less precise than an operation."""
 _BITS_OF_AN_EXACT_CONSTANT = 26
+"""A constant with no more significant bits, such as 0.75, is taken to be exact."""
+_KEEPING_SIGNS = functions.PICKING | {"exp", "sqrt"}
 
 
 def without_residue(root: Expr) -> Expr:
@@ -30,9 +32,23 @@ def without_residue(root: Expr) -> Expr:
     >>> left, without_residue(left), without_residue(build.constant(left.tag))
     (-2.7755575615628914e-17, 0, -2.7755575615628914e-17)
     """
-    if root.type is not REAL or (root.op is Op.CONSTANT and not isinstance(root, Rounded)):
-        return root
-    return _Analysis().estimate(root).value
+    return _Analysis().estimate(root).value if root.type is REAL and _may_cancel(root) else root
+
+
+def _may_cancel(root: Expr) -> bool:
+    """Whether a number below may be negative. Most probabilities have none, and need no analysis."""
+    seen, pending = {root}, [root]
+    while pending:
+        node = pending.pop()
+        if node.op is Op.CONSTANT:
+            if node.tag < 0 or isinstance(node, Rounded):
+                return True
+        elif node.op is Op.VARIABLE or (node.op is Op.CALL and node.tag not in _KEEPING_SIGNS):
+            return True
+        fresh = {arg for arg in node.args if arg.type is not BOOL} - seen
+        seen |= fresh
+        pending += fresh
+    return False
 
 
 class _Estimate(NamedTuple):

@@ -99,16 +99,21 @@ def fleet_model(seed):
         f"{name} : {'{' + ', '.join(values) + '}' if mark else 'object'}; " for name, values in types.items()
     )
     objects = "" if mark else "".join(f"{name} : {{{', '.join(v)}}}; " for name, v in types.items())
-    facts = [f"GAIN({choose(others)}) = 10", f"CAP({choose(names)}) = {choose([0, 2])}"]
-    starts = [f"wear({choose(names)}) = 1", f"up({choose(names)})", f"open({choose(others)})"]
+    facts = {f"GAIN({choose(others)}) = 10": 0.7, f"CAP({choose(names)}) = {choose([0, 2])}": 0.15}
+    starts = {
+        f"wear({choose(names)}) = 5": 0.6,
+        f"up({choose(names)})": 0.15,
+        f"open({choose(others)})": 0.15,
+    }
 
     def some(name, lines):
-        chosen = [line for line in lines if rng.random() < 0.45]
+        chosen = [line for line, probability in lines.items() if rng.random() < probability]
         return f"{name} {{ {'; '.join(chosen)}; }};" if chosen else ""
 
-    works = choose(["fix(?u)", "(fix(?u) ^ Bernoulli(0.7))", "(fix(?u) ^ wear(?u) < 1)"])
-    wear = choose(["wear(?u)", "min[CAP(?u), wear(?u) + 1]", "min[CAP(?u), wear(?u) + fix(?u)]"])
-    pay = choose(["up(?u)", "up(?u) * (1 + 9 * wear(?u))", "up(?u) * (1 + 9 * (wear(?u) > 0))"])
+    works = choose(["fix(?u)", "(fix(?u) ^ Bernoulli(0.7))", "(fix(?u) ^ wear(?u) < 5)"])
+    drifts = "(if (wear(?u) >= 5) then 5 else 0) + Bernoulli(0.5)"
+    wear = choose(["wear(?u)", drifts, drifts, "min[CAP(?u), wear(?u) + fix(?u)]"])
+    pay = choose(["up(?u)", "up(?u)", "up(?u) * (1 + wear(?u))", *["up(?u) * (1 + 9 * (wear(?u) >= 5))"] * 2])
     return f"""domain fleet {{
   types {{ {declared}}};
   pvariables {{
