@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from factored_abs.api.simulate import load_policy as load_policy
     from factored_abs.api.simulate import simulate as simulate
     from factored_abs.api.solve import solve as solve
+    from factored_abs.api.subtask import subtask as subtask
     from factored_abs.api.sweep import sweep as sweep
     from factored_abs.api.toolchain import agent as agent
     from factored_abs.api.toolchain import environment as environment
@@ -61,6 +62,7 @@ _HOMES = {
     "Builder": "frontends.python.builder",
     **{verb: f"api.{verb}" for verb in _VERBS},
     "load_policy": "api.simulate",
+    "subtask": "api.subtask",
     "domains": "api.bundled",
     **dict.fromkeys(["environment", "observe", "agent"], "api.toolchain"),
     **dict.fromkeys(["from_arrays", "from_gymnasium"], "frontends.arrays"),

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
+from factored_abs.abstraction.comparison import Comparison
+from factored_abs.abstraction.criteria import chosen
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError
-from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import parse_conditions
-from factored_abs.hierarchy.learning import schedules
-from factored_abs.hierarchy.learning.experiment import Learning, compare
-from factored_abs.hierarchy.learning.schedules import LEARNERS, Tuning
+from factored_abs.hierarchy.learning import features, schedules
+from factored_abs.hierarchy.learning.experiment import Experiment, Learning
+from factored_abs.hierarchy.learning.runs import reward_unit
+from factored_abs.hierarchy.learning.schedules import AGGREGATED, LEARNERS, Tuning
+from factored_abs.hierarchy.pruned import for_hierarchy
+from factored_abs.model import build
+from factored_abs.model.expr import REAL, Expr
+from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
+from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
+from factored_abs.options import option
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.words import comma_separated
 
+Names = str | Sequence[str]
+Abstraction = Names | Callable[[Mapping[str, Value]], Hashable] | Comparison
 _MOST_STEPS = 10**15
 
 
@@ -24,14 +36,20 @@ def learn(
     runs: int = 10,
     seed: int = 0,
     conditions: str | Iterable[str] | None = None,
-    learners: str | Iterable[str] = LEARNERS,
+    learners: str | Iterable[str] | None = None,
+    keep: Names | None = None,
+    by: Abstraction | None = None,
     rate: Tuning = schedules.RATE,
-    temperature: float = schedules.TEMPERATURE,
+    temperature: float | None = None,
     cooling: Tuning = schedules.COOLING,
 ) -> Learning:
-    """Run flat Q-learning, and MAXQ-Q without and with the abstractions, for some steps each.
+    """Run flat Q-learning and, given a hierarchy, MAXQ-Q without and with the abstractions.
+
+    ``keep`` and ``by`` add the learner ``aggregated``, which is Q-learning that sees only those variables
+    and ``by``: RDDL expressions, a function of the state, or the blocks of a result of ``abstract``.
 
     Exploration is Boltzmann's. A task's temperature is multiplied by ``cooling`` whenever it ends.
+    It is 50 at first, or 50 times the largest reward if that is below 1.
     ``rate`` may be given by learner, and ``cooling`` by learner or as ``{"maxq.navigate": 0.99}``.
 
     >>> import factored_abs as fa
@@ -41,11 +59,48 @@ def learn(
     """
     if not (1 <= steps <= _MOST_STEPS and runs >= 1 and seed >= 0):
         raise InputError("the steps must be from 1 to 10^15, the runs at least 1, and the seed at least 0")
-    names = comma_separated(learners)
+    require_finite(model := as_model(problem))
+    is_aggregated = keep is not None or by is not None
+    if learners is None:
+        names = [*(LEARNERS[:3] if model.origin.hierarchy else LEARNERS[:1]), *[AGGREGATED] * is_aggregated]
+    else:
+        names = comma_separated(learners)
     for name in names or [""]:
         schedules.require_known(name, LEARNERS, "learner")
-    require_finite(model := as_model(problem))
-    chosen, prover = parse_conditions(conditions), Prover(model)
-    tasks = list(dict.fromkeys(task.declaration.name for task in prover.graph.tasks))
-    tuned = schedules.schedules(tasks, rate, temperature, cooling)
-    return compare(prover, tuned, names, chosen, steps=int(steps), runs=runs, seed=seed)
+    if (AGGREGATED in names) != is_aggregated:
+        raise InputError(f"the learner '{AGGREGATED}' and {option('keep')} or {option('by')} go together")
+    seen = _features(model, keep, by)
+    if model.origin.hierarchy or seen:
+        model = for_hierarchy(model, seen)
+    seen = {model.own(node, None): name for node, name in seen.items()}
+    experiment = Experiment(model, names, parse_conditions(conditions), seen, int(steps), runs, seed)
+    if temperature is None:
+        temperature = schedules.TEMPERATURE * reward_unit(model)
+    return experiment.run(schedules.schedules(experiment.task_names, rate, temperature, cooling))
+
+
+def _features(model: Model, keep: Names | None, by: Abstraction | None) -> dict[Expr, str]:
+    """What the learner ``aggregated`` sees, with a name for each."""
+    written = model.written
+    variables = chosen.variables_named(written.variables, [keep] if isinstance(keep, str) else keep or ())
+    seen: dict[Expr, str] = {variable: variable.name for variable in variables}
+    if isinstance(by, Comparison):
+        seen[_block(written, by)] = "block"
+    elif callable(by):
+        seen[features.block_by_function(written, by)] = "block"
+    else:
+        for text in [by] if isinstance(by, str) else by or ():
+            if (node := chosen.state_expression(written, text, option("by"))).type is REAL:
+                raise InputError(f"a table cannot be keyed by the real number '{text}'; round it")
+            seen[node] = text
+    return seen
+
+
+def _block(written: Model, result: Comparison) -> Expr:
+    ground = result.abstraction.ground
+    back = Reduction.behind(ground.model) if ground.model else None
+    if back is None or fingerprint(back.original) != fingerprint(written):
+        raise InputError(f"the abstraction was made for another model than '{written.name}'")
+    renamed = build.Substitution(dict(zip(back.original.variables, written.variables, strict=True)))
+    columns = [*map(renamed, back.state)]
+    return features.block_expression(columns, ground.mdp.states.values(), result.state_blocks)

@@ -8,6 +8,7 @@ from factored_abs.api.given import ModelLike, as_model
 from factored_abs.hierarchy.conditions.findings import MaxqReport, findings
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import parse_conditions
+from factored_abs.hierarchy.pruned import for_hierarchy
 
 
 def maxq(problem: ModelLike, conditions: str | Iterable[str] | None = None) -> MaxqReport:
@@ -24,4 +25,4 @@ def maxq(problem: ModelLike, conditions: str | Iterable[str] | None = None) -> M
     ('taxi-y', 'taxi-x')
     """
     chosen = parse_conditions(conditions)
-    return findings(Prover(as_model(problem)), chosen)
+    return findings(Prover(for_hierarchy(as_model(problem))), chosen)

@@ -27,7 +27,6 @@ class Leaf:
     """The action variable that it sets, or none for ``noop``. The others are at their defaults."""
     model: Model
     """The model with the action put in, so that its expressions read the state only."""
-    position: Position
 
     @property
     def available(self) -> Expr:
@@ -152,8 +151,9 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class TaskGraph:
+    """The ground tasks of a model's hierarchy, and the actions at its leaves."""
+
     model: Model
-    """As written, with nothing pruned."""
     tasks: tuple[Task, ...]
     """Callers come before their children."""
     leaves: tuple[Leaf, ...]

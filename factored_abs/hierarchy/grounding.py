@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from factored_abs.errors import InputError
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task, TaskGraph
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.display import show
-from factored_abs.model.expr import Expr, Op
+from factored_abs.model.expr import Expr, Op, Variable
 from factored_abs.model.hierarchy import NOOP, Bindings, Formula, Hierarchy, Subtask
 from factored_abs.model.hierarchy import Task as DeclaredTask
 from factored_abs.model.intervals import Intervals, declared_interval
@@ -24,7 +24,7 @@ from factored_abs.symbolic.space import StateSpace
 
 MOST_LEVELS = 50
 MOST_CALLS = 100_000
-_STEPS_IN_A_PENALTY = 1000
+STEPS_IN_A_PENALTY = 1000
 _PENALTY_IF_UNBOUNDED = -1e6
 _Labels = tuple[str, ...]
 
@@ -38,6 +38,22 @@ def ground_tasks(model: Model, space: StateSpace) -> TaskGraph:
         )
     _require_shallow(hierarchy)
     return _Grounding(model, hierarchy, space).graph()
+
+
+def ground_leaf(
+    name: str, action: Mapping[Variable, float], model: Model, space: StateSpace | None = None
+) -> Leaf:
+    """The leaf that sets some action variables, and leaves the others at their defaults."""
+    values = {variable: action.get(variable, variable.default) for variable in model.actions}
+    alone = model.rewrite(build.Substitution.of_values(values))
+    roots = [*alone.outputs, *(rule.condition for rule in alone.preconditions)]
+    return Leaf(name, action, alone.rewrite(space.simplifier(roots)) if space else alone)
+
+
+def largest_reward(model: Model) -> float:
+    """A bound on the size of one step's reward."""
+    intervals = Intervals({v: declared_interval(model, v) for v in model.reward.reads})
+    return float(max(abs(end.tag) for end in intervals(model.reward)))
 
 
 class _Grounding:
@@ -92,10 +108,7 @@ class _Grounding:
                 raise InputError(f"{fault}; use the model as written", child.position)
             chosen = [] if child.name == NOOP else [self._actions[name]]
             action = {variable: 1 - variable.default for variable in chosen}
-            values = {variable: variable.default for variable in model.actions} | action
-            alone = model.rewrite(build.Substitution.of_values(values))
-            simplify = self._space.simplifier([*alone.outputs, *(r.condition for r in alone.preconditions)])
-            self._leaves[name] = Leaf(name, action, alone.rewrite(simplify), child.position)
+            self._leaves[name] = ground_leaf(name, action, model, self._space)
         return self._leaves[name]
 
     def _expand(self, caller: Task, child: Subtask) -> list[Call]:
@@ -142,11 +155,10 @@ class _Grounding:
 
 def _goal_penalty(model: Model) -> float:
     """The first power of ten that outweighs a thousand of the largest rewards."""
-    intervals = Intervals({v: declared_interval(model, v) for v in model.reward.reads})
-    largest = max(1, *(abs(end.tag) for end in intervals(model.reward)))
+    largest = max(1, largest_reward(model))
     if not largest < build.LARGEST_EXACT_INT:
         return _PENALTY_IF_UNBOUNDED
-    return -(10.0 ** math.ceil(math.log10(_STEPS_IN_A_PENALTY * largest)))
+    return -(10.0 ** math.ceil(math.log10(STEPS_IN_A_PENALTY * largest)))
 
 
 def _require_shallow(hierarchy: Hierarchy) -> None:

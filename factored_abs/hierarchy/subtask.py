@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from factored_abs.errors import InputError, near_miss
+from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.graph import Leaf, Task
+from factored_abs.hierarchy.pruned import for_hierarchy
+from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.options import option
+from factored_abs.reductions.reduction import Guarantee, Reduction
+
+_EFFORT_TO_SOLVE = 1e7
+_LARGEST_GOAL_SCALE = 1e9
+"""A larger penalty would leave a flat solver no digits for the rewards."""
 
 
 def subtask_model(model: Model, name: str) -> Model:
@@ -18,48 +25,76 @@ def subtask_model(model: Model, name: str) -> Model:
 
     It starts where the model does, unless the episode is over there, and has its horizon and discount.
     """
-    task = _find(model, name)
-    allowed, used = [], set[Variable]()
+    prover = Prover(for_hierarchy(model))
+    model, task = prover.model, _find(prover, name)
     for call in task.children:
-        for branch in call.options:
-            if not isinstance(branch.target, Leaf):
-                fault = (
-                    f"{option('task')} needs a task whose children are actions, but '{task}' calls '{call}'"
-                )
-                raise InputError(fault, task.position)
-            allowed.append(build.all_of((branch.when, _taken(branch.target, model))))
-            used.update(branch.target.action)
-    unused = {action: action.default for action in model.actions if action not in used}
-    own = model.rewrite(build.Substitution.of_values(unused))
-    rules = build.any_of(allowed), build.all_of(_is(action, value) for action, value in unused.items())
-    closing = build.substitute(build.if_else(task.ends, task.pseudo_reward, build.ZERO), own.transitions)
-    running = build.negate(build.Substitution.of_values(model.starts.fixed)(model.terminal))
-    return replace(
+        if not all(isinstance(branch.target, Leaf) for branch in call.options):
+            fault = f"only a task whose children are actions can be a model, but '{task}' calls '{call}'"
+            raise InputError(fault, task.position)
+    used = {action for leaf in task.steps for action in leaf.action}
+    actions = tuple(action for action in model.actions if action in used)
+    own = model.rewrite(build.Substitution.of_values({a: a.default for a in model.actions if a not in used}))
+    taken = {leaf: _is_taken(leaf, actions) for leaf in task.steps}
+    allowed = (build.all_of((branch.when, taken[branch.target])) for branch in task.options)  # type: ignore[index]
+    ends = _ends(prover, task)
+    score = build.multiply([build.constant(_goal_scale(prover, task)), task.pseudo_reward])
+    closing = build.substitute(build.if_else(ends, score, build.ZERO), own.transitions)
+    running = build.negate(build.Substitution(model.start_values)(model.terminal))
+    subtask = replace(
         own,
+        actions=actions,
         reward=build.add([own.reward, build.multiply([build.constant(model.discount), closing])]),
         starts=replace(model.starts, condition=build.all_of((model.starts.condition, running))),
         max_actions=0 if model.max_actions == 0 else 1,
-        preconditions=(*own.preconditions, *(Rule(rule, task.position) for rule in rules)),
-        terminations=(Rule(task.ends, task.position),),
+        preconditions=(*own.preconditions, Rule(build.any_of(allowed), task.position)),
+        terminations=(Rule(ends, task.position),),
+        origin=replace(model.origin, hierarchy=None),
     )
+    return Reduction(model, subtask, guarantee=Guarantee.NONE, hides_states=True).model
 
 
-def _find(model: Model, name: str) -> Task:
-    """Of a task's copies, the one that the fewest tasks above can interrupt."""
-    tasks, name = Prover(model).graph.tasks, "".join(name.split())
+def _find(prover: Prover, name: str) -> Task:
+    """Of a task's copies, the one that the fewest tasks above can interrupt. It must run in some start."""
+    tasks, name, space = prover.graph.tasks, "".join(name.split()), prover.space
     copies = [task for task in tasks if task.name == name]
     if not copies:
         names = list(dict.fromkeys(task.name for task in tasks))
         raise InputError(f"'{name}' is not a task{near_miss(name, names) or f'; the root is {names[0]!r}'}")
-    return min(copies, key=lambda task: len(task.interruptions))
+    task = min(copies, key=lambda task: len(task.interruptions))
+    runs = build.negate(build.any_of((task.ends, prover.model.terminal)))
+    if not space.attempt(None, lambda: (space.starts & space.states(runs)).satisfiable(), True):
+        advice = f"say where it begins with {option('starts')}"
+        raise InputError(f"'{name}' is terminated in every start state; {advice}")
+    return task
 
 
-def _taken(leaf: Leaf, model: Model) -> Expr:
+def _ends(prover: Prover, task: Task) -> Expr:
+    """Alone, a task runs in states where no caller runs it, and there a step may end the episode."""
+    terminal = prover.model.terminal
+    unnoticed = build.all_of((terminal, build.negate(task.ends)))
+    question, running = f"whether `{task.name}` can end the episode", build.negate(terminal)
+    steps = task.steps.items()
+    if any(prover.space.is_possible(question, running, when, leaf.after(unnoticed)) for leaf, when in steps):
+        return build.any_of((task.ends, terminal))
+    return task.ends
+
+
+def _goal_scale(prover: Prover, task: Task) -> float:
+    if task.declaration.goal is None:
+        return 1
+    from factored_abs.hierarchy.solving.tasks import RecursiveSolver
+
+    solver = RecursiveSolver.of(prover.graph, prover.relevant, _EFFORT_TO_SOLVE, strict=False)
+    number = prover.graph.tasks.index(task)
+    try:
+        solver.starts(number)
+    except LimitError:
+        checkpoint("solving the subtask")
+        return min(_LARGEST_GOAL_SCALE, prover.model.horizon or _LARGEST_GOAL_SCALE)
+    return min(_LARGEST_GOAL_SCALE, solver.tasks[number].goal_scale(prover.graph.goal_penalty))
+
+
+def _is_taken(leaf: Leaf, actions: tuple[Variable, ...]) -> Expr:
     """Whether the action is this leaf, given that at most one action variable leaves its default."""
-    changes = {action: value for action, value in leaf.action.items() if value != action.default}
-    values = changes or {action: action.default for action in model.actions}
-    return build.all_of(_is(action, value) for action, value in values.items())
-
-
-def _is(action: Variable, value: float) -> Expr:
-    return build.equal(action, build.constant(value, action.type))
+    values = leaf.action or {action: action.default for action in actions}
+    return build.all_of(build.equal(a, build.constant(value, a.type)) for a, value in values.items())

@@ -34,6 +34,7 @@ KINDS = {
     "controller": "policies.controller.ControllerPolicy",
     "array": "policies.function.ArrayPolicy",
     "maxq": "hierarchy.solving.policy.HierarchicalPolicy",
+    "learned": "hierarchy.learning.policy.LearnedPolicy",
     "greedy": "policies.greedy.GreedyPolicy",
     "noop": "policies.baselines.Noop",
     "random": "policies.baselines.Random",

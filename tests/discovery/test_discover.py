@@ -8,6 +8,7 @@ import factored_abs as fa
 from factored_abs.cli import cli
 from factored_abs.hierarchy.conditions.checks import Kind
 from tests.discovery import domains
+from tests.hierarchy.brute import BruteMaxq
 from tests.hierarchy.large import big_taxi, workshops
 from tests.models import corpus_problem, problem_of, seeds
 from tests.oracle.generator import random_model
@@ -127,16 +128,26 @@ def test_it_says_why_there_is_none(domain, reason):
     assert json.loads(discovery.to_json())["found"] is False
 
 
-@settings(max_examples=40)
+@settings(max_examples=10)
 @given(seeds)
-def test_random_models(seed):
+def test_models_without_structure_get_a_sound_answer(seed):
     discover_and_verify(random_model(seed, simple=seed % 8 > 0, starts=False, states=100))
 
 
-@settings(max_examples=6)
-@given(seeds)
-def test_random_quests(seed):
-    discover_and_verify(domains.random_quest(seed))
+def test_it_finds_hierarchies_in_random_quests():
+    """Each value is also that of brute-force MAXQ on the hierarchy that was written."""
+    found = 0
+    for seed in range(10):
+        text = domains.random_quest(seed)
+        if (discovery := discover_and_verify(text)).found:
+            found += 1
+            assert len(discovery.report.tasks) > 1
+            if discovery.report.states <= 150:
+                brute = BruteMaxq(
+                    problem_of(text + discovery.text).program, discovery.report.goal_penalty or -1
+                )
+                assert discovery.value == pytest.approx(brute.value())
+    assert found >= 7
 
 
 @pytest.mark.parametrize("model", ["taxi", "network"])

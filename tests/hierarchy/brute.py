@@ -178,9 +178,17 @@ class BruteMaxq:
             visits[~_closure(edges[choice, every] & sound[:, None])] = 0  # Rounding invents no path.
             return visits @ (rewards[choice, every] * sound), visits * ~running
 
+        menu, steering = allowed, score
+        if self.tasks[stack[-1][0]].goal:  # First miss it as seldom as possible, and then earn the most.
+            while True:
+                risk = np.where(allowed, kernels @ (evaluate(choice)[1] @ (score != 0)), np.inf)
+                if not (safer := sound & (risk.min(0) < risk[choice, every] - 1e-12)).any():
+                    break
+                choice = np.where(safer, risk.argmin(0), choice)
+            menu, steering = allowed & (risk <= risk.min(0) + 1e-12), np.zeros(size)
         while True:
             value, kernel = evaluate(choice)
-            q = np.where(allowed, rewards + kernels @ (value + kernel @ score), -np.inf)
+            q = np.where(menu, rewards + kernels @ (value + kernel @ steering), -np.inf)
             better = sound & (q.max(0) > q[choice, every] + TIE)
             if not better.any():
                 break

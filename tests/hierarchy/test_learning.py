@@ -44,7 +44,7 @@ def anneal(tables, steps):
 def learned_value(run):
     """The root's value by the learned tables, averaged over the starts."""
     starts = run.learner.starts
-    ended = Evaluator(run.learner.scheme.variables, [run.learner.scheme.graph.root.ends])
+    ended = Evaluator(run.learner.scheme.variables, [run.learner.scheme.tasks[0].ends])
     values = np.zeros(len(starts.states))
     for place in np.flatnonzero(ended(starts.states)[:, 0] == 0):
         memory.observe(run.memory, starts.states[place : place + 1])

@@ -121,14 +121,13 @@ def test_a_random_policy_earns_its_value(seed):
     assert abs(simulation.mean - solution.value) < 5 * simulation.stderr + 1e-3
 
 
-def test_a_saved_policy_names_a_state_that_it_lacks(tmp_path):
+def test_a_saved_policy_solves_a_state_that_it_lacks(tmp_path):
     problem = fa.load("taxi")
     solution = solve_recursively(problem.model)
     solution.save(tmp_path / "policy.npz")
     midway = {"taxi-y": "y2", "taxi-x": "x2", "passenger": "@aboard"}
     assert solution.policy.action(midway) == {"east": True}
-    with pytest.raises(fa.InputError, match="no start leads 'root' there"):
-        fa.load_policy(tmp_path / "policy.npz", problem).action(midway)
+    assert fa.load_policy(tmp_path / "policy.npz", problem).action(midway) == {"east": True}
 
 
 def test_an_illegal_state_is_refused_and_harms_nothing():

@@ -42,9 +42,9 @@ def _tuning(context: click.Context, option: click.Parameter, texts: Sequence[str
 )
 @options.seed
 @conditions_option
-@click.option(
-    "--learners", default=",".join(LEARNERS), show_default=True, metavar="LIST", help="Run only these."
-)
+@click.option("--learners", metavar="LIST", help=f"Run only some of {', '.join(LEARNERS)}.")
+@click.option("--keep", multiple=True, metavar="VARS", help="Add Q-learning that sees only these variables.")
+@click.option("--by", multiple=True, metavar="EXPR", help="Let it see the value of this. Repeatable.")
 @click.option(
     "--rate",
     multiple=True,
@@ -54,10 +54,9 @@ def _tuning(context: click.Context, option: click.Parameter, texts: Sequence[str
 )
 @click.option(
     "--temperature",
-    default=TEMPERATURE,
-    show_default=True,
+    type=float,
     metavar="T",
-    help="Of Boltzmann exploration, at first.",
+    help=f"Of Boltzmann exploration, at first.  [default: {TEMPERATURE:g}, or less if all rewards are below 1]",
 )
 @click.option(
     "--cooling",
@@ -66,6 +65,6 @@ def _tuning(context: click.Context, option: click.Parameter, texts: Sequence[str
     metavar="[LEARNER[.TASK]=]F",
     help=f"Multiplies a task's temperature whenever it ends. Repeatable.  [default: {COOLING}]",
 )
-def command(problem: Problem, **settings: Any) -> Result:
+def command(problem: Problem, keep: Sequence[str], by: Sequence[str], **settings: Any) -> Result:
     """Compare flat Q-learning with MAXQ-Q. -o FILE.svg or FILE.csv saves the curves."""
-    return factored_abs.learn(problem, **settings)
+    return factored_abs.learn(problem, keep=keep or None, by=by or None, **settings)

@@ -12,7 +12,7 @@ from factored_abs.hierarchy.conditions.checks import Kind, check
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from factored_abs.hierarchy.solving.solution import FlatOptimum
-from factored_abs.hierarchy.solving.tasks import Solver
+from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import Draw, walk
@@ -22,7 +22,7 @@ from factored_abs.symbolic.space import EFFORT
 _COUNTING_EFFORT = EFFORT // 5
 _SOLVING_EFFORT = 2_000_000
 _MOST_IDLE_DRAWS = 14
-_NO_CHANCE = 1e-12
+_NEGLIGIBLE_RISK = 1e-12
 _TOLERANCES = (0.0, 0.01, 0.05, 0.25)
 """Shares of the best value. The first that any candidate is within decides, and then the fewest entries."""
 
@@ -60,7 +60,7 @@ def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidat
             return replace(candidate, flaw=f"has the fault '{fault.kind}' in `{fault.subject}`")
     if _idle_draws(prover) > _MOST_IDLE_DRAWS:
         return candidate
-    solver = Solver(prover.graph, prover.relevant, _SOLVING_EFFORT)
+    solver = RecursiveSolver.of(prover.graph, prover.relevant, _SOLVING_EFFORT)
     try:
         value = solver.value()
     except InputError as error:
@@ -69,7 +69,7 @@ def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidat
     except LimitError:
         checkpoint("solving a candidate")  # The user's own limits still stop the search.
         return candidate
-    if solver.pseudo_reward() / prover.graph.goal_penalty > _NO_CHANCE:  # Its value would omit that cost.
+    if solver.risk() > _NEGLIGIBLE_RISK:  # Its value would omit that cost.
         return replace(candidate, flaw="may fall into a dead end, where no run ever ends")
     return replace(candidate, value=value, loss=optimal.loss(value))
 
@@ -88,6 +88,6 @@ def choose(candidates: Sequence[Candidate], attainable: FlatOptimum) -> Candidat
     best = max(values.values(), default=-math.inf) if attainable.value is None else attainable.value
     for tolerance in _TOLERANCES:
         for candidate, value in values.items():
-            if abs(FlatOptimum(best).loss(value) or 0) <= tolerance * abs(best):
+            if abs(replace(attainable, value=best).loss(value) or 0) <= tolerance * abs(best):
                 return candidate
     return next((candidate for candidate in candidates if candidate not in values), None)

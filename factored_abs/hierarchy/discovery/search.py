@@ -17,6 +17,7 @@ from factored_abs.hierarchy.discovery.proposals import Proposer
 from factored_abs.hierarchy.discovery.subtasks import Subtask
 from factored_abs.hierarchy.discovery.writing import flat_text, hierarchy_text
 from factored_abs.hierarchy.graph import Leaf
+from factored_abs.hierarchy.pruned import PlainPruning, for_hierarchy
 from factored_abs.hierarchy.solving.solution import FlatOptimum, flat_optimum
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL
@@ -65,9 +66,9 @@ class Discovery(Result):
 def discover_hierarchy(model: Model) -> Discovery:
     require_finite(model)
     if model.reduction:
-        raise InputError(
-            "a hierarchy names the fluents of the model as written; pass that, not a reduced one"
-        )
+        model = for_hierarchy(replace(model, origin=replace(model.origin, hierarchy=None)))
+        if not isinstance(model.reduction, PlainPruning):
+            raise InputError("a hierarchy is found for a model as written or pruned, and this one is neither")
     try:
         _require_structure(model)
         return _Search(model).result()

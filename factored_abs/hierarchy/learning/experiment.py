@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Set
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -12,15 +15,22 @@ from factored_abs.errors import LimitError
 from factored_abs.hierarchy.conditions.checks import Kind, check
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition
+from factored_abs.hierarchy.grounding import STEPS_IN_A_PENALTY
+from factored_abs.hierarchy.learning.policy import Entry, LearnedPolicy
 from factored_abs.hierarchy.learning.runs import Learner, TablesTooLargeError
-from factored_abs.hierarchy.learning.schedules import LEARNERS, Schedule
+from factored_abs.hierarchy.learning.schedules import ABSTRACTED, AGGREGATED, FLAT, LEARNERS, MAXQ, Schedule
 from factored_abs.hierarchy.learning.scheme import Scheme
-from factored_abs.hierarchy.solving.tasks import Solver, endless_error
+from factored_abs.hierarchy.solving.tasks import RecursiveSolver, endless_error
 from factored_abs.limits import progress
+from factored_abs.model.expr import Expr
+from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
 from factored_abs.options import option
+from factored_abs.policies.policy import Policy
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.result import Result
+from factored_abs.solvers.solution import Solution
 
 _EFFORT_TO_SOLVE = 1e7
 
@@ -64,7 +74,7 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Learning(Result):
-    """Learning curves by learner: ``flat``, ``maxq`` (with no abstraction) and ``abstracted``.
+    """By learner, ``flat``, ``maxq``, ``abstracted`` or ``aggregated``: curves, and what one run learned.
 
     >>> import factored_abs as fa
     >>> learning = fa.learn(fa.load("taxi"), steps=50_000, runs=2)
@@ -74,6 +84,8 @@ class Learning(Result):
 
     model: Model
     curves: Mapping[str, Curve]
+    learned: Mapping[str, LearnedPolicy]
+    """The policy of each learner's first run, before any lifting."""
     skipped: Mapping[str, str]
     """Why each learner that was asked for has no curve."""
     target: float | None
@@ -82,8 +94,28 @@ class Learning(Result):
     steps: int
     runs: int
     seed: int
+    horizon: int | None
+    """At which episodes were cut off, as they are with no hierarchy."""
 
     verb = "learn"
+
+    @cached_property
+    def policies(self) -> dict[str, Policy]:
+        """The greedy policy of each learner's first run, in the model as written."""
+        return {
+            name: policy.lifted(Reduction.behind(policy.model)) if policy.model.reduction else policy
+            for name, policy in self.learned.items()
+        }
+
+    @cached_property
+    def solutions(self) -> dict[str, Solution]:
+        """Those policies, with the values that they truly earn. The learners' estimates are in ``tables``."""
+        return {name: Solution(policy, method=f"learning ({name})") for name, policy in self.policies.items()}
+
+    @cached_property
+    def tables(self) -> dict[str, dict[str, list[Entry]]]:
+        """The tables of each learner's first run, by name, as pairs of a key and a value."""
+        return {name: policy.tables for name, policy in self.learned.items()}
 
     @property
     def near_target(self) -> float | None:
@@ -91,57 +123,88 @@ class Learning(Result):
         return None if self.target is None else self.target - abs(self.target) / 5
 
 
-def compare(
-    prover: Prover,
-    schedules: Mapping[str, Schedule],
-    learners: Collection[str],
-    conditions: Set[Condition],
-    *,
-    steps: int,
-    runs: int,
-    seed: int,
-) -> Learning:
-    target, curves, skipped = _target(prover), {}, {}
-    for name in filter(learners.__contains__, LEARNERS):
-        scheme, entries = _scheme(prover, name, conditions)
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """Some learners on one model. ``features`` are what ``aggregated`` sees, each with a name."""
+
+    model: Model
+    learners: Collection[str]
+    conditions: frozenset[Condition]
+    features: Mapping[Expr, str]
+    steps: int
+    runs: int
+    seed: int
+
+    @cached_property
+    def _prover(self) -> Prover | None:
+        wanted = self.model.origin.hierarchy or {MAXQ, ABSTRACTED}.intersection(self.learners)
+        return Prover(self.model) if wanted else None
+
+    @property
+    def task_names(self) -> list[str]:
+        tasks = self._prover.graph.tasks if self._prover else ()
+        return list(dict.fromkeys(task.declaration.name for task in tasks)) or ["root"]
+
+    def run(self, schedules: Mapping[str, Schedule]) -> Learning:
+        (target, goal_scales), curves, learned, skipped = self._solve(), {}, {}, {}
+        for name in filter(self.learners.__contains__, LEARNERS):
+            scheme, entries = self._scheme(name, goal_scales)
+            learner = Learner(scheme, schedules[name], self.steps, self.seed)
+            try:
+                curves[name], learned[name] = self._curve(name, learner, entries)
+            except TablesTooLargeError as error:
+                skipped[name] = str(error)
+        if not curves:
+            advice = f"lower {option('steps')} or raise {option('memory_limit')}"
+            raise LimitError(f"no learner fits in memory: {next(reversed(skipped.values()))}; {advice}")
+        settings = self.conditions, self.steps, self.runs, self.seed, scheme.horizon
+        return Learning(self.model, curves, learned, skipped, target, *settings)
+
+    def _scheme(self, name: str, goal_scales: Sequence[float]) -> tuple[Scheme, int]:
+        """The scheme, and the number of entries in its tables."""
+        prover, model = self._prover, self.model
+        if prover and name in (MAXQ, ABSTRACTED):
+            tables = prover.tables(self.conditions if name == ABSTRACTED else frozenset())
+            return Scheme.of(tables, goal_scales), tables.entries
+        features = self.features if name == AGGREGATED else {v: v.name for v in model.variables}
+        scheme = Scheme.flat(model, prover.graph if prover else None, features)
+        if prover and name == FLAT:
+            return scheme, prover.flat_entries
+        return scheme, math.prod(_count_values(model, node) for node in features) * len(scheme.leaves)
+
+    def _curve(self, name: str, learner: Learner, entries: int) -> tuple[Curve, LearnedPolicy]:
+        returns, visited = [], 0
+        with progress(f"learning ({name})", self.runs * self.steps) as advance:
+            for run in learner.runs(self.runs, advance):
+                if not returns:
+                    policy = LearnedPolicy.of(run)
+                returns.append(run.curve)
+                visited = max(visited, run.visited)
+        points = len(returns[0])
+        ends = -(-np.arange(1, points + 1) * self.steps // points)
+        return Curve(entries, visited, learner.schedule, ends, np.array(returns)), policy
+
+    def _solve(self) -> tuple[float | None, list[float]]:
+        """The recursively optimal value, and by how much each task's penalty for missing its goal must grow.
+
+        Solving also refuses a task that cannot end. Where it takes too long, the proofs must do that, and
+        the penalty outweighs all that a run can earn.
+        """
+        if not (prover := self._prover):
+            return None, []
+        solver = RecursiveSolver.of(prover.graph, prover.relevant, _EFFORT_TO_SOLVE)
         try:
-            curves[name] = _curve(name, Learner(scheme, schedules[name], steps, seed), entries, runs)
-        except TablesTooLargeError as error:
-            skipped[name] = str(error)
-    if not curves:
-        reason = next(reversed(skipped.values()))
-        raise LimitError(
-            f"no learner fits in memory: {reason}; lower {option('steps')} or raise {option('memory_limit')}"
-        )
-    return Learning(prover.model, curves, skipped, target, frozenset(conditions), steps, runs, seed)
+            return solver.value(), [task.goal_scale(prover.graph.goal_penalty) for task in solver.tasks]
+        except LimitError:
+            if prover.model.discount == 1:
+                _require_endings(prover)
+            return None, [max(1, 2 * self.steps / STEPS_IN_A_PENALTY)] * len(solver.tasks)
 
 
-def _scheme(prover: Prover, name: str, conditions: Set[Condition]) -> tuple[Scheme, int]:
-    if name == "flat":
-        return Scheme.flat(prover.graph), prover.flat_entries
-    tables = prover.tables(conditions if name == "abstracted" else frozenset())
-    return Scheme.of(tables), tables.entries
-
-
-def _curve(name: str, learner: Learner, entries: int, runs: int) -> Curve:
-    steps, returns, visited = learner.setting.steps, [], 0
-    with progress(f"learning ({name})", runs * steps) as advance:
-        for run in learner.runs(runs, advance):
-            returns.append(run.curve)
-            visited = max(visited, run.visited)
-    points = len(returns[0])
-    ends = -(-np.arange(1, points + 1) * steps // points)
-    return Curve(entries, visited, learner.schedule, ends, np.array(returns))
-
-
-def _target(prover: Prover) -> float | None:
-    """Solving also refuses a task that cannot end. Where it takes too long, the proofs must do that."""
-    try:
-        return Solver(prover.graph, prover.relevant, _EFFORT_TO_SOLVE).value()
-    except LimitError:
-        if prover.model.discount == 1:
-            _require_endings(prover)
-        return None
+def _count_values(model: Model, feature: Expr) -> int:
+    """An upper bound, which is ``math.inf`` for an integer with no known bounds."""
+    low, high = Intervals({v: declared_interval(model, v) for v in feature.reads})(feature)
+    return int(size) if (size := high.tag - low.tag + 1) < math.inf else cast(int, math.inf)
 
 
 def _require_endings(prover: Prover) -> None:

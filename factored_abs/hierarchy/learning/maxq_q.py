@@ -34,20 +34,25 @@ FINE, FULL, STUCK, INVALID, ILLEGAL = range(5)
 """How a stretch of learning ended."""
 STEP, BEGAN, DEPTH, CULPRIT = range(4)
 """Steps taken, when the episode began, the stack's top (-1 between episodes), a stuck task or faulty leaf."""
-_COLDEST = 1e-9
-_LONGEST_TRAIL = 1024
+_MOST_PENDING = 1024
 
 
 class Setting(NamedTuple):
+    """What stays fixed during a run."""
+
     discount: float
     rate: float
     steps: int
     """Of the whole run, which the points of the curve divide evenly."""
     longest: int
     """An episode is cut off after this many steps."""
+    coldest: float
+    """No temperature falls below this."""
 
 
 class Starts(NamedTuple):
+    """The start states (starts, variables), and the running sums (starts,) of their weights."""
+
     states: Keys
     cumulative: Floats
 
@@ -63,6 +68,8 @@ class Stack(NamedTuple):
 
 
 class Progress(NamedTuple):
+    """Where a run stands. ``state`` is (1, variables); ``temperatures`` and ``coolings`` are (groups,)."""
+
     counters: Ints
     stack: Stack
     state: Keys
@@ -78,10 +85,10 @@ def new_progress(width: int, temperature: float, coolings: Sequence[float], poin
     """There is a cooling for each task as declared, and none is on the stack twice."""
     height = len(coolings)
     columns = (np.zeros(height, np.int64) for _ in range(3))
-    trails = (np.zeros((height, _LONGEST_TRAIL), np.int64) for _ in range(2))
+    pending = (np.zeros((height, _MOST_PENDING), np.int64) for _ in range(2))
     return Progress(
         counters=np.array([0, 0, -1, 0]),
-        stack=Stack(*columns, *trails),
+        stack=Stack(*columns, *pending),
         state=np.zeros((1, width), np.uint64),
         earned=np.zeros(2),
         temperatures=np.full(height, float(temperature)),
@@ -157,7 +164,7 @@ def _descend(memory: Memory, progress: Progress, rng: Generator) -> int:
 @lean_kernel
 def _earn(memory: Memory, progress: Progress, setting: Setting, entry: int, reward: float) -> float:
     """Count a step. Returns the reward if the action has no table for it: then C stands for Q."""
-    _nudge(memory.entries.values, entry, reward, reward, setting.rate)
+    _update(memory.entries.values, entry, reward, reward, setting.rate)
     progress.earned[0] += progress.earned[1] * reward
     progress.earned[1] *= setting.discount
     progress.counters[STEP] += 1
@@ -165,10 +172,11 @@ def _earn(memory: Memory, progress: Progress, setting: Setting, entry: int, rewa
 
 
 @lean_kernel
-def _ascend(memory: Memory, progress: Progress, setting: Setting, owed: float) -> bool:
+def _ascend(memory: Memory, progress: Progress, setting: Setting, untabled: float) -> bool:
     """Update each task whose child has returned, and pop those that end. Says whether none is stuck.
 
-    At a cut, a child that has run for half the episode counts as returned: by then it hardly matters where.
+    ``untabled`` is a reward that no leaf's table holds. When an episode is cut off, a child that has run for
+    half of it counts as returned, since the discount makes what follows negligible.
     """
     counters, stack = progress.counters, progress.stack
     cut, least = counters[STEP] - counters[BEGAN] >= setting.longest, 1
@@ -185,13 +193,19 @@ def _ascend(memory: Memory, progress: Progress, setting: Setting, owed: float) -
             elapsed = counters[STEP] - stack.times[depth, visit]
             if elapsed >= least:
                 weight, entry = setting.discount**elapsed, stack.entries[depth, visit]
-                _nudge(
-                    memory.entries.values, entry, owed + weight * true, owed + weight * guided, setting.rate
+                _update(
+                    memory.entries.values,
+                    entry,
+                    untabled + weight * true,
+                    untabled + weight * guided,
+                    setting.rate,
                 )
         if not (ended or cut):
             break
         group = memory.graph.groups[task]
-        progress.temperatures[group] = max(progress.temperatures[group] * progress.coolings[group], _COLDEST)
+        progress.temperatures[group] = max(
+            progress.temperatures[group] * progress.coolings[group], setting.coldest
+        )
         counters[DEPTH], least = depth - 1, 1 if ended else setting.longest // 2
     return True
 
@@ -215,13 +229,13 @@ def _draw(q_values: Floats, first: int, last: int, temperature: float, uniform: 
 @lean_kernel
 def _extend(stack: Stack, depth: int, entry: int, step: int) -> None:
     length = stack.lengths[depth]
-    if length < _LONGEST_TRAIL:
+    if length < _MOST_PENDING:
         stack.entries[depth, length], stack.times[depth, length] = entry, step
         stack.lengths[depth] = length + 1
 
 
 @lean_kernel
-def _nudge(values: Floats, entry: int, true: float, guided: float, rate: float) -> None:
+def _update(values: Floats, entry: int, true: float, guided: float, rate: float) -> None:
     if entry != ZERO_ENTRY:
         values[entry, TRUE_VALUE] += rate * (true - values[entry, TRUE_VALUE])
         values[entry, GUIDED_VALUE] += rate * (guided - values[entry, GUIDED_VALUE])

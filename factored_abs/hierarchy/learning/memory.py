@@ -1,7 +1,7 @@
 """A learner's tables, and the values that they give to tasks in the current state.
 
 All tables share one hash table, keyed by the table's number and its own part of the state. An entry
-comes into being when it is first read, so a table may be far larger than the memory. What the hierarchy
+is created when it is first read, so a table may be far larger than the memory. What the hierarchy
 says of a state (which tasks end, what each call runs, which entries apply, where an action without a
 draw leads) is worked out by the register machine and kept in a small cache.
 """
@@ -20,8 +20,6 @@ from factored_abs.explicit.kernels.machine import run
 from factored_abs.explicit.table import home, same_key
 from factored_abs.jit import lean_kernel
 
-INITIAL_VALUE = 0.123
-"""Dietterich's. It shows at a glance which entries were never updated."""
 ZERO_ENTRY = 0
 """Stands for every entry that is not stored. It is never updated."""
 TRUE_VALUE, GUIDED_VALUE = 0, 1
@@ -36,10 +34,11 @@ class Graph(NamedTuple):
     """Nodes are numbered tasks first, then leaves; tables, calls first, then leaves."""
 
     calls: Ints
-    """The offsets of each task's calls."""
+    """(tasks + 1,): the offsets of each task's calls."""
     groups: Ints
+    """(tasks,): the declared task of each."""
     masks: Keys
-    """For each table, the bits of a state's features that make its key."""
+    """(tables, words): the bits of a state's features that make a table's key."""
 
 
 class Programs(NamedTuple):
@@ -56,6 +55,8 @@ class Programs(NamedTuple):
 
 
 class Registers(NamedTuple):
+    """The register machine's working arrays, each (registers, 1), since it runs on one state."""
+
     bits: NDArray[np.uint8]
     numbers: Floats
     uniforms: Floats
@@ -77,9 +78,14 @@ class Cache(NamedTuple):
 
 
 class Entries(NamedTuple):
+    """A hash table with linear probing."""
+
     slots: Ints
+    """(2 * capacity,): the entry in each slot."""
     keys: Keys
+    """(capacity + 1, 1 + words): a table's number and a key. The first unused row is scratch."""
     values: Floats
+    """(capacity, 2): ``TRUE_VALUE`` and ``GUIDED_VALUE``."""
     size: Ints
     """How many are in use, ``ZERO_ENTRY`` included. At the capacity, new keys are lost."""
 
@@ -95,7 +101,7 @@ class Values(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """What one run knows. ``sight`` has the current state's row of the cache, and counts the states seen."""
+    """What one run knows. ``current`` has the current state's row of the cache, and a count of states."""
 
     graph: Graph
     programs: Programs
@@ -103,10 +109,10 @@ class Memory(NamedTuple):
     cache: Cache
     entries: Entries
     values: Values
-    sight: Ints
+    current: Ints
 
 
-def new_memory(graph: Graph, programs: Programs, width: int, capacity: int) -> Memory:
+def new_memory(graph: Graph, programs: Programs, width: int, capacity: int, initial: float = 0.0) -> Memory:
     """For states of ``width`` variables, and ``capacity`` entries, a power of two."""
     (tables, words), tasks, calls = graph.masks.shape, len(graph.groups), int(graph.calls[-1])
     facts, leaves = tables + calls + 2 * tasks, tables - calls
@@ -130,9 +136,10 @@ def new_memory(graph: Graph, programs: Programs, width: int, capacity: int) -> M
     entries = Entries(
         slots=np.zeros(2 * capacity, np.int32),
         keys=np.zeros((capacity + 1, 1 + words), np.uint64),
-        values=np.zeros((capacity, 2)),
+        values=np.full((capacity, 2), initial),
         size=np.ones(1, np.int64),
     )
+    entries.values[ZERO_ENTRY] = 0
     values = Values(np.full(tasks, -1), np.zeros((tasks, 2)), np.zeros(calls), np.zeros(calls + 1, np.int64))
     return Memory(graph, programs, registers, cache, entries, values, np.zeros(2, np.int64))
 
@@ -156,11 +163,11 @@ def _execute(memory: Memory, program: int, state: Keys, packed: Keys) -> None:
 
 @lean_kernel
 def observe(memory: Memory, state: Keys) -> None:
-    """Make this the current state."""
+    """Make this state, of shape (1, variables), the current one."""
     cache = memory.cache
     row = home(state, 0) & len(cache.filled) - 1
-    memory.sight[_ROW] = row
-    memory.sight[_SEEN] += 1
+    memory.current[_ROW] = row
+    memory.current[_SEEN] += 1
     if not (cache.filled[row] and same_key(cache.states, row, state, 0)):
         _execute(memory, len(memory.programs.draws) - 1, state, cache.features[row : row + 1])
         cache.filled[row] = True
@@ -180,7 +187,7 @@ def act(memory: Memory, leaf: int, state: Keys, rng: Generator) -> float:
 
     If the step is invalid that is NaN, and ``state`` stays. If it leads to an illegal state, infinity.
     """
-    cache, row, draws = memory.cache, memory.sight[_ROW], memory.programs.draws[leaf]
+    cache, row, draws = memory.cache, memory.current[_ROW], memory.programs.draws[leaf]
     if draws or math.isnan(cache.rewards[row, leaf]):
         for draw in range(draws):
             memory.registers.uniforms[draw, 0] = rng.random()
@@ -199,14 +206,14 @@ def act(memory: Memory, leaf: int, state: Keys, rng: Generator) -> float:
 @lean_kernel
 def child_of(memory: Memory, call: int) -> int:
     """The node that a call runs, or -1 if it cannot be chosen."""
-    return int(memory.cache.facts[memory.sight[_ROW], len(memory.graph.masks) + call])
+    return int(memory.cache.facts[memory.current[_ROW], len(memory.graph.masks) + call])
 
 
 @lean_kernel
 def ending(memory: Memory, task: int) -> tuple[bool, float]:
     """Whether a task has ended, and its pseudo-reward if so."""
     place = len(memory.graph.masks) + memory.graph.calls[-1] + 2 * task
-    facts, row = memory.cache.facts, memory.sight[_ROW]
+    facts, row = memory.cache.facts, memory.current[_ROW]
     return facts[row, place] != 0, facts[row, place + 1]
 
 
@@ -218,7 +225,7 @@ def leaf_table(memory: Memory, node: int) -> int:
 @lean_kernel
 def entry_of(memory: Memory, table: int) -> int:
     """A table's entry for the current state."""
-    known, row = memory.cache.entries, memory.sight[_ROW]
+    known, row = memory.cache.entries, memory.current[_ROW]
     if known[row, table] == _UNKNOWN:
         known[row, table] = _find(memory.entries, memory.cache.features, row, memory.graph.masks, table)
     return int(known[row, table])
@@ -236,7 +243,6 @@ def _find(entries: Entries, features: Keys, row: int, masks: Keys, table: int) -
         slot = slot + 1 & len(slots) - 1
     if slots[slot] == ZERO_ENTRY and size < len(entries.values):
         slots[slot], entries.size[0] = size, size + 1
-        entries.values[size, TRUE_VALUE] = entries.values[size, GUIDED_VALUE] = INITIAL_VALUE
     return int(slots[slot])
 
 
@@ -259,7 +265,7 @@ def evaluate(memory: Memory, root: int) -> int:
                 continue
             if child >= len(values.tasks):
                 earned = stored[entry_of(memory, leaf_table(memory, child)), TRUE_VALUE]
-            elif values.stamps[child] == memory.sight[_SEEN]:
+            elif values.stamps[child] == memory.current[_SEEN]:
                 earned = values.tasks[child, TRUE_VALUE]
             else:
                 pending[waiting] = child
@@ -273,6 +279,31 @@ def evaluate(memory: Memory, root: int) -> int:
             if best == -np.inf:
                 return int(task)
             values.tasks[task, TRUE_VALUE], values.tasks[task, GUIDED_VALUE] = best_true, best
-            values.stamps[task] = memory.sight[_SEEN]
+            values.stamps[task] = memory.current[_SEEN]
             waiting -= 1
     return -1
+
+
+@lean_kernel
+def choose(memory: Memory, task: int, states: Keys, nodes: Ints) -> None:
+    """For ``states`` (n, variables), put in ``nodes`` (n,) the running task's greedy child, or -1."""
+    calls, q_values = memory.graph.calls, memory.values.calls
+    for row in range(len(states)):
+        observe(memory, states[row : row + 1])
+        nodes[row] = -1
+        if evaluate(memory, task) < 0:
+            best = calls[task]
+            for call in range(calls[task], calls[task + 1]):
+                best = call if q_values[call] > q_values[best] else best
+            nodes[row] = child_of(memory, best)
+
+
+@lean_kernel
+def restore(memory: Memory, tables: Ints, keys: Keys, values: Floats) -> None:
+    """Store the entries ``tables`` (n,), ``keys`` (n, words), ``values`` (n, 2), and admit no more."""
+    entries = memory.entries
+    for row in range(len(tables)):
+        entry = _find(entries, keys, row, memory.graph.masks, tables[row])
+        for column in range(2):
+            entries.values[entry, column] = values[row, column]
+    entries.size[0] = len(entries.values)

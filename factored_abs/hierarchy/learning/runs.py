@@ -11,6 +11,7 @@ from factored_abs.arrays import Floats
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit import faults
 from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.hierarchy.grounding import largest_reward
 from factored_abs.hierarchy.learning import maxq_q
 from factored_abs.hierarchy.learning.memory import new_memory
 from factored_abs.hierarchy.learning.schedules import Schedule
@@ -19,12 +20,15 @@ from factored_abs.hierarchy.solving.moves import acting, restrict
 from factored_abs.hierarchy.solving.tasks import stuck_error
 from factored_abs.jit import CORES, in_parts
 from factored_abs.limits import Advance, memory_left
-from factored_abs.model.mdp import describe
+from factored_abs.model.mdp import Model, describe
 from factored_abs.symbolic.starts import sample_starts, start_distribution
 
 POINTS = 100
 NEGLIGIBLE_WEIGHT = 1e-6
 """With a discount, an episode is cut off once its steps weigh less than this."""
+INITIAL_VALUE = 0.123
+"""Dietterich's, by which entries that were never updated can be recognised."""
+_COLDEST = 1e-9
 _MOST_STARTS = 1 << 18
 _FIRST_CAPACITY = 1 << 15
 _WORK_A_SLICE = 1 << 22
@@ -34,12 +38,22 @@ class TablesTooLargeError(LimitError):
     """The entries that a run has met do not fit in memory."""
 
 
+def reward_unit(model: Model) -> float:
+    """The size of the largest reward if that is below 1. First values and temperatures shrink with it."""
+    return min(1.0, largest_reward(model)) or 1.0
+
+
 class Learner:
+    """What the runs of one scheme share."""
+
     def __init__(self, scheme: Scheme, schedule: Schedule, steps: int, seed: int) -> None:
         self.scheme, self.schedule, self.seed = scheme, schedule, seed
-        discount = scheme.graph.model.discount
+        discount = scheme.model.discount
         longest = steps + 1 if discount == 1 else math.log(NEGLIGIBLE_WEIGHT, discount) if discount else 1
-        self.setting = maxq_q.Setting(float(discount), float(schedule.rate), steps, math.ceil(longest))
+        longest = min(math.ceil(longest), scheme.horizon or math.inf)
+        self.unit = reward_unit(scheme.model)
+        rate, coldest = float(schedule.rate), _COLDEST * self.unit
+        self.setting = maxq_q.Setting(float(discount), rate, steps, int(longest), coldest)
         self.starts = _starts(scheme, seed)
         self.capacity = _FIRST_CAPACITY
 
@@ -68,7 +82,7 @@ class Learner:
             for run in batch[first:last]:
                 run.advance(until)
 
-        steps, stride = self.setting.steps, max(1, _WORK_A_SLICE // len(self.scheme.keys))
+        steps, stride = self.setting.steps, max(1, _WORK_A_SLICE // len(self.scheme.layout.keys))
         for taken in range(0, steps, stride):
             until = min(steps, taken + stride)
             in_parts(work, len(batch), 300 * (until - taken) * (len(batch) - 1), until)
@@ -82,13 +96,13 @@ class Learner:
 
 
 class Run:
-    """Its draws depend on the seed and its own number alone."""
+    """One run of a learner. Its draws depend on the seed and its own number alone."""
 
     def __init__(self, learner: Learner, number: int) -> None:
         self.learner, scheme, schedule = learner, learner.scheme, learner.schedule
         width, points = len(scheme.variables), min(POINTS, learner.setting.steps)
         coolings = [schedule.coolings[group] for group in scheme.groups]
-        self.memory = new_memory(*scheme.compiled, width, learner.capacity)
+        self.memory = new_memory(*scheme.compiled, width, learner.capacity, INITIAL_VALUE * learner.unit)
         self.progress = maxq_q.new_progress(width, schedule.temperature, coolings, points)
         self.status = maxq_q.FINE
         self._rng = np.random.default_rng([learner.seed, number])
@@ -109,28 +123,28 @@ class Run:
         self.status = maxq_q.learn(self.memory, self.progress, starts, setting, self._rng, until)
 
     def raise_fault(self) -> None:
-        graph, variables = self.learner.scheme.graph, self.learner.scheme.variables
+        scheme, variables = self.learner.scheme, self.learner.scheme.variables
         state, culprit = self.progress.state[0].view(np.int64), self.progress.counters[maxq_q.CULPRIT]
         if self.status == maxq_q.STUCK:
-            raise stuck_error(graph.tasks[culprit], describe(dict(zip(variables, state, strict=True))))
+            raise stuck_error(scheme.tasks[culprit], describe(dict(zip(variables, state, strict=True))))
         if self.status == maxq_q.ILLEGAL:
-            raise faults.illegal_state(restrict(graph.model, variables), state)
+            raise faults.illegal_state(restrict(scheme.model, variables), state)
         if self.status == maxq_q.INVALID:
-            leaf = graph.leaves[culprit]
+            leaf = scheme.leaves[culprit]
             raise faults.invalid_step(acting(leaf, variables), state, np.array([*leaf.action.values()]))
 
 
 def _starts(scheme: Scheme, seed: int) -> maxq_q.Starts:
     """All the starts if they are few, and otherwise a large sample of them."""
-    model, variables = scheme.graph.model, scheme.variables
-    free = [variable for variable in variables if variable not in model.starts.fixed]
+    model, variables = scheme.model, scheme.variables
+    free = [variable for variable in variables if model.start_values[variable].reads]
     ranges = (model.starts.ranges.get(variable) or model.values_of(variable) or () for variable in free)
     if math.prod(map(len, ranges)) <= _MOST_STARTS:
         states, weights = start_distribution(restrict(model, variables))
     else:
         sample = sample_starts(model, _MOST_STARTS // 4, np.random.default_rng(seed))
         states, weights = sample[:, [*map(model.variables.index, variables)]], np.ones(len(sample))
-    root = scheme.graph.root
+    root = scheme.tasks[0]
     if Evaluator(variables, [root.ends])(states).all():
         raise InputError(f"there is nothing to learn: '{root.name}' has ended in every start", root.position)
     return maxq_q.Starts(np.ascontiguousarray(states, np.int64).view(np.uint64), weights.cumsum())

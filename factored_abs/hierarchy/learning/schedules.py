@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from factored_abs.errors import InputError, near_miss
 
-LEARNERS = ("flat", "maxq", "abstracted")
+LEARNERS = FLAT, MAXQ, ABSTRACTED, AGGREGATED = ("flat", "maxq", "abstracted", "aggregated")
 RATE, TEMPERATURE, COOLING = 0.25, 50.0, 0.97
 
 Tuning = float | Mapping[str, float]
@@ -17,6 +17,8 @@ Tuning = float | Mapping[str, float]
 
 @dataclass(frozen=True)
 class Schedule:
+    """How fast one learner learns, and how much it explores."""
+
     rate: float
     temperature: float
     """At first."""
@@ -25,14 +27,14 @@ class Schedule:
 
 
 def schedules(tasks: Sequence[str], rate: Tuning, temperature: float, cooling: Tuning) -> dict[str, Schedule]:
-    """For each learner. The first task is the root, which is all that the flat learner has.
+    """For each learner. The first task is the root, which is all that Q-learning has.
 
     >>> schedules(["root", "get"], {"maxq": 0.5}, 50, {"": 0.9, "maxq.get": 0.99})["maxq"]
     Schedule(rate=0.5, temperature=50, coolings={'root': 0.9, 'get': 0.99})
     """
     if not 0 < temperature < math.inf:
         raise InputError(f"the temperature must be a positive number, not {temperature}")
-    tasks_of = {name: tasks[:1] if name == "flat" else tasks for name in LEARNERS}
+    tasks_of = {name: tasks[:1] if name in (FLAT, AGGREGATED) else tasks for name in LEARNERS}
     places = [f"{name}.{task}" for name in LEARNERS for task in tasks_of[name]]
     rates = _checked("rate", rate, RATE, LEARNERS)
     coolings = _checked("cooling", cooling, COOLING, [*LEARNERS, *places])

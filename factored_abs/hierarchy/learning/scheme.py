@@ -5,109 +5,206 @@ Flat Q-learning is the MAXQ-Q of a root that calls every action, and whose actio
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import islice
+from typing import Any, Self
 
 import numpy as np
 
 from factored_abs.arrays import Ints
+from factored_abs.errors import LimitError
+from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.assembler import Code
 from factored_abs.explicit.evaluator import columns
-from factored_abs.explicit.layout import ANY_INTEGER, place, words
+from factored_abs.explicit.layout import ANY_INTEGER, Field, place, words
 from factored_abs.explicit.sampler import Sampler
 from factored_abs.explicit.segments import offsets_of
-from factored_abs.hierarchy.conditions.tables import Table, Tables
-from factored_abs.hierarchy.graph import Call, Leaf, Option, Task, TaskGraph
+from factored_abs.hierarchy.conditions.tables import Tables, table_name
+from factored_abs.hierarchy.definition import TaskDefinition, definitions
+from factored_abs.hierarchy.graph import Leaf, TaskGraph
+from factored_abs.hierarchy.grounding import ground_leaf
 from factored_abs.hierarchy.learning.memory import Graph, Programs
 from factored_abs.hierarchy.solving.moves import acting
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.model.display import show
+from factored_abs.model.expr import BOOL, Expr, Op, Variable
+from factored_abs.model.hierarchy import NOOP
+from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.naming import named
+from factored_abs.model.values import spell_value
+
+MOST_ACTIONS = 4096
+"""Of a flat learner with no hierarchy, which compiles a program for each joint action."""
+
+
+@dataclass(frozen=True, eq=False)
+class TableLayout:
+    """The keys of a learner's tables: first one table for each call, and then one for each leaf."""
+
+    names: Sequence[str]
+    keys: Sequence[Sequence[int]]
+    """The places in ``features`` of the parts of each table's key."""
+    zeros: Sequence[Expr]
+    """Where each table has no entry, because its value is known to be 0."""
+    features: Sequence[Expr]
+    feature_names: Sequence[str]
+    ranges: Sequence[Sequence[int]]
+    """The start and stop of each feature's values."""
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        tables: Iterable[tuple[str, Sequence[Expr], Expr]],
+        titles: Mapping[Expr, str],
+    ) -> Self:
+        """From the name, key and zero of each table. ``titles`` names the features that are no variables."""
+        names, keys, zeros = zip(*tables, strict=True)
+        features = list(dict.fromkeys(part for key in keys for part in key))
+        places = {part: number for number, part in enumerate(features)}
+        return cls(
+            list(names),
+            [[places[part] for part in key] for key in keys],
+            zeros,
+            features,
+            [titles.get(part) or repr(part) for part in features],
+            [[(values := _values_of(model, part)).start, values.stop] for part in features],
+        )
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        return place(range(*ends) for ends in self.ranges)
+
+    def compile(
+        self, variables: Sequence[Variable], tasks: Sequence[TaskDefinition], steps: Sequence[Sampler] = ()
+    ) -> tuple[Graph, Programs]:
+        """A program for each of the leaves' ``steps``, and a last one for what is asked of a state."""
+        masks = np.zeros((len(self.keys), words(self.fields)), np.uint64)
+        for table, key in enumerate(self.keys):
+            for field in map(self.fields.__getitem__, key):
+                masks[table, field.word] |= field.mask
+        facts = [
+            *self.zeros,
+            *(target for task in tasks for target in _targets(task)),
+            *(fact for task in tasks for fact in (task.ends, task.pseudo_reward)),
+        ]
+        view = Code(
+            columns(variables), facts, [*zip(self.features, self.fields, strict=True)], masks.shape[1]
+        )
+        groups = declared_names(tasks)
+        graph = Graph(
+            offsets_of(np.array([len(task.calls) for task in tasks])),
+            np.array([groups.index(task.declared_name) for task in tasks]),
+            masks,
+        )
+        return graph, _programs([*(s.code for s in steps), view], [*(len(s.uniforms) for s in steps), 0])
+
+    def parts(self) -> dict[str, Any]:
+        plain = {key: getattr(self, key) for key in ("names", "keys", "feature_names", "ranges")}
+        return {"layout": plain, "zeros": tuple(self.zeros), "features": tuple(self.features)}
+
+    @classmethod
+    def from_parts(cls, parts: Mapping[str, Any]) -> Self:
+        return cls(**parts["layout"], zeros=parts["zeros"], features=parts["features"])
 
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    graph: TaskGraph
+    """A learner's task graph and tables."""
+
+    model: Model
     variables: tuple[Variable, ...]
     """Those that are simulated: all that any table or task reads."""
-    keys: Mapping[Call | Leaf, Sequence[Expr]]
-    zeros: Mapping[Call | Leaf, Expr]
-    """Where a table has no entry, because its value is known to be 0."""
+    tasks: Sequence[TaskDefinition]
+    leaves: Sequence[Leaf]
+    layout: TableLayout
+    horizon: int | None = None
+    """Episodes are cut off after this many steps."""
 
     @classmethod
-    def of(cls, tables: Tables) -> Self:
-        every: list[tuple[Call | Leaf, Table]] = [*tables.completions.items(), *tables.values.items()]
-        relevant = tables.kept[tables.graph.root]
-        suffices = all(part.reads <= {*relevant} for table in tables.values.values() for part in table.key)
-        return cls(
-            tables.graph,
-            relevant if suffices else tables.graph.model.variables,
-            {owner: table.key for owner, table in every},
-            {owner: table.zero.condition for owner, table in every},
-        )
-
-    @classmethod
-    def flat(cls, graph: TaskGraph) -> Self:
-        root, variables = graph.root, graph.model.variables
-        calls = [
-            Call(leaf.name, root.children[0].declaration, (Option(build.TRUE, leaf),))
-            for leaf in graph.leaves
+    def of(cls, tables: Tables, goal_scales: Sequence[float] | None = None) -> Self:
+        """MAXQ-Q with these tables. The penalty for missing each task's goal is multiplied by its scale."""
+        graph, relevant = tables.graph, tables.kept[tables.graph.root]
+        every = [
+            *((table_name(t, call), tables.completions[call]) for t in graph.tasks for call in t.children),
+            *((table_name(leaf), tables.values[leaf]) for leaf in graph.leaves),
         ]
-        return cls(
-            replace(graph, tasks=(replace(root, pseudo_reward=build.ZERO, children=calls),)),
-            variables,
-            {**dict.fromkeys(calls, variables), **dict.fromkeys(graph.leaves, ())},
-            {**dict.fromkeys(calls, build.FALSE), **dict.fromkeys(graph.leaves, build.TRUE)},
+        titles = {part: show(part, leaf.model) for leaf, t in tables.values.items() for part in t.key}
+        layout = TableLayout.of(graph.model, ((name, t.key, t.zero.condition) for name, t in every), titles)
+        tasks = definitions(graph, tables.kept)
+        for number, scale in enumerate(goal_scales or ()):
+            if (task := tasks[number]).has_goal:
+                scaled = build.multiply([build.constant(scale), task.pseudo_reward])
+                tasks[number] = replace(task, pseudo_reward=scaled)
+        suffices = all(part.reads <= {*relevant} for part in layout.features)
+        return cls(graph.model, relevant if suffices else graph.model.variables, tasks, graph.leaves, layout)
+
+    @classmethod
+    def flat(cls, model: Model, graph: TaskGraph | None, features: Mapping[Expr, str]) -> Self:
+        """Q-learning on some named features, over the hierarchy's actions or else over all joint actions."""
+        leaves = graph.leaves if graph else _joint_actions(model)
+        root = TaskDefinition(
+            graph.root.name if graph else "root",
+            model.variables,
+            calls=[1] * len(leaves),
+            children=list(range(1, 1 + len(leaves))),
+            allowed=[leaf.available for leaf in leaves],
+            ends=graph.root.ends if graph else model.terminal,
+            position=graph.root.position if graph else None,
         )
+        tables = [
+            *((f"Q({leaf.name})", list(features), build.FALSE) for leaf in leaves),
+            *((table_name(leaf), [], build.TRUE) for leaf in leaves),
+        ]
+        layout = TableLayout.of(model, tables, features)
+        return cls(model, model.variables, [root], leaves, layout, None if graph else model.horizon)
 
     @cached_property
     def groups(self) -> list[str]:
-        """The tasks as declared. The bindings of one share a temperature."""
-        return list(dict.fromkeys(task.declaration.name for task in self.graph.tasks))
+        return declared_names(self.tasks)
 
     @cached_property
     def compiled(self) -> tuple[Graph, Programs]:
-        """A program for each leaf's step, and a last one for what the learner asks of a state."""
-        tasks, leaves = self.graph.tasks, self.graph.leaves
-        calls = [call for task in tasks for call in task.children]
-        owners: list[Call | Leaf] = [*calls, *leaves]
-        parts = list(dict.fromkeys(part for owner in owners for part in self.keys[owner]))
-        fields = dict(zip(parts, place(map(self._values_of, parts)), strict=True))
-        masks = np.zeros((len(owners), words(fields.values())), np.uint64)
-        for table, owner in enumerate(owners):
-            for part in self.keys[owner]:
-                masks[table, fields[part].word] |= fields[part].mask
-        nodes: list[Task | Leaf] = [*tasks, *leaves]
-        numbers = {node: number for number, node in enumerate(nodes)}
-        facts = [
-            *(self.zeros[owner] for owner in owners),
-            *(_target(call, numbers) for call in calls),
-            *(fact for task in tasks for fact in (task.ends, task.pseudo_reward)),
-        ]
-        samplers = [Sampler(acting(leaf, self.variables)) for leaf in leaves]
-        codes = [sampler.code for sampler in samplers]
-        codes.append(Code(columns(self.variables), facts, list(fields.items()), masks.shape[1]))
-        graph = Graph(
-            offsets_of(np.array([len(task.children) for task in tasks])),
-            np.array([self.groups.index(task.declaration.name) for task in tasks]),
-            masks,
-        )
-        return graph, _programs(codes, [*(len(sampler.uniforms) for sampler in samplers), 0])
-
-    def _values_of(self, part: Expr) -> range:
-        if isinstance(part, Variable):
-            return self.graph.model.values_of(part) or ANY_INTEGER
-        return range(2) if part.type is BOOL else ANY_INTEGER
+        steps = [Sampler(acting(leaf, self.variables)) for leaf in self.leaves]
+        return self.layout.compile(self.variables, self.tasks, steps)
 
 
-def _target(call: Call, numbers: Mapping[Task | Leaf, int]) -> Expr:
-    """The number of the node that a call runs, or -1 where it cannot be chosen."""
-    target = build.MINUS_ONE
-    for option in call.options:
-        chosen = build.all_of((option.when, option.target.available))
-        target = build.if_else(chosen, build.constant(numbers[option.target]), target)
-    return target
+def declared_names(tasks: Sequence[TaskDefinition]) -> list[str]:
+    """The bindings of one declared task share a temperature."""
+    return list(dict.fromkeys(task.declared_name for task in tasks))
+
+
+def _values_of(model: Model, part: Expr) -> range:
+    if isinstance(part, Variable):
+        return model.values_of(part) or ANY_INTEGER
+    return range(2) if part.type is BOOL else ANY_INTEGER
+
+
+def _joint_actions(model: Model) -> list[Leaf]:
+    """A leaf for each joint action that the preconditions on actions alone allow."""
+    parts = build.operands(model.applicable, Op.AND)
+    rules = tuple(Rule(part) for part in parts if part.reads.isdisjoint(model.variables))
+    legal = LegalActions(replace(model, transitions={}, preconditions=rules))
+    if len(numbers := legal(np.empty((1, 0), np.int64))[1]) > MOST_ACTIONS:
+        raise LimitError(f"Q-learning takes at most {MOST_ACTIONS:,} joint actions, not {len(numbers):,}")
+    leaves = []
+    for row in legal.joint_actions[numbers].tolist():
+        action = {v: value for v, value in zip(model.actions, row, strict=True) if value != v.default}
+        facts = (name if v is True else f"{name} = {spell_value(v)}" for name, v in named(action).items())
+        leaves.append(ground_leaf(", ".join(facts) or NOOP, action, model))
+    return leaves
+
+
+def _targets(task: TaskDefinition) -> Iterable[Expr]:
+    """For each call, the number of the node that it runs, or -1 where it cannot be chosen."""
+    options = zip(task.allowed, task.children, strict=True)
+    for count in task.calls:
+        target = build.MINUS_ONE
+        for allowed, child in islice(options, count):
+            target = build.if_else(allowed, build.constant(child), target)
+        yield target
 
 
 def _programs(codes: Sequence[Code], draws: Sequence[int]) -> Programs:

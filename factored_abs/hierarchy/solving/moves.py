@@ -1,8 +1,8 @@
-"""What a child does to the variables that its caller watches.
+"""What a child does to the variables that its caller keeps.
 
 A child's policy reads few variables, but its actions may change others, as driving burns fuel. So the
 policy is run as a Markov chain on what it reads, what it changes and what those changes depend on.
-The caller's other variables are a frame: they are copied, and cost nothing.
+The caller's other variables do not change, and are copied.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Ints
+from factored_abs.budget import Budget
 from factored_abs.explicit import faults, segments
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import Layout
@@ -21,8 +22,8 @@ from factored_abs.explicit.states import StateSet
 from factored_abs.explicit.step import Step
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.solving.absorption import Absorption
-from factored_abs.hierarchy.solving.policy import TaskPolicy
-from factored_abs.hierarchy.solving.search import Move, Outcomes, Searcher
+from factored_abs.hierarchy.solving.search import Move, Outcomes, search
+from factored_abs.hierarchy.solving.table import TaskTable
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
 
@@ -55,6 +56,8 @@ class Legality:
 
 
 class ActionMove:
+    """One step of a leaf, on some variables."""
+
     is_primitive = True
 
     def __init__(self, leaf: Leaf, variables: Sequence[Variable]) -> None:
@@ -73,11 +76,11 @@ class TaskMove:
 
     is_primitive = False
 
-    def __init__(self, policy: TaskPolicy, model: Model, moves: Sequence[Move], search: Searcher) -> None:
+    def __init__(self, policy: TaskTable, model: Model, moves: Sequence[Move], budget: Budget) -> None:
         self._policy, self._discount, self._legality = policy, model.discount, Legality(model)
         self._layout = Layout.of(model, model.variables)
         self._read = [model.variables.index(variable) for variable in policy.states.variables]
-        self._moves, self._search = moves, search
+        self._moves, self._budget = moves, budget
         self._starts = StateSet(self._layout)
         self._known = Outcomes(
             np.empty(0), np.zeros(1, np.int64), np.empty((0, len(model.variables)), np.int64), np.empty(0)
@@ -97,7 +100,7 @@ class TaskMove:
         places = self._policy.locate(starts[:, self._read])
         visited = StateSet(self._layout)
         visited.add(starts)
-        steps = self._search(visited, 0, self._moves, self._chosen, f"running '{self._policy.name}'")
+        steps = search(visited, 0, self._moves, self._chosen, self._budget, f"running '{self._policy.name}'")
         running = steps.states
         ended = np.setdiff1d(np.arange(len(visited)), running, assume_unique=True)
         chain = Absorption(csr_array(self._discount * steps.weights[:, running]))

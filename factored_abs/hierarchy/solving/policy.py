@@ -1,10 +1,9 @@
-"""A policy that follows a call stack down to an action. Each task is a table over its own variables."""
+"""The recursively optimal policy. Each task is a table over its own variables."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,42 +12,20 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.states import StateSet
-from factored_abs.model.expr import Expr
+from factored_abs.hierarchy.definition import TaskDefinition
+from factored_abs.hierarchy.grounding import ground_leaf
+from factored_abs.hierarchy.pruned import pruned_around
+from factored_abs.hierarchy.solving.table import TaskTable
+from factored_abs.hierarchy.solving.tasks import RecursiveSolver
+from factored_abs.hierarchy.stack import ENDED, STRANDED, StackPolicy
+from factored_abs.model import build
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import numbered_state
 from factored_abs.model.values import Value
-from factored_abs.options import option
-from factored_abs.policies.policy import Controller, Policy
+from factored_abs.reductions.reduction import Reduction
+from factored_abs.symbolic.space import StateSpace
 
-ENDED = -1
 _COLUMNS = ("picks", "values", "completions")
-
-
-@dataclass(eq=False, repr=False)
-class TaskPolicy:
-    """One task's decisions, with an entry of each array for each of its states."""
-
-    name: str
-    children: Sequence[int]
-    """Numbers of nodes: the tasks come first, and then the actions."""
-    states: StateSet
-    picks: Ints
-    """A place in ``children``, or ``ENDED``."""
-    values: Floats
-    """V(task, state)."""
-    completions: Floats
-    """C(task, state, the child that is picked)."""
-
-    def locate(self, states: Ints) -> Ints:
-        """The index of each state."""
-        places = self.states.find(states)
-        if (places < 0).any():
-            state = describe(dict(zip(self.states.variables, states[places.argmin()], strict=True)))
-            raise InputError(
-                f"the policy has no action for the state {state}: no start leads '{self.name}' there, "
-                f"so solve with {option('starts')}"
-            )
-        return places
 
 
 class Term(NamedTuple):
@@ -77,15 +54,17 @@ class Explanation:
         if not self.terms:
             return "the root task has ended, and is worth 0"
         names = " + ".join(term.name for term in self.terms)
-        numbers = " + ".join(f"{round(term.value, 9) + 0:g}" for term in self.terms).replace("+ -", "- ")
-        return f"{names} = {numbers} = {round(self.value, 9) + 0:g}"
+        noise = 1e-12 * max(abs(term.value) for term in self.terms)
+        values = [*(term.value for term in self.terms), self.value]
+        *numbers, total = (f"{value if abs(value) > noise else 0:g}" for value in values)
+        return f"{names} = {' + '.join(numbers).replace('+ -', '- ')} = {total}"
 
     __repr__ = __str__
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HierarchicalPolicy(Policy):
-    """A child runs until it ends, so the policy remembers a call stack for each episode.
+class HierarchicalPolicy(StackPolicy):
+    """A child runs until it ends. A state that is not in the tables is solved when it is first met.
 
     >>> import factored_abs as fa
     >>> policy = fa.solve(fa.load("taxi"), method="maxq").policy
@@ -93,19 +72,18 @@ class HierarchicalPolicy(Policy):
     V(north) + C(navigate(@red), north) + C(get, navigate(@red)) + C(root, get) = -1 + 0 - 1 + 13 = 11
     """
 
-    model: Model
-    tasks: Sequence[TaskPolicy]
-    """The root is first."""
-    leaves: Sequence[str]
-    actions: Ints
-    """A joint action for each leaf."""
-    root_ends: Expr
+    tables: Sequence[TaskTable]
+    """For each task, the states to which the starts can lead it."""
+    pruned: bool | None
+    """Whether the tasks were proved on a pruned model. ``None`` if the file did not define the tasks."""
 
     kind = "maxq"
 
-    @property
-    def finished(self) -> Expr:
-        return self.root_ends
+    @classmethod
+    def of(cls, solver: RecursiveSolver) -> Self:
+        fields = cls.fields_for(solver.model, [task.definition for task in solver.tasks], solver.leaves)
+        tables = [TaskTable(t.name, t.states, t.picks, t.values, t.completions) for t in solver.tasks]
+        return cls(*fields, tables, fields[0] is not solver.model)
 
     def explain(self, state: Mapping[str, Value] | None = None) -> Explanation:
         """The value of a state, split down the call stack, as if an episode began there.
@@ -113,75 +91,88 @@ class HierarchicalPolicy(Policy):
         A variable that is not named is as in the start state or, with several starts, at its default.
         """
         row = np.array([numbered_state(self.model, state or {})], np.int64)
+        self.require_possible(row)
         names = [*(task.name for task in self.tasks), *self.leaves]
         node, terms, rest = 0, [], 0.0
         while node < len(self.tasks):
-            task = self.tasks[node]
-            (place,) = task.locate(row[:, self._columns[node]])
-            if task.picks[place] == ENDED:
+            task, (pick, value, completion) = self.tasks[node], self.look_up(node, row)[:, 0].tolist()
+            if pick == ENDED:
                 return Explanation(())
-            node = task.children[task.picks[place]]
-            terms.append(Term(task.name, names[node], float(task.completions[place])))
-            rest = float(task.values[place] - task.completions[place])
+            if pick == STRANDED:
+                raise InputError(f"the state has no value: '{task.name}' is not sure to end from it")
+            node, rest = task.children[int(pick)], value - completion
+            terms.append(Term(task.name, names[node], completion))
         return Explanation((Term(names[node], None, rest), *reversed(terms)))
 
-    def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
-        stacks, depths = np.zeros((episodes, self._height), np.int32), np.zeros(episodes, np.int32)
+    def choose(self, task: int, states: Ints) -> Ints:
+        picks = self.look_up(task, states)[0].astype(np.int64)
+        return np.array([*self.tasks[task].children, STRANDED, ENDED])[picks]
 
-        def act(running: Ints, states: Ints, steps_left: int | None) -> Ints:
-            undecided = np.arange(len(running))
-            while len(undecided):
-                waiting = running[undecided]
-                nodes = self._next_nodes(stacks[waiting, depths[waiting]], states[undecided])
-                if ((nodes == ENDED) & (depths[waiting] == 0)).any():
-                    raise InputError(f"the policy has no action once '{self.tasks[0].name}' has ended")
-                depths[waiting] += np.where(nodes == ENDED, -1, 1)
-                stacks[waiting[nodes != ENDED], depths[waiting[nodes != ENDED]]] = nodes[nodes != ENDED]
-                undecided = undecided[nodes < len(self.tasks)]
-            leaves = stacks[running, depths[running]] - len(self.tasks)
-            depths[running] -= 1
-            return self.actions.take(leaves, axis=0)
+    def look_up(self, task: int, states: Ints) -> Floats:
+        """A task's picks, values and completions: a row for each of these, and a column for each state."""
+        table, found = self.tables[task], np.empty((len(_COLUMNS), len(states)))
+        places = table.locate(self.project(states, table.states.variables))
+        found[:, places >= 0] = [getattr(table, column)[places[places >= 0]] for column in _COLUMNS]
+        if len(new := states[places < 0]):
+            # It is put back only on success, since an error leaves it with states that it has not solved.
+            solver: RecursiveSolver = vars(self).pop("_solver", None) or self._new_solver(new[0])
+            table = solver.tasks[task]
+            solved = table.locate(self.project(new, table.states.variables))
+            found[:, places < 0] = [getattr(table, column)[solved] for column in _COLUMNS]
+            vars(self)["_solver"] = solver
+        return found
 
-        return act
-
-    def _next_nodes(self, tops: Ints, states: Ints) -> Ints:
-        """What the task on top of each stack calls, or ``ENDED``."""
-        nodes = np.empty_like(tops)
-        for number in np.unique(tops):
-            task, rows = self.tasks[number], np.flatnonzero(tops == number)
-            places = task.locate(states[np.ix_(rows, self._columns[number])])
-            nodes[rows] = np.array([*task.children, ENDED])[task.picks[places]]
-        return nodes
-
-    @cached_property
-    def _columns(self) -> list[Ints]:
-        column = {variable: place for place, variable in enumerate(self.model.variables)}
-        return [np.array([column[v] for v in task.states.variables], np.int64) for task in self.tasks]
-
-    @cached_property
-    def _height(self) -> int:
-        """The most nodes that a stack can hold."""
-        heights = [1] * (len(self.tasks) + len(self.leaves))
-        for number, task in reversed(list(enumerate(self.tasks))):
-            heights[number] = 1 + max((heights[child] for child in task.children), default=0)
-        return heights[0]
+    def _new_solver(self, missing: Ints) -> RecursiveSolver:
+        model = self.model
+        if self.pruned is None:
+            state = describe(dict(zip(model.variables, missing, strict=True)))
+            raise InputError(
+                f"the policy has no action for the state {state}: its file is from an earlier version, "
+                "and has only the states to which the starts lead, so solve again"
+            )
+        if self.pruned:
+            model = pruned_around(model, self.tasks[0].variables)
+        space = StateSpace.of_legal_states(model)
+        settings = (zip(self.model.actions, row, strict=True) for row in self.actions.tolist())
+        actions = ({v: value for v, value in setting if value != v.default} for setting in settings)
+        leaves = [ground_leaf(*pair, model, space) for pair in zip(self.leaves, actions, strict=True)]
+        return RecursiveSolver(model, self.tasks, leaves, strict=False)
 
     def parts(self) -> Mapping[str, Any]:
-        parts: dict[str, Any] = {"leaves": list(self.leaves), "actions": self.actions, "tasks": []}
-        for number, task in enumerate(self.tasks):
-            ranges = [[v.name, values.start, values.stop] for v, values in task.states.layout.ranges.items()]
-            parts["tasks"].append({"name": task.name, "children": list(task.children), "ranges": ranges})
-            parts[f"states_{number}"] = task.states.table.keys[: len(task.picks)]
-            parts |= {f"{column}_{number}": getattr(task, column) for column in _COLUMNS}
-        return parts | {"root_ends": (self.root_ends,)}
+        parts = {**super().parts(), "pruned": self.pruned}
+        parts["ranges"] = [[[r.start, r.stop] for r in t.states.layout.ranges.values()] for t in self.tables]
+        for number, table in enumerate(self.tables):
+            parts[f"states_{number}"] = table.states.table.keys
+            parts |= {f"{column}_{number}": getattr(table, column) for column in _COLUMNS}
+        return parts
 
     @classmethod
     def from_parts(cls, model: Model, parts: Mapping[str, Any]) -> Self:
-        variables = {variable.name: variable for variable in model.variables}
-        tasks = []
-        for number, task in enumerate(parts["tasks"]):
-            states = StateSet(Layout({variables[name]: range(*ends) for name, *ends in task["ranges"]}))
+        parts = parts if "definitions" in parts else _migrated(model, parts)
+        fields, tables = cls.fields_from(model, parts), []
+        for number, (task, ranges) in enumerate(zip(fields[1], parts["ranges"], strict=True)):
+            states = StateSet(Layout({v: range(*r) for v, r in zip(task.variables, ranges, strict=True)}))
             states.table.add(parts[f"states_{number}"].reshape(-1, states.layout.width))
-            columns = [parts[f"{column}_{number}"] for column in _COLUMNS]
-            tasks.append(TaskPolicy(task["name"], task["children"], states, *columns))
-        return cls(model, tasks, parts["leaves"], parts["actions"], *parts["root_ends"])
+            tables.append(TaskTable(task.name, states, *(parts[f"{c}_{number}"] for c in _COLUMNS)))
+        return cls(*fields, tables, parts["pruned"])
+
+
+def _migrated(model: Model, parts: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A file of version 1 has each task's table and children, and of its conditions only the root's end."""
+    variables = {variable.name: variable for variable in model.variables}
+    tasks = [
+        TaskDefinition(
+            task["name"],
+            tuple(variables[name] for name, _, _ in task["ranges"]),
+            calls=[],
+            children=task["children"],
+            allowed=[build.FALSE] * len(task["children"]),
+            ends=build.FALSE if number else parts["root_ends"][0],
+        )
+        for number, task in enumerate(parts["tasks"])
+    ]
+    bare = HierarchicalPolicy(
+        model, tasks, parts["leaves"], parts["actions"], Reduction(model, model).assumption, [], None
+    )
+    ranges = [[ends for _, *ends in task["ranges"]] for task in parts["tasks"]]
+    return {**parts, **bare.parts(), "ranges": ranges}

@@ -10,11 +10,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.budget import Budget
 from factored_abs.errors import LimitError
 from factored_abs.explicit.layout import ANY_INTEGER
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.explicit.states import StateSet
-from factored_abs.limits import checkpoint, reserve
+from factored_abs.limits import reserve
 
 _OUTCOMES_AT_ONCE = 1 << 18
 _BYTES_AN_OUTCOME = 64
@@ -56,55 +57,46 @@ class Choices:
     weights: csr_array
     """A row for each pair and a column for each state."""
 
+    def among(self, kept: Bools) -> Choices:
+        return Choices(self.states[kept], self.moves[kept], self.rewards[kept], self.weights[kept])
 
-class Searcher:
-    """Its searches together may list about ``effort`` outcomes, after which they raise ``LimitError``."""
 
-    def __init__(self, effort: float) -> None:
-        self._effort = effort
+def search(
+    states: StateSet,
+    first: int,
+    moves: Sequence[Move],
+    allowed: Callable[[Ints], Bools],
+    budget: Budget,
+    doing: str,
+) -> Choices:
+    """Make each allowed move in each state from ``first`` on, adding the states that are found.
 
-    def __call__(
-        self,
-        states: StateSet,
-        first: int,
-        moves: Sequence[Move],
-        allowed: Callable[[Ints], Bools],
-        doing: str,
-    ) -> Choices:
-        """Make each allowed move in each state from ``first`` on, adding the states that are found.
-
-        Actions are exhausted before any task is tried, so that tasks are asked about few, large batches.
-        """
-        kinds = [[k for k, move in enumerate(moves) if move.is_primitive is kind] for kind in (True, False)]
-        fronts = [_Front(kind, first) for kind in kinds if kind] or [_Front([], first)]
-        found, listed, reserved, batches = [_NOTHING], 0, 0, 0
-        while front := next((front for front in fronts if front.done < len(states)), None):
-            batch = states.values(slice(front.done, front.done + front.pace))
-            menu, outcomes = allowed(batch), 0
-            for number in np.compress(menu[:, front.moves].any(axis=0), front.moves):
-                rows = np.flatnonzero(menu[:, number])
-                rewards, offsets, ends, weights = moves[number](batch[rows])
-                numbers, counts = np.full(len(rows), number), offsets[1:] - offsets[:-1]
-                found.append((front.done + rows, numbers, rewards, counts, states.add(ends), weights))
-                outcomes += len(weights)
-                self._spend(len(weights), doing)
-            front.advance(len(batch), outcomes)
-            if (batches := batches + 1) == _MOST_BATCHES_UNBOUNDED:
-                _require_bounds(states, doing)
-            if (listed := listed + outcomes) > reserved + _OUTCOMES_AT_ONCE:
-                reserved, size = listed, _BYTES_AN_OUTCOME * listed + _BYTES_A_STATE * len(states)
-                reserve(size, f"{doing} in {len(states):,} or more states")
-        return _sorted(found, len(states))
-
-    def _spend(self, outcomes: int, doing: str) -> None:
-        checkpoint(doing)
-        self._effort -= outcomes + _EFFORT_OF_A_MOVE
-        if self._effort < 0:
-            raise LimitError(f"{doing} takes too long")
+    Actions are exhausted before any task is tried, so that tasks are asked about few, large batches.
+    """
+    kinds = [[k for k, move in enumerate(moves) if move.is_primitive is kind] for kind in (True, False)]
+    fronts = [_Front(kind, first) for kind in kinds if kind] or [_Front([], first)]
+    found, listed, reserved, batches = [_NOTHING], 0, 0, 0
+    while front := next((front for front in fronts if front.done < len(states)), None):
+        batch = states.values(slice(front.done, front.done + front.pace))
+        menu, outcomes = allowed(batch), 0
+        for number in np.compress(menu[:, front.moves].any(axis=0), front.moves):
+            rows = np.flatnonzero(menu[:, number])
+            rewards, offsets, ends, weights = moves[number](batch[rows])
+            numbers, counts = np.full(len(rows), number), offsets[1:] - offsets[:-1]
+            found.append((front.done + rows, numbers, rewards, counts, states.add(ends), weights))
+            outcomes += len(weights)
+            budget.spend(len(weights) + _EFFORT_OF_A_MOVE, f"{doing} takes too long")
+        front.advance(len(batch), outcomes)
+        if (batches := batches + 1) == _MOST_BATCHES_UNBOUNDED:
+            _require_bounds(states, doing)
+        if (listed := listed + outcomes) > reserved + _OUTCOMES_AT_ONCE:
+            reserved, size = listed, _BYTES_AN_OUTCOME * listed + _BYTES_A_STATE * len(states)
+            reserve(size, f"{doing} in {len(states):,} or more states")
+    return _sorted(found, len(states))
 
 
 def _require_bounds(states: StateSet, doing: str) -> None:
-    """A clock adds a few states a step, and would take hours to reach the memory limit."""
+    """An unbounded counter adds few states in each batch, so the memory limit would stop it too late."""
     for variable, values in states.layout.ranges.items():
         if values == ANY_INTEGER:
             raise LimitError(

@@ -5,34 +5,36 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
-from factored_abs.hierarchy.graph import TaskGraph
+from factored_abs.hierarchy.pruned import for_hierarchy
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
-from factored_abs.hierarchy.solving.tasks import Solver
+from factored_abs.hierarchy.solving.tasks import RecursiveSolver
+from factored_abs.hierarchy.stack import STRANDED
 from factored_abs.model.build import ZERO
 from factored_abs.model.mdp import Model, describe
-from factored_abs.model.values import Value
-from factored_abs.policies.simulation import Moment, Simulator
+from factored_abs.policies.evaluation import Estimate, Evaluation, ValueFunction
 from factored_abs.reductions.draws import monitor_draws, monitors
-from factored_abs.result import Result
 from factored_abs.solvers.exact import solve_exactly
-from factored_abs.solvers.solution import start_action
+from factored_abs.solvers.solution import Solution
 
 MOST_FLAT_STATES = 50_000
 """Past this many reachable states, the flat optimum is not worked out."""
-_ROUNDING = 1e-9
+_NO_LOSS, _CANCELLATION = 1e-9, 1e-13
+"""Shares of the value, and of the largest value of any state, below which a difference is rounding."""
 
 
 @dataclass(frozen=True)
 class TaskSize:
+    """The variables that a task reads, and in how many of their states it was solved."""
+
     name: str
     variables: tuple[str, ...]
     states: int
@@ -40,20 +42,23 @@ class TaskSize:
 
 @dataclass(frozen=True)
 class FlatOptimum:
-    """The optimal value with no hierarchy and no horizon, or else why it is not known."""
+    """The optimal value with no hierarchy and no horizon, within ``error``, or else why it is not known."""
 
     value: float | None
     obstacle: str = ""
+    error: float = 0.0
 
     def loss(self, value: float) -> float | None:
         if self.value is None:
             return None
-        return self.value - value if abs(self.value - value) > _ROUNDING * max(1, abs(value)) else 0.0
+        return self.value - value if abs(self.value - value) > _NO_LOSS * abs(value) + self.error else 0.0
 
 
-@dataclass(frozen=True, eq=False)
-class RecursiveSolution(Result):
-    """The recursively optimal policy and its value: each task is optimal, given its children.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecursiveSolution(Solution):
+    """The recursively optimal policy: each task is optimal, given its children.
+
+    ``value`` is what it earns with no horizon, and ``policy_value`` what it earns within the model's.
 
     >>> import factored_abs as fa
     >>> solution = fa.solve(fa.load("two-rooms"), method="maxq")
@@ -61,15 +66,11 @@ class RecursiveSolution(Result):
     (-7.571, 0.286)
     """
 
-    value: float
-    policy: HierarchicalPolicy
-    action: dict[str, Value] | None
-    """The action fluents to set at the start, if there is just one start and the root runs there."""
+    policy: HierarchicalPolicy = field(kw_only=False)
     tasks: tuple[TaskSize, ...]
     """Those that are called."""
     optimal: FlatOptimum
     conditions: frozenset[Condition]
-    seconds: float
 
     verb = "recursive"
 
@@ -83,36 +84,49 @@ class RecursiveSolution(Result):
         """How far the value is below the flat optimum, if that is known."""
         return self.optimal.loss(self.value)
 
-    @cached_property
-    def run(self) -> tuple[Moment, ...]:
-        """The first steps of one episode under the policy."""
-        return Simulator(self.policy.model, self.policy).sample_run(seed=0)
-
     @property
     def explanation(self) -> Explanation:
         """Of the first decision of ``run``."""
         return self.policy.explain(self.run[0].state) if self.run else Explanation(())
 
+    def _own_values(self) -> ValueFunction:
+        return _RecursiveValues(self.policy)
+
+
+class _RecursiveValues(Evaluation):
+    """With no horizon, V is in the root's table."""
+
+    def __init__(self, policy: HierarchicalPolicy) -> None:
+        super().__init__(policy.model, policy)
+        self._hierarchical = policy
+
+    def state_value(self, state: Ints, steps_left: int | None) -> float:
+        self._hierarchical.require_possible(state)
+        if steps_left is None:
+            pick, value, _ = self._hierarchical.look_up(0, state)[:, 0]
+            if pick != STRANDED:
+                return float(value)
+        return super().state_value(state, steps_left)
+
 
 def solve_recursively(model: Model, conditions: str | Iterable[str] | None = None) -> RecursiveSolution:
     began = time.perf_counter()
-    chosen, prover = parse_conditions(conditions), Prover(model)
-    graph = prover.graph
-    solver = Solver(graph, prover.kept(chosen))
-    value = solver.value()
+    chosen, prover = parse_conditions(conditions), Prover(for_hierarchy(model))
+    solver = RecursiveSolver.of(prover.graph, prover.kept(chosen))
+    value, policy = solver.value(), HierarchicalPolicy.of(solver)
     _require_legal_runs(prover)
-    _require_valid_draws(graph.model)
-    policy = _policy(graph, solver)
+    _require_valid_draws(policy.model)
     return RecursiveSolution(
+        policy,
         value=value,
-        policy=policy,
-        action=start_action(policy),
+        earned=None if model.horizon else Estimate(value),
+        method="maxq",
         tasks=tuple(
             TaskSize(task.name, tuple(variable.name for variable in task.states.variables), len(task.states))
             for task in solver.tasks
             if len(task.states)
         ),
-        optimal=flat_optimum(graph.model),
+        optimal=flat_optimum(prover.model),
         conditions=chosen,
         seconds=time.perf_counter() - began,
     )
@@ -139,15 +153,9 @@ def _require_valid_draws(model: Model) -> None:
 
 def flat_optimum(model: Model) -> FlatOptimum:
     try:
-        return FlatOptimum(solve_exactly(replace(model, horizon=None), most_states=MOST_FLAT_STATES).value)
+        exact = solve_exactly(replace(model, horizon=None), most_states=MOST_FLAT_STATES)
     except LimitError:
         return FlatOptimum(None, "the flat problem is too large")
     except InputError as error:
         return FlatOptimum(None, error.diagnostics[0].message.partition(";")[0])
-
-
-def _policy(graph: TaskGraph, solver: Solver) -> HierarchicalPolicy:
-    model = graph.model
-    actions = [[leaf.action.get(v, v.default) for v in model.actions] for leaf in graph.leaves]
-    names = [leaf.name for leaf in graph.leaves]
-    return HierarchicalPolicy(model, solver.tasks, names, np.array(actions, np.int64), graph.root.ends)
+    return FlatOptimum(exact.value, error=exact.error + _CANCELLATION * float(np.abs(exact.values).max()))

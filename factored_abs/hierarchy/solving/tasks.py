@@ -9,53 +9,89 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.errors import InputError
+from factored_abs.budget import Budget
+from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.states import StateSet
+from factored_abs.hierarchy.conditions.relevance import any_next_value
+from factored_abs.hierarchy.definition import TaskDefinition, definitions
 from factored_abs.hierarchy.graph import Leaf, Task, TaskGraph
 from factored_abs.hierarchy.solving.moves import ActionMove, FramedMove, Legality, TaskMove, restrict
-from factored_abs.hierarchy.solving.policy import ENDED, TaskPolicy
-from factored_abs.hierarchy.solving.search import Move, Searcher
+from factored_abs.hierarchy.solving.search import Choices, Move, search
 from factored_abs.hierarchy.solving.semi_mdp import EndlessError, SemiMDP
-from factored_abs.model import build
+from factored_abs.hierarchy.solving.table import TaskTable
+from factored_abs.hierarchy.stack import ENDED, STRANDED
+from factored_abs.model.closure import closure
 from factored_abs.model.expr import Variable
-from factored_abs.model.mdp import describe
+from factored_abs.model.mdp import Model, describe
 from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution
 
 
-class Solver:
-    """The tasks of a graph, each over the variables that it keeps, and the moves between them."""
+class RecursiveSolver:
+    """The tasks of a hierarchy, each over the variables that it keeps, and the moves between them.
+
+    ``effort`` bounds the outcomes that it may list. A task that can get stuck, cannot end or gains for ever
+    is an error if it is ``strict``. Otherwise the task avoids such states, and is ``STRANDED`` in them.
+    """
 
     def __init__(
-        self, graph: TaskGraph, kept: Mapping[Task, Sequence[Variable]], effort: float = math.inf
+        self,
+        model: Model,
+        tasks: Sequence[TaskDefinition],
+        leaves: Sequence[Leaf],
+        effort: float = math.inf,
+        *,
+        strict: bool = True,
     ) -> None:
-        self.model, self.search = graph.model, Searcher(effort)
-        self.nodes: list[Task | Leaf] = [*graph.tasks, *graph.leaves]
-        self.numbers = {node: number for number, node in enumerate(self.nodes)}
-        self.tasks = [TaskSolver(self, task, kept[task]) for task in graph.tasks]
+        self.model, self.leaves, self.strict = model, leaves, strict
+        self.budget = Budget(effort, "solving the hierarchy", LimitError)
+        self._below = {len(tasks) + number: {leaf: None} for number, leaf in enumerate(leaves)}
+        closed: dict[int, TaskDefinition] = {}
+        for number, task in reversed(list(enumerate(tasks))):
+            below = self._below[number] = {leaf: None for c in task.children for leaf in self._below[c]}
+            inherited = (v for child in task.children if child in closed for v in closed[child].variables)
+            roots = [*task.variables, *inherited, *(leaf.model.reward for leaf in below)]
+            # A saved task's variables may not be closed under the leaves as they are simplified today.
+            needed = closure(any_next_value(below), roots)
+            extra = sorted(needed.keys() - task.variables)
+            closed[number] = replace(task, variables=(*task.variables, *extra))
+        self.tasks = [TaskSolver(self, closed[number]) for number in range(len(tasks))]
         self._moves: dict[tuple[int, tuple[Variable, ...]], Move] = {}
+
+    @classmethod
+    def of(
+        cls,
+        graph: TaskGraph,
+        kept: Mapping[Task, Sequence[Variable]],
+        effort: float = math.inf,
+        *,
+        strict: bool = True,
+    ) -> Self:
+        return cls(graph.model, definitions(graph, kept), graph.leaves, effort, strict=strict)
 
     def value(self) -> float:
         """The root's value, averaged over the starts."""
-        places, weights = self._starts
+        places, weights = self.starts(0)
         return float(self.tasks[0].values[places] @ weights)
 
-    def pseudo_reward(self) -> float:
-        """What the root can expect of its own pseudo-reward, averaged over the starts."""
-        (places, weights), root = self._starts, self.tasks[0]
-        return float((root.guided - root.values)[places] @ weights)
+    def risk(self) -> float:
+        """The discounted probability that the root misses its goal, averaged over the starts."""
+        places, weights = self.starts(0)
+        return float(self.tasks[0].risks[places] @ weights)
 
-    @cached_property
-    def _starts(self) -> tuple[Ints, Floats]:
-        root = self.tasks[0]
-        starts, weights = start_distribution(restrict(self.model, root.states.variables))
-        return root.locate(starts), weights
+    def starts(self, number: int) -> tuple[Ints, Floats]:
+        """Solve a task in the model's starts, and give their indices and probabilities."""
+        task = self.tasks[number]
+        starts, weights = start_distribution(restrict(self.model, task.states.variables))
+        return task.locate(starts), weights
 
     def move(self, number: int, variables: tuple[Variable, ...]) -> Move:
         """What a node does to variables that are closed under its actions and hold all that it reads."""
@@ -64,97 +100,113 @@ class Solver:
         return self._moves[number, variables]
 
     def _new_move(self, number: int, variables: tuple[Variable, ...]) -> Move:
-        node = self.nodes[number]
-        if isinstance(node, Leaf):
-            return ActionMove(node, variables)
+        if number >= len(self.tasks):
+            return ActionMove(self.leaves[number - len(self.tasks)], variables)
         involved = self._involved(number, variables)
         if involved != variables:
             return FramedMove(self.move(number, involved), [*map(variables.index, involved)])
         task = self.tasks[number]
-        moves = [self.move(child, variables) for child in task.children]
-        return TaskMove(task, restrict(self.model, variables), moves, self.search)
+        moves = [self.move(child, variables) for child in task.definition.children]
+        return TaskMove(task, restrict(self.model, variables), moves, self.budget)
 
     def _involved(self, number: int, variables: tuple[Variable, ...]) -> tuple[Variable, ...]:
         """Those of the variables that a task reads or changes, or that its changes depend on."""
-        task = self.tasks[number]
-        involved = set(task.states.variables)
-        for leaf in task.task.steps:
+        involved = set(self.tasks[number].states.variables)
+        for leaf in self._below[number]:
             for variable in leaf.changes.intersection(variables):
                 involved |= {variable, *leaf.model.transitions[variable].reads}
         return tuple(variable for variable in variables if variable in involved)
 
 
-class TaskSolver(TaskPolicy):
-    """A task's policy that grows to cover whichever states it is asked about."""
+class TaskSolver(TaskTable):
+    """A task's table, which grows to cover whichever states it is asked about. An error spoils it."""
 
-    def __init__(self, solver: Solver, task: Task, variables: Sequence[Variable]) -> None:
-        self.task, self._solver, self._model = task, solver, restrict(solver.model, variables)
-        self._options = [option for call in task.children for option in call.options]
-        children = [solver.numbers[option.target] for option in self._options]
+    def __init__(self, solver: RecursiveSolver, task: TaskDefinition) -> None:
+        self.definition, self._solver, self._model = task, solver, restrict(solver.model, task.variables)
         nothing = np.empty(0)
-        super().__init__(
-            task.name, children, StateSet.of(self._model), np.empty(0, np.int32), nothing, nothing
-        )
+        super().__init__(task.name, StateSet.of(self._model), np.empty(0, np.int32), nothing, nothing)
         self.guided = nothing
-        """The values with the pseudo-reward, by which children are picked."""
+        """The values by which children are picked. They include a pseudo-reward, but no goal."""
+        self.risks = nothing
+        """As in ``SemiMDP``."""
+        self._sufficient_penalty = 0.0
+
+    def goal_scale(self, penalty: float) -> float:
+        """By how much a penalty for missing the goal must grow to outweigh the rewards, as the goal does."""
+        return max(1.0, 2 * self._sufficient_penalty / abs(penalty))
 
     def locate(self, states: Ints) -> Ints:
         places = self.states.find(states)
-        unsolved = (places < 0) | (places >= len(self.picks))
-        if unsolved.any():
-            self._require_possible(states[unsolved])
+        if (places < 0).any():
             places = self.states.add(states)
             self._solve_new_states()
         return places
 
     def _solve_new_states(self) -> None:
-        first = len(self.picks)
-        moves = [self._solver.move(child, self._model.variables) for child in self.children]
-        choices = self._solver.search(self.states, first, moves, self._callable, f"solving '{self.name}'")
-        fresh = len(self.states) - first
-        ended = np.setdiff1d(np.arange(first, len(self.states)), choices.states)
-        picks = np.append(self.picks, np.full(fresh, ENDED, np.int32))
-        values, completions, guided = (
-            np.append(old, np.zeros(fresh)) for old in (self.values, self.completions, self.guided)
+        task, first, solver = self.definition, len(self.picks), self._solver
+        moves = [solver.move(child, task.variables) for child in task.children]
+        choices = search(self.states, first, moves, self._callable, solver.budget, f"solving '{self.name}'")
+        fresh = np.arange(first, len(self.states))
+        ended = fresh[self._facts(self.states.values(fresh))[:, 0] != 0]
+        self.picks = np.append(self.picks, np.full(len(fresh), STRANDED, np.int32))
+        self.values, self.completions, self.guided, self.risks = (
+            np.append(old, np.zeros(len(fresh)))
+            for old in (self.values, self.completions, self.guided, self.risks)
         )
-        guided[ended] = self._scores(self.states.values(ended))
-        if len(choices.states):
-            problem = SemiMDP(choices, self._model.discount)
+        self.picks[ended], scores = ENDED, self._scores(self.states.values(ended))
+        if task.has_goal:
+            self.risks[ended] = scores != 0
+        else:
+            self.guided[ended] = scores
+        stranded = self.picks == STRANDED
+        stranded[choices.states] = False
+        while len(choices.states):
+            if stranded.any():
+                choices = SemiMDP(choices, self._model.discount).avoiding(stranded)
             try:
-                best = problem.best(guided)
+                return self._choose(choices)
             except EndlessError as endless:
-                raise endless_error(self.task, endless.fault, self.states.describe(endless.state)) from None
-            running = problem.running
-            values[running], guided[running] = problem.evaluate(best, values, guided)
-            picks[running] = choices.moves[best]
-            completions[running] = values[running] - choices.rewards[best]
-        self.picks, self.values, self.completions, self.guided = picks, values, completions, guided
+                if solver.strict:
+                    raise endless_error(task, endless.fault, self.states.describe(endless.state)) from None
+                stranded[endless.states] = True
+        return None
+
+    def _choose(self, choices: Choices) -> None:
+        if not len(choices.states):
+            return
+        problem, has_goal = SemiMDP(choices, self._model.discount), self.definition.has_goal
+        best, running = problem.best(self.guided, self.risks if has_goal else None), problem.running
+        self.values[running], self.guided[running] = problem.values(best, self.values, self.guided)
+        self.picks[running] = choices.moves[best]
+        self.completions[running] = self.values[running] - choices.rewards[best]
+        if has_goal:
+            self.risks[running] = problem.risks(best, self.risks)
+            needed = problem.sufficient_penalty(self.values, self.risks)
+            self._sufficient_penalty = max(self._sufficient_penalty, needed)
 
     def _callable(self, states: Ints) -> Bools:
         """Which options the task has in each state: none where it has ended."""
         self._legality.require(states)
-        facts = self._facts(states) != 0
-        running, options = ~facts[:, 0], facts[:, 1:]
-        stuck = running & ~options.any(axis=1)
-        if stuck.any():
-            raise stuck_error(self.task, self._describe(states[stuck.argmax()]))
-        return np.asarray(options & running[:, None])
+        facts, tasks = self._facts(states) != 0, self._solver.tasks
+        running = ~facts[:, 0]
+        options = facts[:, 1:] & running[:, None]
+        if not self._solver.strict:
+            for child, column in zip(self.definition.children, options.T, strict=True):
+                if child < len(tasks) and column.any():
+                    read = [*map(self._model.variables.index, tasks[child].states.variables)]
+                    places = tasks[child].locate(states[column][:, read])
+                    column[column.copy()] = tasks[child].picks[places] >= 0
+        elif (stuck := running & ~options.any(axis=1)).any():
+            raise stuck_error(self.definition, self._describe(states[stuck.argmax()]))
+        return np.asarray(options)
 
     def _scores(self, states: Ints) -> Floats:
         scores = self._pseudo_reward(states)[:, 0]
         if not np.isfinite(scores).all():
             state = self._describe(states[np.isfinite(scores).argmin()])
-            raise InputError(
-                f"the pseudo-reward of '{self.name}' is not finite in the state {state}", self.task.position
-            )
+            fault = f"the pseudo-reward of '{self.name}' is not finite in the state {state}"
+            raise InputError(fault, self.definition.position)
         return scores
-
-    def _require_possible(self, states: Ints) -> None:
-        self._legality.require(states)
-        layout = self.states.layout
-        fits = (layout.unpack(layout.pack(states)) == states).all(axis=1)
-        if not fits.all():
-            raise InputError(f"no run of the model has the state {self._describe(states[fits.argmin()])}")
 
     def _describe(self, state: Ints) -> str:
         return describe(dict(zip(self._model.variables, state, strict=True)))
@@ -165,15 +217,14 @@ class TaskSolver(TaskPolicy):
 
     @cached_property
     def _facts(self) -> Evaluator:
-        options = (build.all_of((option.when, option.target.available)) for option in self._options)
-        return Evaluator(self._model.variables, [self.task.ends, *options])
+        return Evaluator(self._model.variables, [self.definition.ends, *self.definition.allowed])
 
     @cached_property
     def _pseudo_reward(self) -> Evaluator:
-        return Evaluator(self._model.variables, [self.task.pseudo_reward])
+        return Evaluator(self._model.variables, [self.definition.pseudo_reward])
 
 
-def endless_error(task: Task, fault: str, state: str) -> InputError:
+def endless_error(task: Task | TaskDefinition, fault: str, state: str) -> InputError:
     return InputError(
         f"the task '{task.name}' {fault} from the state {state}; "
         f"at discount 1 every task must end, so change the hierarchy or give a {option('discount')} below 1",
@@ -181,7 +232,7 @@ def endless_error(task: Task, fault: str, state: str) -> InputError:
     )
 
 
-def stuck_error(task: Task, state: str) -> InputError:
+def stuck_error(task: TaskDefinition, state: str) -> InputError:
     return InputError(
         f"the task '{task.name}' has not ended, but can call none of its children, in the state {state}",
         task.position,

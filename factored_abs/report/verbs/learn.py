@@ -11,7 +11,12 @@ from factored_abs.report.numbers import count, number
 from factored_abs.report.output import PICTURES
 
 FORMATS = PICTURES
-_TITLES = {"flat": "flat Q", "maxq": "plain MAXQ-Q", "abstracted": "abstracted MAXQ-Q"}
+_TITLES = {
+    "flat": "flat Q",
+    "maxq": "plain MAXQ-Q",
+    "abstracted": "abstracted MAXQ-Q",
+    "aggregated": "aggregated Q",
+}
 
 
 def document(learning: Learning) -> Document:
@@ -20,6 +25,9 @@ def document(learning: Learning) -> Document:
         "" if learning.target is None else f" The recursively optimal value is {number(learning.target)}."
     )
     discount = "" if learning.model.discount == 1 else f", at discount {learning.model.discount}"
+    horizon = "The learned values do not depend on time, so no horizon is used."
+    if learning.horizon:
+        horizon = f"An episode is cut off after {count(learning.horizon, 'step')}."
     blocks: list[Block] = [
         Figure(
             "The mean return of an episode, in a band that holds the middle 80% of the runs.",
@@ -29,7 +37,7 @@ def document(learning: Learning) -> Document:
         *(Paragraph(f"Skipped {_TITLES[name]}: {why}.") for name, why in learning.skipped.items()),
         Paragraph(
             f"Means of {count(learning.runs, 'run')} from seed {learning.seed}{discount}. Returns are those "
-            "earned while exploring. MAXQ values do not depend on time, so no horizon is used."
+            f"earned while exploring. {horizon}"
         ),
         Details("The curves", [_points(learning)]),
     ]
@@ -49,7 +57,7 @@ def as_json(learning: Learning) -> dict[str, Any]:
         "steps": learning.steps,
         "runs": learning.runs,
         "seed": learning.seed,
-        "horizon": None,
+        "horizon": learning.horizon,
         "discount": learning.model.discount,
         "conditions": sorted(learning.conditions),
     }

@@ -202,7 +202,8 @@ def _notes(report: MaxqReport) -> str:
         )
     if report.goal_penalty is not None:
         notes.append(
-            f"Ending without its `goal` gives a task the pseudo-reward {number(report.goal_penalty)}."
+            "A `goal` comes before any reward. A learner that misses one gets the pseudo-reward "
+            f"{number(report.goal_penalty)}, or a lower one where the rewards could outweigh that."
         )
     if not report.faults:
         notes.append("The checks of the hierarchy found no fault.")

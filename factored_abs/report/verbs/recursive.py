@@ -22,7 +22,7 @@ def document(solution: RecursiveSolution) -> Document:
     return Document(
         f"Recursively optimal policy for {code(model.name)}",
         f"The recursively optimal value is {number(solution.value)}{discount}{starts}."
-        f"{solve.first_step(solution.action)} {_loss(solution)}",
+        f"{solve.first_step(solution.action)} {_loss(solution)}{_within_horizon(solution)}",
         [
             Paragraph(
                 "MAXQ values do not depend on time, so no horizon is used. Each task was solved in the "
@@ -41,18 +41,15 @@ def document(solution: RecursiveSolution) -> Document:
 
 def as_json(solution: RecursiveSolution) -> dict[str, Any]:
     return {
-        "value": solution.value,
-        "action": solution.action,
+        **solve.common_json(solution),
         "states": solution.states,
         "optimal": solution.optimal.value,
         "loss": solution.loss,
         "horizon": None,
-        "discount": solution.policy.model.discount,
         "conditions": sorted(solution.conditions),
         "tasks": [
             {"name": task.name, "relevant": task.variables, "states": task.states} for task in solution.tasks
         ],
-        "seconds": solution.seconds,
     }
 
 
@@ -70,6 +67,18 @@ def _loss(solution: RecursiveSolution) -> str:
     return f"The hierarchy loses {number(loss)} against the flat optimum of {number(optimal.value)}."
 
 
+def _within_horizon(solution: RecursiveSolution) -> str:
+    """Said only where the horizon changes what the policy earns."""
+    horizon, earned, stderr = solution.policy.model.horizon, solution.policy_value, solution.policy_stderr
+    if horizon is None or abs(earned - solution.value) <= 4 * stderr + 1e-6 * abs(solution.value):
+        return ""
+    about = "about " if stderr else ""
+    return (
+        f" That is with no horizon: in the model's {count(horizon, 'step')}, "
+        f"the policy earns {about}{number(earned)}."
+    )
+
+
 def _decision(solution: RecursiveSolution) -> list[Block]:
     if not solution.run:
         return [Paragraph("The root task has ended before the first step of the sample run.")]
@@ -84,5 +93,5 @@ def _decision(solution: RecursiveSolution) -> list[Block]:
 
 
 def _terms(explanation: Explanation) -> Table:
-    rows: list[list[Cell]] = [[code(term.name), round(term.value, 9) + 0] for term in explanation.terms]
+    rows: list[list[Cell]] = [[code(term.name), term.value + 0] for term in explanation.terms]
     return Table(["term", "value"], [*rows, ["total", explanation.value]])

@@ -1,0 +1,68 @@
+"""The pruned model on which a hierarchy can run.
+
+Pruning for the flat optimum may drop a variable that a task reads, or an action that it calls, and a
+hierarchy's policy need not be optimal. So the model as written is pruned again, by the passes that keep
+every policy's value. No variable is recoded, so conditions and policies need no translation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from factored_abs.model import build
+from factored_abs.model.closure import restricted
+from factored_abs.model.expr import Expr, Op, Role, Variable
+from factored_abs.model.hierarchy import Hierarchy
+from factored_abs.model.mdp import Model, Rule
+from factored_abs.reductions.findings import Fact
+from factored_abs.reductions.reduction import Guarantee, Reduction
+
+
+class PlainPruning(Reduction):
+    """It only drops state variables, so a policy of its model acts in the original as it stands."""
+
+
+def for_hierarchy(model: Model, roots: Iterable[Expr] = ()) -> Model:
+    """The model itself unless it is pruned. Then a pruning that spares what tasks and ``roots`` read."""
+    unpruned, origin = model, model.origin
+    while unpruned.reduction and unpruned.reduction.guarantee.implies(Guarantee.OPTIMAL):
+        unpruned = unpruned.reduction.original
+    if unpruned is model or unpruned.reduction:
+        return model
+    if unpruned.origin is not origin:
+        unpruned = replace(unpruned, origin=origin)
+    return pruned_around(unpruned, [*roots, *(_variables_read(origin.hierarchy) if origin.hierarchy else ())])
+
+
+def pruned_around(written: Model, roots: Iterable[Expr]) -> Model:
+    """It has the variables that ``roots`` read. Mutex groups and unused values become its invariants."""
+    from factored_abs.reductions.pruning import prune
+
+    spared, facts = list(roots), []
+    while True:  # Each round spares more variables.
+        pruning = prune(written, Guarantee.EVERY_POLICY, spared)
+        for step in pruning.steps:
+            encoded = build.Substitution(step.reduction.encoding)
+            facts += [f.expression for f in step.findings if f.fact is Fact.CONFINED]
+            grouped = (f for f in step.findings if f.fact is Fact.GROUPED)
+            facts += [build.equal(f.variable, encoded(f.expression)) for f in grouped]
+        if not (recoded := [node for node in pruning.encoding.values() if node.reads]):
+            break
+        spared += recoded
+    kept = frozenset(pruning.model.variables).intersection(written.variables)  # No monitor of a draw.
+    model = restricted(pruning.model, kept)
+    declared = [Rule(p, r.position) for r in written.invariants for p in build.operands(r.condition, Op.AND)]
+    proved = [fact for fact in dict.fromkeys(facts) if fact.reads <= kept]
+    rules = dict.fromkeys([*declared, *map(Rule, proved), *model.invariants])
+    smaller = replace(model, invariants=tuple(rule for rule in rules if rule.condition.reads <= kept))
+    return PlainPruning(written, smaller, assumptions=[*pruning.assumptions, *proved]).model
+
+
+def _variables_read(hierarchy: Hierarchy) -> Iterator[Variable]:
+    """The state variables that some task reads, under some binding."""
+    for task in hierarchy.tasks.values():
+        scope = {name: Variable(name, type=t, role=Role.AUXILIARY) for name, t in task.parameters.items()}
+        arguments = (argument for child in task.subtasks for argument in child.arguments)
+        for formula in filter(None, (task.terminates, task.goal, task.pseudo_reward, *arguments)):
+            yield from formula.ground(scope).reads.difference(scope.values())
