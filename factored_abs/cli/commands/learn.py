@@ -56,7 +56,7 @@ def _tuning(context: click.Context, option: click.Parameter, texts: Sequence[str
     "--temperature",
     type=float,
     metavar="T",
-    help=f"Of Boltzmann exploration, at first.  [default: {TEMPERATURE:g}, or less if all rewards are below 1]",
+    help=f"Of Boltzmann exploration, at first.  [default: {TEMPERATURE:g}, or less for rewards below 1]",
 )
 @click.option(
     "--cooling",
