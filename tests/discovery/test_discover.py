@@ -117,7 +117,7 @@ def test_a_dead_end_is_never_passed_off_as_free():
     [
         ("SysAdmin", "changes by chance"),
         ("GameOfLife", "changes by chance"),
-        ("CooperativeRecon", "--discount"),
+        ("CooperativeRecon", "discount="),
     ],
 )
 def test_it_says_why_there_is_none(domain, reason):

@@ -211,7 +211,7 @@ def test_the_command_writes_json_a_plot_and_csv(tmp_path):
         (["--cooling", "maxq.navigat=0.9"], "did you mean 'maxq.navigate'"),
         (["--rate", "2"], "at most 1"),
         (["--rate", "fast"], "not a valid float"),
-        (["--temperature", "nan"], "positive"),
+        (["--temperature", "0"], "positive"),
         (["--learners", "flatt"], "did you mean 'flat'"),
     ],
 )

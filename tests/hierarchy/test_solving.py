@@ -221,8 +221,8 @@ def test_a_tie_is_not_broken_into_an_endless_loop():
 @pytest.mark.parametrize(
     ("children", "reward", "complaint"),
     [
-        ("run, jump", "-1", r"'go' cannot end from the state \{cell = 0, fallen\}.*--discount"),
-        ("run, noop", "1", r"'go' gains by never ending from the state \{cell = \d.*--discount"),
+        ("run, jump", "-1", r"'go' cannot end from the state \{cell = 0, fallen\}.*discount="),
+        ("run, noop", "1", r"'go' gains by never ending from the state \{cell = \d.*discount="),
         ("sell", "-1", r"'go' has not ended, but can call none of its children, in the state \{cell = 0"),
     ],
 )

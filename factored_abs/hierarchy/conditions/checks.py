@@ -12,7 +12,7 @@ from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.explanation.wording import facts
 from factored_abs.hierarchy.graph import Task
-from factored_abs.hierarchy.runs import Runs
+from factored_abs.hierarchy.images import TaskImages
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.hierarchy import Hierarchy
@@ -68,7 +68,7 @@ class _Checker:
         root, space = self._graph.root, self._space
         self._prover.require_exact(root)
         scope = self._prover.relevant[root]
-        runs = Runs(space, scope)
+        runs = TaskImages(space, scope)
         runs.after(root, space.encoder.project(space.starts, scope))
         return {task: runs.decisions.get(task, space.encoder.false) for task in self._graph.tasks}
 

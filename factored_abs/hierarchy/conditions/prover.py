@@ -16,8 +16,8 @@ from factored_abs.hierarchy.conditions.relevance import binding_reads, descendan
 from factored_abs.hierarchy.conditions.tables import Condition, Table, Tables
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task
 from factored_abs.hierarchy.grounding import ground_tasks
+from factored_abs.hierarchy.images import TaskImages
 from factored_abs.hierarchy.interruption import with_interruptions
-from factored_abs.hierarchy.runs import Runs
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
@@ -39,7 +39,7 @@ class Prover:
         """``running`` has, for each task, a condition that holds whenever it runs."""
         self.readers = relevance(self.graph)
         self.relevant = {task: tuple(sorted(readers)) for task, readers in self.readers.items()}
-        self.runs = cache(lambda scope: Runs(self.space, scope))
+        self.runs = cache(lambda scope: TaskImages(self.space, scope))
         self.funnel = cache(self._funnel)
         self.stuck = cache(self._stuck)
         self.unfinished = cache(self._unfinished)
@@ -203,7 +203,7 @@ class Prover:
         return self.space.attempt(f"whether `{task.name}` can always end", proof, None)
 
     def _require_exact(self, task: Task, scope: Scope = ()) -> None:
-        """Raise ``Undecided`` unless the sets that ``Runs`` finds for the task hold no state too many."""
+        """Raise ``Undecided`` unless the sets that ``TaskImages`` finds for the task hold no state too many."""
         scope = scope or self.relevant[task]
         predicates = (
             e for t in descendants(task) for e in (t.ends, *(call.available for call in t.children))

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.graph import Leaf
-from factored_abs.hierarchy.runs import Runs
+from factored_abs.hierarchy.images import TaskImages
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Variable
 from factored_abs.symbolic.encoder import Diagram
@@ -22,11 +22,11 @@ class NoHierarchyError(Exception):
 
 
 class Composite(Hashable, Protocol):
-    def before(self, survey: Survey, returns: Diagram) -> Diagram:
+    def before(self, survey: ActionEffects, returns: Diagram) -> Diagram:
         """The states in which it can be called, and can return in one of the given states."""
 
 
-class Survey:
+class ActionEffects:
     """The model on the variables that matter, from the prover of a root that calls each action and noop."""
 
     def __init__(self, prover: Prover) -> None:
@@ -40,7 +40,7 @@ class Survey:
         """The states that runs from the starts can meet, or more if that is too hard to find."""
         self.malformed = self._malformed()
         self.valid = self.legal & ~self.where(self.malformed)
-        self._runs = Runs(self.space, self.scope, [self.valid])
+        self._runs = TaskImages(self.space, self.scope, [self.valid])
         self.before = cache(self._before)
         self.running = self.reached & ~self.where(self.model.terminal)
 
@@ -136,7 +136,7 @@ class Survey:
         return self.encoder.count(states, self.scope)
 
     def _reach(self) -> Diagram:
-        root, runs = self.graph.root, Runs(self.space, self.scope)
+        root, runs = self.graph.root, TaskImages(self.space, self.scope)
         starts = self.encoder.project(self.space.starts, self.scope)
         return self.legal & (runs.after(root, starts) | runs.decisions[root])
 

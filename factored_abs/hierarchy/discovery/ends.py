@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from factored_abs.hierarchy.discovery.effects import NoHierarchyError, Survey
+from factored_abs.hierarchy.discovery.effects import ActionEffects, NoHierarchyError
 from factored_abs.hierarchy.discovery.phrasing import phrase
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
@@ -28,7 +28,7 @@ class Ends:
     """Where the root gives up, since at discount 1 it must end and no end can be reached."""
 
 
-def find_ends(survey: Survey) -> Ends:
+def find_ends(survey: ActionEffects) -> Ends:
     model, is_discounted = survey.model, survey.model.discount < 1
     resting = _settled(survey, 0)
     rewards = [reward for leaf in survey.graph.leaves for reward in _rewards(survey, leaf, build.TRUE)]
@@ -47,7 +47,7 @@ def find_ends(survey: Survey) -> Ends:
     return Ends(goal, build.any_of([rest, bliss]), _words(survey, endless))
 
 
-def _settled(survey: Survey, level: float) -> Diagram:
+def _settled(survey: ActionEffects, level: float) -> Diagram:
     """The states from which each step can surely earn ``level``, and no step can ever earn more."""
     leaves = survey.graph.leaves
     otherwise = {
@@ -69,14 +69,14 @@ def _settled(survey: Survey, level: float) -> Diagram:
     return states
 
 
-def _earning(survey: Survey, level: float) -> Diagram:
+def _earning(survey: ActionEffects, level: float) -> Diagram:
     return survey.encoder.any(
         survey.where(leaf.available, build.less(build.constant(level), leaf.model.reward))
         for leaf in survey.graph.leaves
     )
 
 
-def _best(survey: Survey, endings: list[Expr]) -> Expr:
+def _best(survey: ActionEffects, endings: list[Expr]) -> Expr:
     """Those endings that a step enters with a gain, or with the least loss."""
     entries = {
         ending: [
@@ -92,13 +92,13 @@ def _best(survey: Survey, endings: list[Expr]) -> Expr:
     )
 
 
-def _rewards(survey: Survey, leaf: Leaf, step: Expr) -> Iterator[float]:
+def _rewards(survey: ActionEffects, leaf: Leaf, step: Expr) -> Iterator[float]:
     encoder = survey.encoder
     steps = survey.running & encoder.truth(leaf.available) & encoder.truth(step)
     return (r for r, at in (encoder.cases(leaf.model.reward) or {}).items() if (at & steps).satisfiable())
 
 
-def _words(survey: Survey, states: Diagram) -> Expr:
+def _words(survey: ActionEffects, states: Diagram) -> Expr:
     if (condition := phrase(survey.encoder, states, survey.running & ~states)) is None:
         raise Undecided
     return condition

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from factored_abs.hierarchy.discovery.effects import Survey, fluent_of
+from factored_abs.hierarchy.discovery.effects import ActionEffects, fluent_of
 from factored_abs.hierarchy.discovery.ends import Ends
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
@@ -28,7 +28,7 @@ _SLOWEST_MOVE = 0.15
 class Movement:
     """Some actions, and the *position*: the variables that they move back and forth."""
 
-    def __init__(self, survey: Survey, moves: Sequence[Leaf]) -> None:
+    def __init__(self, survey: ActionEffects, moves: Sequence[Leaf]) -> None:
         self.survey, self.encoder, self.moves = survey, survey.encoder, moves
         self.changed = sorted({variable for leaf in moves for variable in survey.effects[leaf]})
         both_ways = self._fluents_that_go(up=True) & self._fluents_that_go(up=False)
@@ -121,7 +121,7 @@ class Movement:
         return found
 
 
-def movements(survey: Survey, actions: Sequence[Leaf]) -> Iterator[Movement]:
+def movements(survey: ActionEffects, actions: Sequence[Leaf]) -> Iterator[Movement]:
     """Ways to split the actions into moves and the rest, with the widest gap in frequency first.
 
     Actions stay together if they change a common variable or, in a second try, if they share a name.
@@ -134,7 +134,7 @@ def movements(survey: Survey, actions: Sequence[Leaf]) -> Iterator[Movement]:
             yield movement
 
 
-def _cuts(survey: Survey, groups: Iterable[list[Leaf]]) -> Iterator[tuple[float, set[Leaf]]]:
+def _cuts(survey: ActionEffects, groups: Iterable[list[Leaf]]) -> Iterator[tuple[float, set[Leaf]]]:
     """The most frequent groups, for each number of them, after the factor by which they lead the next."""
     shares = [
         (survey.share(survey.encoder.any(survey.uses[leaf] for leaf in group)), group) for group in groups

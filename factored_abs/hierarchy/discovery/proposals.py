@@ -14,7 +14,7 @@ from functools import cache, partial
 
 import networkx as nx
 
-from factored_abs.hierarchy.discovery.effects import Survey, fluent_of
+from factored_abs.hierarchy.discovery.effects import ActionEffects, fluent_of
 from factored_abs.hierarchy.discovery.ends import find_ends
 from factored_abs.hierarchy.discovery.movement import Movement, movements
 from factored_abs.hierarchy.discovery.subtasks import Binding, Child, Subtask, TaskMaker
@@ -38,7 +38,7 @@ class Proposal:
 
 
 class Proposer:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: ActionEffects) -> None:
         self._survey, self._encoder, self.ends = survey, survey.encoder, find_ends(survey)
         self._maker = TaskMaker(survey, self.ends)
         nearest = closure(survey.model.transitions, [self.ends.goal, survey.model.reward, *survey.scope])

@@ -12,7 +12,7 @@ from factored_abs.hierarchy.conditions.findings import MaxqReport, findings
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from factored_abs.hierarchy.discovery.candidates import Candidate, choose, count_entries, judged, loaded
-from factored_abs.hierarchy.discovery.effects import NoHierarchyError, Survey
+from factored_abs.hierarchy.discovery.effects import ActionEffects, NoHierarchyError
 from factored_abs.hierarchy.discovery.proposals import Proposer
 from factored_abs.hierarchy.discovery.subtasks import Subtask
 from factored_abs.hierarchy.discovery.writing import flat_text, hierarchy_text
@@ -98,7 +98,7 @@ def _require_structure(model: Model) -> None:
 class _Search:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._survey = survey = Survey(Prover(loaded(model, flat_text(model, "")), _PROPOSING_EFFORT))
+        self._survey = survey = ActionEffects(Prover(loaded(model, flat_text(model, "")), _PROPOSING_EFFORT))
         if (proposer := survey.space.attempt(None, lambda: Proposer(survey), None)) is None:
             raise NoHierarchyError("the search ran out of budget while it worked out where runs end")
         self._proposer = proposer

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from factored_abs.hierarchy.conditions.relevance import any_next_value
-from factored_abs.hierarchy.discovery.effects import Survey
+from factored_abs.hierarchy.discovery.effects import ActionEffects
 from factored_abs.hierarchy.discovery.ends import Ends
 from factored_abs.hierarchy.discovery.phrasing import MOST_CLAUSES, phrase
 from factored_abs.hierarchy.graph import Leaf
@@ -33,7 +33,7 @@ class Subtask:
     may_dawdle: bool = False
     """Whether no cost of a step drives it to end under a discount, so that its target needs a prize."""
 
-    def before(self, survey: Survey, returns: Diagram) -> Diagram:
+    def before(self, survey: ActionEffects, returns: Diagram) -> Diagram:
         return self.running & survey.leading_to(returns & ~self.running, self.children, self.running)
 
 
@@ -44,7 +44,7 @@ class Binding:
     variable: Variable
     tasks: Mapping[int, Subtask]
 
-    def before(self, survey: Survey, returns: Diagram) -> Diagram:
+    def before(self, survey: ActionEffects, returns: Diagram) -> Diagram:
         cases = survey.encoder.cases_of(self.variable)
         return survey.encoder.any(
             cases[value] & survey.before(task, returns) for value, task in self.tasks.items()
@@ -68,7 +68,7 @@ def leaves_below(children: Sequence[Child]) -> list[Leaf]:
 class TaskMaker:
     """Makes tasks that can end wherever they run. Equal requests get the same task."""
 
-    def __init__(self, survey: Survey, ends: Ends) -> None:
+    def __init__(self, survey: ActionEffects, ends: Ends) -> None:
         self._survey, self._encoder, self._ends = survey, survey.encoder, ends
         self._valid = survey.valid
         self._stops = build.any_of([ends.rest, ends.dead, survey.malformed])

@@ -23,12 +23,12 @@ from factored_abs.explicit.sampler import Sampler
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.hierarchy.conditions.tables import Tables, table_name
 from factored_abs.hierarchy.definition import TaskDefinition, definitions
+from factored_abs.hierarchy.explanation import wording
 from factored_abs.hierarchy.graph import Leaf, TaskGraph
 from factored_abs.hierarchy.grounding import ground_leaf
 from factored_abs.hierarchy.learning.memory import Graph, Programs
 from factored_abs.hierarchy.solving.moves import acting
 from factored_abs.model import build
-from factored_abs.model.display import show
 from factored_abs.model.expr import BOOL, Expr, Op, Variable
 from factored_abs.model.hierarchy import NOOP
 from factored_abs.model.mdp import Model, Rule
@@ -131,7 +131,11 @@ class Scheme:
             *((table_name(t, call), tables.completions[call]) for t in graph.tasks for call in t.children),
             *((table_name(leaf), tables.values[leaf]) for leaf in graph.leaves),
         ]
-        titles = {part: show(part, leaf.model) for leaf, t in tables.values.items() for part in t.key}
+        titles = {
+            p: wording.words(t.stored.space, p, leaf.model)
+            for leaf, t in tables.values.items()
+            for p in t.key
+        }
         layout = TableLayout.of(graph.model, ((name, t.key, t.zero.condition) for name, t in every), titles)
         tasks = definitions(graph, tables.kept)
         for number, scale in enumerate(goal_scales or ()):

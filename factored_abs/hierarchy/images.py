@@ -19,7 +19,9 @@ from factored_abs.symbolic.space import StateSpace
 _Move = Callable[[Diagram], Diagram]
 
 
-class Runs:
+class TaskImages:
+    """Images and preimages of sets of states under the leaves and tasks of a hierarchy."""
+
     def __init__(self, space: StateSpace, scope: Sequence[Variable], within: Sequence[Diagram] = ()) -> None:
         """Steps backward may leave out the states that are not ``within``, which keeps diagrams small."""
         self._encoder, self._scope, self._within = space.encoder, scope, within
