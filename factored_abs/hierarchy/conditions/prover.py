@@ -203,7 +203,7 @@ class Prover:
         return self.space.attempt(f"whether `{task.name}` can always end", proof, None)
 
     def _require_exact(self, task: Task, scope: Scope = ()) -> None:
-        """Raise ``Undecided`` unless the sets that ``TaskImages`` finds for the task hold no state too many."""
+        """Raise ``Undecided`` unless the sets that ``TaskImages`` finds for the task are exact."""
         scope = scope or self.relevant[task]
         predicates = (
             e for t in descendants(task) for e in (t.ends, *(call.available for call in t.children))
