@@ -196,11 +196,11 @@ def named(name: str, window: int = 1) -> Family:
     return families[name]
 
 
-def _by_weight(abstraction: Abstraction, kind: type[Dynamics]) -> Answer:
+def _by_weight(abstraction: Abstraction, kind: type[Members] | type[Game]) -> Answer:
     """Under weights nature has no choice, so the exact solvers apply."""
     if not iterates_slowly(abstraction):
         return estimate(abstraction, kind, neutral)
-    dynamics = abstraction.shared(kind)
+    dynamics: Members | Game = abstraction.shared(kind)
     optimum = _optimum(dynamics.weighted())
     return Answer(dynamics.plan([dynamics.picks_from(optimum)]), value=optimum.value)
 

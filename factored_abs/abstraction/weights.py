@@ -35,10 +35,9 @@ def by_function(function: Callable[..., Any]) -> Weighting:
     """A function of the named state. One that gives an action, and not a number, is a policy."""
 
     def weighting(ground: Ground) -> Floats:
-        written, known = ground.written, ground.mdp.states.values(ground.mdp.starts[:1])[0]
-        start = named_state(written, sample_starts(written, 1, np.random.default_rng(0))[0]) | named_state(
-            ground.model, known
-        )
+        written = ground.written
+        start = named_state(written, sample_starts(written, 1, np.random.default_rng(0))[0])
+        start |= named_state(ground.model, ground.mdp.states.values(ground.mdp.starts[:1])[0])
         if "steps_left" in signature(function).parameters or isinstance(function(start), Mapping):
             return sampled_occupancy(FunctionPolicy(written, function))(ground)
         return np.fromiter(map(function, ground.named_states()), np.float64, ground.mdp.size)

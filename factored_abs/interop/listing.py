@@ -65,7 +65,7 @@ class Listing:
     def of_intervals(
         cls, mdp: IntervalMDP, names: Sequence[str], starts: Floats, ground: ExplicitMDP
     ) -> Self:
-        """An action that a state of its block lacks is for the optimist: its lower reward is ruinous."""
+        """An action that some state of its block lacks gets a penalty as its lower reward."""
         ruin = penalty(np.append(mdp.lowest_rewards, mdp.highest_rewards), ground.horizon, ground.discount)
         order = np.lexsort((mdp.targets, segments.owners(mdp.branches)))
         return cls(
@@ -104,9 +104,7 @@ class Listing:
         )
 
     def with_discount_as_probability(self) -> Self:
-        """The same values, undiscounted: each step goes to a new end state with the probability 1 -
-        discount.
-        """
+        """The same values, undiscounted: each step ends the episode with probability 1 - discount."""
         ends = self.branches[1:]
         leaking = replace(
             self,

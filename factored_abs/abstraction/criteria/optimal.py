@@ -96,10 +96,9 @@ def _stationary(ground: Ground) -> Stage:
     from factored_abs.solvers.dp.graph import ChoiceGraph
 
     graph = ChoiceGraph(mdp)
-    stalling = graph.end_components_with((np.abs(values) > noise)[graph.owners], stage.optimal)
-    return replace(
-        stage, stalling=stalling & (np.abs(values) > noise)[graph.owners] & ~graph.chosen(optimum.choices())
-    )
+    valuable = (np.abs(values) > noise)[graph.owners]
+    cycles = graph.end_components_with(valuable, stage.optimal) & valuable
+    return replace(stage, stalling=cycles & ~graph.chosen(optimum.choices()))
 
 
 def _rounding(mdp: ExplicitMDP) -> Floats:

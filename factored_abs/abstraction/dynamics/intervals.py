@@ -80,11 +80,8 @@ class Intervals(Members):
         self._spare = np.maximum(0, 1 - self._floor.expect(np.ones(abstraction.size)))
         wide = np.flatnonzero(mdp.highest_probabilities > mdp.lowest_probabilities)
         offsets, order = grouped(mdp.targets[wide], abstraction.size)
-        self._by_target = (
-            offsets,
-            pairs[wide[order]],
-            (mdp.highest_probabilities - mdp.lowest_probabilities)[wide[order]],
-        )
+        widths = mdp.highest_probabilities - mdp.lowest_probabilities
+        self._by_target = offsets, pairs[wide[order]], widths[wide[order]]
 
     def outcomes(self, values: Floats) -> Outcomes:
         return _Box(self, values, super().outcomes)
@@ -155,11 +152,8 @@ def _envelopes(
                 lowest[count] = highest[count] = probability
                 count += 1
             at = places[target]
-            lowest[at], highest[at], rows[at] = (
-                min(lowest[at], probability),
-                max(highest[at], probability),
-                rows[at] + 1,
-            )
+            lowest[at], highest[at] = min(lowest[at], probability), max(highest[at], probability)
+            rows[at] += 1
         for at in range(branches[pair], count):
             if rows[at] < options[pair + 1] - options[pair]:
                 lowest[at] = 0.0

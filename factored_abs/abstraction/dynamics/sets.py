@@ -53,14 +53,6 @@ class Dynamics(ABC):
     def lift(self, picks: Ints) -> Ints:
         """The choice that each state makes under those picks, counted from its first."""
 
-    @abstractmethod
-    def weighted(self) -> ExplicitMDP:
-        """The one MDP in which nature draws the member by weight."""
-
-    @abstractmethod
-    def picks_from(self, optimum: Optimum) -> Ints:
-        """The planner's picks, given a stationary optimum of ``weighted``."""
-
     def solve(self, concept: Concept) -> Solved:
         if concept not in self._solved:
             starts = self.abstraction.starts
@@ -92,7 +84,7 @@ class Game(Dynamics):
         return picks[self.lumping.member_of]
 
     def weighted(self) -> ExplicitMDP:
-        """Its states are the members."""
+        """The MDP over the members, in which nature draws the next block's member by weight."""
         lumping, weights = self.lumping, self.member_weights
         draws = SparseOperator(lumping.members, np.arange(len(weights)), weights, len(weights))
         start = self.abstraction.starts[segments.owners(lumping.members)] * weights
@@ -116,10 +108,8 @@ class Members(Dynamics):
         self.offsets, self.options, self.choices, self.members = _by_pair(
             lumping.members, lumping.offsets, lumping.actions.astype(np.int32)
         )
-        self.blocks, self.actions = (
-            segments.owners(self.offsets),
-            lumping.actions[self.choices[self.options[:-1]]],
-        )
+        self.blocks = segments.owners(self.offsets)
+        self.actions = lumping.actions[self.choices[self.options[:-1]]]
         self.rewards, self.rows = lumping.rewards[self.choices], lumping.rows[self.choices]
         self.common = np.diff(self.options) == np.diff(lumping.members)[self.blocks]
         """For each pair, whether its action is legal in every member."""
@@ -149,7 +139,7 @@ class Members(Dynamics):
         return (self.offsets[:-1] + picks)[np.diff(self.offsets) > 0]
 
     def weighted(self) -> ExplicitMDP:
-        """Its states are the blocks, and its choices the common pairs."""
+        """The MDP over the blocks, in which nature draws the member by weight. It has the common pairs."""
         operator, pairs = self.lumping.operator, np.flatnonzero(self.common)
         mixtures = SparseOperator(self.options, self.rows, self._option_weights, operator.shape[0])
         offsets = pairs.searchsorted(self.offsets)
@@ -159,6 +149,7 @@ class Members(Dynamics):
         )
 
     def picks_from(self, optimum: Optimum) -> Ints:
+        """The planner's picks, given a stationary optimum of ``weighted``."""
         pairs: Ints = np.append(optimum.mdp.rows, -1)[optimum.choices()]
         return np.maximum(pairs - self.offsets[:-1], 0)
 

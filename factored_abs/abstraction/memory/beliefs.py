@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -150,9 +150,9 @@ class BeliefMDP:
         start = seen = bayes.start()
         nothing = np.full(len(start.blocks), -1)
         starts = numbers = naming(0, nothing, nothing, start)
-        layers: list[_Layer] = []
+        layers: list[tuple[Any, ...]] = []
         known = 0
-        while len(layers) != ground.horizon and len(fresh := _first_above(numbers, known)):
+        while len(layers) != ground.horizon and len(fresh := firsts(np.maximum(numbers - known, -1))):
             beliefs, blocks = seen.beliefs[fresh], seen.blocks[fresh]
             options = bayes.options(beliefs)
             # What follows the last step is never needed, and would be most of the work.
@@ -167,9 +167,7 @@ class BeliefMDP:
             branches = np.bincount(seen.owners, minlength=len(options.owners))
             rewards = options.choices @ ground.rewards
             layers.append(
-                _Layer(
-                    beliefs, blocks, counts, options.actions, rewards, branches, numbers, seen.probabilities
-                )
+                (beliefs, blocks, counts, options.actions, rewards, branches, numbers, seen.probabilities)
             )
             known += len(fresh)
         all_beliefs, *columns = zip(*layers, strict=True)
@@ -193,18 +191,3 @@ class BeliefMDP:
         return WithMemory(
             FiniteStateController(self.abstraction.blocks, situations, nodes, *options, plan.picks), plan
         )
-
-
-class _Layer(NamedTuple):
-    beliefs: csr_array
-    blocks: Ints
-    choices: Ints
-    actions: Ints
-    rewards: Floats
-    branches: Ints
-    targets: Ints
-    probabilities: Floats
-
-
-def _first_above(numbers: Ints, known: int) -> Ints:
-    return firsts(np.maximum(numbers - known, -1))

@@ -28,7 +28,7 @@ def point_plan(points: Points, fallback: Memoryless) -> WithMemory:
     vectors[:, 0] = next(fallback_values)
     ground = mdp.offsets, mdp.actions, mdp.rewards, mdp.rows, abstraction.blocks
     members = grouped(abstraction.blocks, abstraction.size)
-    rows = rows_of(points.bayes.matrix)
+    rows, observations = rows_of(points.bayes.matrix), (points.branches, points.seen.blocks)
     taken, follows = [], []
     with progress("backing up beliefs", points.backups) as advance:
         for _ in range(points.backups):
@@ -37,14 +37,7 @@ def point_plan(points: Points, fallback: Memoryless) -> WithMemory:
             options = points.best(worth.max(axis=1))[1]
             earlier = np.full_like(vectors, -np.inf)
             earlier[:, 0] = next(fallback_values)
-            plans = (
-                points.offsets,
-                options,
-                points.options.actions,
-                points.branches,
-                points.seen.blocks,
-                follow,
-            )
+            plans = points.offsets, options, points.options.actions, *observations, follow
             _alpha_vectors(ground, members, rows, plans, mdp.discount, vectors, earlier)
             vectors = earlier
             taken.append(options)

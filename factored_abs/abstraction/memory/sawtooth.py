@@ -76,10 +76,8 @@ def _shares(points: Points, seen: Observations) -> csr_array:
 @kernel
 def _least_ratios(offsets: Ints, candidates: Ints, beliefs: Rows, points: Rows, dense: Floats) -> Floats:
     """``offsets`` (beliefs + 1) cuts ``candidates``, which are points. ``dense`` is (states), all zero."""
-    (belief_offsets, belief_states, belief_probabilities), (point_offsets, states, probabilities) = (
-        beliefs,
-        points,
-    )
+    belief_offsets, belief_states, belief_probabilities = beliefs
+    point_offsets, states, probabilities = points
     ratios = np.ones(len(candidates))
     for belief in range(len(offsets) - 1):
         for entry in range(belief_offsets[belief], belief_offsets[belief + 1]):
