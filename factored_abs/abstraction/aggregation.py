@@ -36,6 +36,10 @@ class Abstraction:
     """
 
     def __init__(self, ground: Ground, partition: Partition, weighting: Weighting = uniform) -> None:
+        if not isinstance(partition, Partition):
+            raise InputError(
+                f"a criterion must return a Partition, not a {type(partition).__name__}; use Partition.by"
+            )
         if partition.blocks.shape != (ground.mdp.size,):
             raise InputError(f"the partition has {len(partition.blocks):,} states, not {ground.mdp.size:,}")
         if len(partition.representatives) != partition.size or partition.blocks.min() < 0:

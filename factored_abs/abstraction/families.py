@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -200,7 +200,7 @@ def _by_weight(abstraction: Abstraction, kind: type[Members] | type[Game]) -> An
     """Under weights nature has no choice, so the exact solvers apply."""
     if not iterates_slowly(abstraction):
         return estimate(abstraction, kind, neutral)
-    dynamics: Members | Game = abstraction.shared(kind)
+    dynamics = cast("Members | Game", abstraction.shared(kind))
     optimum = _optimum(dynamics.weighted())
     return Answer(dynamics.plan([dynamics.picks_from(optimum)]), value=optimum.value)
 

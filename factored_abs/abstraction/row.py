@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,18 +15,22 @@ from factored_abs.abstraction.families import Answer, robust
 from factored_abs.abstraction.plans import Memoryless, Plan
 from factored_abs.arrays import Ints
 from factored_abs.policies.controller import ControllerPolicy
-from factored_abs.policies.evaluation import Evaluation, ValueFunction
+from factored_abs.policies.evaluation import Estimate, Evaluation, ValueFunction
 from factored_abs.policies.lifting import Lifting
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.table import TablePolicy
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.solution import Solution
 
+if TYPE_CHECKING:
+    from factored_abs.report.output import Report
+
 
 class Row(Solution):
     """One family's solution, with the attributes of its ``Answer``. V and Q are those of its policy.
 
     ``policy_value`` is computed in the model that was abstracted, and is ``None`` if that was not checked.
+    The bounds of ``pomdp`` are on the best policy that sees only blocks, and not on the optimum.
     """
 
     plan: Plan
@@ -41,7 +45,7 @@ class Row(Solution):
         vars(self).update(vars(answer), abstraction=abstraction, method=method, seconds=seconds)
 
     @cached_property
-    def policy(self) -> Policy:  # type: ignore[override]
+    def policy(self) -> Policy:
         """It has an action for each state at each step, so it is made only on request."""
         return self._own_policy.lifted(Reduction.behind(self._own_policy.model))
 
@@ -73,6 +77,18 @@ class Row(Solution):
         table = TablePolicy.of(ground.reduction, mdp, Memoryless(mdp, plan.picks, lift).picks)
         # After a mistake, an episode may meet states that an earlier reduction hid.
         return replace(table, replans=ground.whole_reduction.hides_states)
+
+    def _report(self) -> Report:
+        """That of a plain solution, which always has a policy's value, and bounds only the optimum."""
+        earned, upper = Estimate(self.plan.value), None if self.certified_loss is None else self.upper
+        value = earned.mean if self.value is None else self.value
+        figures: dict[str, Any] = {
+            "lower": self.lower,
+            "upper": upper,
+            "method": self.method,
+            "seconds": self.seconds,
+        }
+        return Solution(self.policy, value=value, earned=earned, **figures)._report()
 
     def __repr__(self) -> str:
         numbers = {key: getattr(self, key) for key in ("value", "lower", "upper", "policy_value")}

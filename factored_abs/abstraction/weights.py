@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from inspect import signature
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,13 @@ def by_function(function: Callable[..., Any]) -> Weighting:
         written = ground.written
         start = named_state(written, sample_starts(written, 1, np.random.default_rng(0))[0])
         start |= named_state(ground.model, ground.mdp.states.values(ground.mdp.starts[:1])[0])
-        if "steps_left" in signature(function).parameters or isinstance(function(start), Mapping):
+        first = {} if "steps_left" in signature(function).parameters else function(start)
+        if isinstance(first, Mapping):
             return sampled_occupancy(FunctionPolicy(written, function))(ground)
+        if not isinstance(first, Real | np.bool_):
+            raise InputError(
+                f"the function that gives the weights must return a number or an action, not {first!r}"
+            )
         return np.fromiter(map(function, ground.named_states()), np.float64, ground.mdp.size)
 
     return weighting

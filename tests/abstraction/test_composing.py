@@ -44,7 +44,9 @@ def test_a_result_pickles_without_the_users_functions():
     def hurwicz(abstraction):
         return estimate(abstraction, Members, lambda outcomes: (outcomes.worst + outcomes.best) / 2)
 
-    result = fa.abstract(fa.load("coffee"), criterion="utile", weights=lambda state: 1, families=hurwicz)
+    result = fa.abstract(
+        fa.load("coffee"), criterion="utile", weights=lambda state: 1, families=hurwicz, check=False
+    )
     copy = pickle.loads(pickle.dumps(result))
     assert (copy.to_json(), copy.describe(0)) == (result.to_json(), result.describe(0))
     assert copy.families["hurwicz"].policy.action() == result.families["hurwicz"].policy.action()
@@ -116,3 +118,19 @@ def test_the_abstract_model_is_exported_and_its_policy_is_saved(tmp_path):
     assert "369 states" in fa.export(quotient, tmp_path / "quotient.npz").files[0].content
     fa.solve(quotient).save(tmp_path / "policy.npz")
     assert fa.Solution(fa.load_policy(tmp_path / "policy.npz", taxi)).policy_value == approx(7.93)
+
+
+def test_a_row_reports_its_policys_value_even_if_that_was_not_checked():
+    row = fa.abstract(model("a", "a' = act;", "a"), keep=[], families="game", check=False).families["game"]
+    assert row.policy_value is None
+    assert "The policy earns" in row.to_markdown()
+
+
+def test_wrong_results_of_the_users_functions_are_explained():
+    problem = model("a", "a' = act;", "a")
+    with pytest.raises(fa.InputError, match="must return a Partition, not a list"):
+        fa.abstract(problem, criterion=lambda ground: [0, 0])
+    with pytest.raises(fa.InputError, match="must return a number or an action"):
+        fa.abstract(problem, weights=lambda state: "heavy")
+    with pytest.raises(fa.InputError, match="must return an Answer, not a float"):
+        fa.abstract(problem, families=lambda abstraction: 1.0)

@@ -32,8 +32,8 @@ def test_a_discount_very_close_to_one_is_solved_exactly():
 
 def test_a_huge_penalty_that_is_avoided_does_not_blur_the_value():
     table = {0: {0: (1, {0: 1.0}), 1: (0, {1: 1.0})}, 1: {0: (-1e13, {1: 1.0})}}
-    found = numbers(abstract(Case(table, {0: 0, 1: 1}, {0: 1.0}, None, 0.9), EVERY, check=False))
-    assert found == approx([10] * 9, abs=1e-8)
+    found = numbers(abstract(Case(table, {0: 0, 1: 1}, {0: 1.0}, None, 0.9), EVERY))
+    assert found == approx([10] * 15, abs=1e-8)
 
 
 @pytest.mark.parametrize("pair", [(1e-18, 3e-18), (0, 2**-60), (1e12, 1e12 + 1), (1e12 + 0.25, 1e12 + 0.75)])

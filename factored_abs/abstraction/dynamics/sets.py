@@ -151,7 +151,7 @@ class Members(Dynamics):
     def picks_from(self, optimum: Optimum) -> Ints:
         """The planner's picks, given a stationary optimum of ``weighted``."""
         pairs: Ints = np.append(optimum.mdp.rows, -1)[optimum.choices()]
-        return np.maximum(pairs - self.offsets[:-1], 0)
+        return np.asarray(np.maximum(pairs - self.offsets[:-1], 0))
 
     @cached_property
     def _option_weights(self) -> Floats:

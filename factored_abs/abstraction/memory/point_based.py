@@ -52,8 +52,8 @@ def _controller(
     points: Points, vectors: Ints, taken: list[Ints], follows: list[Ints]
 ) -> FiniteStateController:
     """A node is a point at one backup. Only those that the ``vectors`` of the starts lead to are kept."""
-    memories, blocks, count = np.zeros(len(vectors), np.int64), points.start.blocks, 0
-    layers = []
+    memories: Ints = np.zeros(len(vectors), np.int64)
+    blocks, count, layers = points.start.blocks, 0, []
     for options, follow in zip(reversed(taken), reversed(follows), strict=True):
         own = vectors > 0
         used, nodes = np.unique((points.offsets[blocks] + vectors - 1)[own], return_inverse=True)
