@@ -76,6 +76,13 @@ def test_the_policy_of_a_pruned_model_or_a_subtask_acts_in_the_original():
     assert row.state_value({"muddy": False}) == approx(fa.solve(coffee).value)
     row = fa.abstract(taxi, task="navigate(@red)", families="exact").families["exact"]
     assert row.state_value({"taxi-x": "x0", "taxi-y": "y2"}) == approx(-2)
+    subtask, weights = fa.subtask(taxi, "navigate(@red)"), fa.solve(taxi).policy
+    remembering = fa.abstract(
+        subtask, keep=["taxi-x", "taxi-y"], families="history:weighted", weights=weights
+    )
+    for policy in (row.policy, remembering.families["history:weighted"].policy):
+        run = fa.simulate(taxi, policy)
+        assert abs(run.mean - row.policy_value) < 4 * run.stderr
 
 
 @given(seeds)
