@@ -12,6 +12,7 @@ import pytest
 import factored_abs as fa
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, REAL, Draw, Op, Type, Variable, intern, walk
+from factored_abs.policies.baselines import Random
 
 
 def pickled(thing):
@@ -146,6 +147,7 @@ POLICIES = {
     "pruned": (coffee, lambda problem: fa.solve(fa.analyze(problem).model).policy),
     "hierarchical": (taxi, lambda problem: fa.solve(problem, "maxq").policy),
     "greedy": (coffee, lambda problem: fa.solve(problem, "bounds").policy),
+    "random": (coffee, lambda problem: Random(problem.model)),
     "function": (taxi, lambda problem: fa.FunctionPolicy(problem.model, go_north)),
 }
 

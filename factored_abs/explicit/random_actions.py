@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -40,18 +42,15 @@ class RandomActions:
 
     def stream(self, rng: np.random.Generator) -> Callable[[Ints], Ints]:
         """A function from states to actions. Once most states have needed their lists, it uses only those."""
-        by_lists = self._few
+        return partial(self._draw, rng, SimpleNamespace(by_lists=self._few))
 
-        def draw(states: Ints) -> Ints:
-            nonlocal by_lists
-            if by_lists:
-                return self._from_lists(states, rng)
-            actions, failed = self._by_rejection(states, rng)
-            if failed.any():
-                actions[failed], by_lists = self._from_lists(states[failed], rng), failed.mean() > 0.5
-            return actions
-
-        return draw
+    def _draw(self, rng: np.random.Generator, stream: SimpleNamespace, states: Ints) -> Ints:
+        if stream.by_lists:
+            return self._from_lists(states, rng)
+        actions, failed = self._by_rejection(states, rng)
+        if failed.any():
+            actions[failed], stream.by_lists = self._from_lists(states[failed], rng), failed.mean() > 0.5
+        return actions
 
     def _by_rejection(self, states: Ints, rng: np.random.Generator) -> tuple[Ints, Bools]:
         """Actions, and which states found no legal one. The fewer states wait, the more tries each gets."""

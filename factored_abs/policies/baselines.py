@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -55,8 +55,10 @@ class Random(_Baseline):
     kind = "random"
 
     def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
-        draw = self._actions.stream(rng)
-        return lambda running, states, steps_left: draw(states)
+        return partial(self._act, self._actions.stream(rng))
+
+    def _act(self, draw: Callable[[Ints], Ints], running: Ints, states: Ints, steps_left: int | None) -> Ints:
+        return draw(states)
 
     @cached_property
     def _actions(self) -> RandomActions | TableDynamics:
