@@ -148,6 +148,8 @@ POLICIES = {
     "hierarchical": (taxi, lambda problem: fa.solve(problem, "maxq").policy),
     "greedy": (coffee, lambda problem: fa.solve(problem, "bounds").policy),
     "random": (coffee, lambda problem: Random(problem.model)),
+    "subtask": (taxi, lambda problem: fa.solve(fa.subtask(problem, "navigate(@blue)")).policy),
+    "learned": (taxi, lambda problem: fa.learn(problem, steps=500, runs=1).policies["abstracted"]),
     "function": (taxi, lambda problem: fa.FunctionPolicy(problem.model, go_north)),
 }
 
@@ -182,7 +184,7 @@ def test_results_that_name_files(copied, tmp_path):
         assert copied(result).to_json() == result.to_json()
 
 
-@pytest.mark.parametrize("name", [name for name in POLICIES if name not in ("plain table", "hierarchical")])
+@pytest.mark.parametrize("name", [name for name in POLICIES if name != "plain table"])
 def test_an_agent_goes_on_from_where_it_was(name):
     from factored_abs.interop.agent import gym_name
 
