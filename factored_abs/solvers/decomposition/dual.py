@@ -65,16 +65,12 @@ class DualDecomposition:
     def certify(self) -> tuple[float, list[Floats]]:
         """The bound at the present multipliers, and each projection's values by step and state."""
         values = list(self._plan(0.0))
-        bound = sum(
-            own[0] @ projection.start for own, projection in zip(values, self.projections, strict=True)
-        )
-        largest, margin = np.abs(self._multipliers).max(initial=0), 0.0
+        largest, bound, margin = np.abs(self._multipliers).max(initial=0), 0.0, 0.0
         for own, projection, sides in zip(values, self.projections, self._sides, strict=True):
-            links = sides.shape[1]
-            terms = max(
-                links, len(projection.start), np.diff(projection.successors.indptr).max(), len(values)
-            )
-            margin += max(1, terms / _SHORT_SUM) * (np.abs(own).max() + links * largest)
+            links, outcomes = sides.shape[1], np.diff(projection.successors.indptr).max()
+            terms = max(_SHORT_SUM, links, outcomes, len(projection.start), len(values))
+            bound += own[0] @ projection.start
+            margin += terms / _SHORT_SUM * (np.abs(own).max() + links * largest)
         return float(bound + _ROUNDING * self.steps * margin), values
 
     def adjust(self, cooled: float) -> None:
@@ -88,13 +84,9 @@ class DualDecomposition:
     def _plan(self, temperature: float) -> Iterator[Floats]:
         for projection, sides in zip(self.projections, self._sides, strict=True):
             checkpoint("optimising multipliers")
-            successors = projection.successors
-            arrays = (
-                successors.indptr.astype(np.int64),
-                successors.indices.astype(np.int64),
-                successors.data,
-            )
-            mdp = (projection.offsets, projection.distributions, *arrays)
+            ends, targets = projection.successors.indptr, projection.successors.indices
+            indices = projection.offsets, projection.distributions, ends, targets
+            mdp = tuple(np.asarray(array, np.int64) for array in indices), projection.successors.data
             table = _lagrangian_rewards(projection.rewards, sides, self._multipliers)
             yield _backward(*mdp, table, temperature)
             if temperature:
@@ -142,20 +134,13 @@ def _lagrangian_rewards(rewards: Floats, sides: Ints, multipliers: Floats) -> Fl
 
 
 @kernel
-def _backward(
-    offsets: Ints,
-    distributions: Ints,
-    ends: Ints,
-    targets: Ints,
-    probabilities: Floats,
-    table: Floats,
-    temperature: float,
-) -> Floats:
+def _backward(indices: tuple[Ints, ...], probabilities: Floats, table: Floats, temperature: float) -> Floats:
     """The values (steps + 1, states) by backward induction, with a soft maximum at a positive temperature.
 
     ``offsets`` (states + 1) cuts the rows by state. ``distributions`` (rows) picks a row of the CSR matrix
     ``ends``, ``targets``, ``probabilities``. ``table`` (steps, rows) holds rewards, then the soft policy.
     """
+    offsets, distributions, ends, targets = indices
     values, expected = np.zeros((len(table) + 1, len(offsets) - 1)), np.empty(len(ends) - 1)
     for step in range(len(table) - 1, -1, -1):
         q, later = table[step], values[step + 1]
@@ -184,20 +169,13 @@ def _backward(
 
 @kernel
 def _forward(
-    offsets: Ints,
-    distributions: Ints,
-    ends: Ints,
-    targets: Ints,
-    probabilities: Floats,
-    table: Floats,
-    start: Floats,
-    sides: Ints,
-    marginals: Floats,
+    indices: tuple[Ints, ...], probabilities: Floats, table: Floats, start: Floats, sides: Ints, sums: Floats
 ) -> None:
-    """Add the occupancies of the soft policy in ``table`` to ``marginals`` (2 * constraints, steps).
+    """Add the occupancies of the soft policy in ``table`` to the marginals ``sums`` (2 * constraints, steps).
 
     ``start`` (states) is a distribution. ``sides`` is (rows, links), and the rest are as in ``_backward``.
     """
+    offsets, distributions, ends, targets = indices
     present = start.copy()
     for step in range(len(table)):
         shares, flows = table[step], np.zeros(len(ends) - 1)
@@ -216,7 +194,7 @@ def _forward(
         for link in range(sides.shape[1]):
             side = sides[row, link]
             for step in range(len(table)):
-                marginals[side, step] += history[step]
+                sums[side, step] += history[step]
 
 
 @kernel
@@ -232,10 +210,8 @@ def _descend(multipliers: Floats, motion: Floats, marginals: Floats, temperature
             added, subtracted = marginals[2 * constraint, step], marginals[2 * constraint + 1, step]
             gradient = (subtracted - added) / (subtracted + added + _NEGLIGIBLE_MASS)
             rate = rates[constraint, step] * (0.7 if gradient * last_gradient[constraint, step] < 0 else 1.1)
-            rates[constraint, step], last_gradient[constraint, step] = (
-                min(max(rate, _SLOWEST), _FASTEST),
-                gradient,
-            )
+            rates[constraint, step] = min(max(rate, _SLOWEST), _FASTEST)
+            last_gradient[constraint, step] = gradient
             push = temperature * rates[constraint, step] * gradient
             velocity[constraint, step] = _MOMENTUM * velocity[constraint, step] + push
             multipliers[constraint, step] += _MOMENTUM * velocity[constraint, step] + push

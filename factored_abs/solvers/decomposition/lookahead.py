@@ -39,14 +39,13 @@ class Lookahead:
         self._relaxation, self._steps, self._is_timeless = relaxation, steps, written.horizon is None
         model = relaxation.model
         read = {variable for projection in projections for variable in projection.columns}
-        self._features = {
-            v: place for place, v in enumerate(v for v in (*model.variables, *relaxation.slots) if v in read)
-        }
+        features = [variable for variable in (*model.variables, *relaxation.slots) if variable in read]
+        self._features = {variable: place for place, variable in enumerate(features)}
         self._actions = {action: place for place, action in enumerate(model.actions)}
+        places = {action: place for place, action in enumerate(written.actions)}
         self._rng = np.random.default_rng(0)
-        strides, salts, hashes, shifts, cells, sizes = zip(
-            *map(self._layout, projections, range(len(projections))), strict=True
-        )
+        layouts = map(self._layout, projections, range(len(projections)))
+        strides, salts, hashes, shifts, cells, sizes = zip(*layouts, strict=True)
         firsts, order = offsets_of(np.array(sizes)), np.concatenate(hashes).argsort()
         reserve(12 * steps * int(firsts[-1]), "the policy's tables")
         self.q = FactoredQ(
@@ -54,7 +53,7 @@ class Lookahead:
             tuple(map(self._feature, self._features)),
             np.concatenate(strides),
             firsts[:-1].astype(np.int64),
-            np.array([written.actions.index(action) for action in model.actions], np.int64),
+            np.array([places[action] for action in model.actions], np.int64),
             np.concatenate(salts),
             np.concatenate(hashes)[order],
             np.concatenate(shifts)[order],
@@ -66,17 +65,12 @@ class Lookahead:
         first_distributions = offsets_of(np.array([matrix.shape[0] for matrix in successors]))
         running = np.concatenate([self._running(projection) for projection in projections])
         self._successors = block_diag(successors, format="csr")
-        self._cells = np.concatenate([own + first for own, first in zip(cells, firsts, strict=False)])[
-            running
-        ]
-        self._distributions = np.concatenate(
-            [p.distributions + first for p, first in zip(projections, first_distributions, strict=False)]
-        )[running]
+        self._cells = np.concatenate([*map(np.add, cells, firsts)])[running]
+        numbers = (projection.distributions for projection in projections)
+        self._distributions = np.concatenate([*map(np.add, numbers, first_distributions)])[running]
         self._rewards = np.concatenate([projection.rewards for projection in projections])[running]
         self._first_states = offsets_of(np.array([matrix.shape[1] for matrix in successors]))[:-1]
-        members = [
-            self._strides(projection.members, table, 1) for table, projection in enumerate(projections)
-        ]
+        members = [self._strides(each.members, table, 1) for table, each in enumerate(projections)]
         self._member_strides = sparse(np.concatenate(members), len(self._features), len(projections))
         self._evaluate = Evaluator(written.variables, self.q.features)
 
@@ -91,7 +85,7 @@ class Lookahead:
             checkpoint("fitting values")
             scores.append(self._scores(values))
             entries = self._evaluate(states).astype(np.int64) @ self._member_strides + self._first_states
-            _backfit(values, np.ascontiguousarray(entries.T), self.q.greedy(states, scores[-1]).values)
+            _backfit(values, np.ascontiguousarray(entries.T), self.q.greedy(states, scores[-1])[1])
         return self._policy(scores)
 
     def _policy(self, scores: Sequence[Scores]) -> GreedyPolicy:

@@ -48,8 +48,7 @@ def project(relaxation: Relaxation, cluster: Cluster) -> Projection:
     members = sorted(cluster.members)
     latents = sorted(variable for variable in cluster.scope if variable in relaxation.latents)
     columns = [*members, *sorted(cluster.scope.difference(members, latents))]
-    shape = [len(relaxation.domains[variable]) for variable in members]
-    size = math.prod(shape)
+    size = math.prod(len(relaxation.domains[variable]) for variable in members)
     rows = _assignments(relaxation, columns)
     states = np.arange(len(rows)) // (len(rows) // size)
     rewards, targets, probabilities, valid = _step(relaxation, cluster, columns, latents, rows)
@@ -58,14 +57,9 @@ def project(relaxation: Relaxation, cluster: Cluster) -> Projection:
     spare = states.searchsorted(stuck)
     rewards[spare], targets[spare] = rewards[valid].min(initial=0), stuck[:, None]
     probabilities[spare], valid[spare] = 1 / probabilities.shape[1], True
-    distributions, successors = _distinct(
-        targets[valid], probabilities[valid] * relaxation.model.discount, size
-    )
-    offsets = states[valid].searchsorted(np.arange(size + 1))
-    start = _start(relaxation, members, size)
-    return Projection(
-        members, columns, rows[valid], offsets, rewards[valid], distributions, successors, start
-    )
+    numbers, successors = _distinct(targets[valid], probabilities[valid] * relaxation.model.discount, size)
+    offsets, start = states[valid].searchsorted(np.arange(size + 1)), _start(relaxation, members, size)
+    return Projection(members, columns, rows[valid], offsets, rewards[valid], numbers, successors, start)
 
 
 def state_numbers(domains: Sequence[range], values: Ints) -> Ints:
@@ -123,46 +117,32 @@ def _step(
         targets = (targets[:, :, None] * len(domain) + places[:, None]).reshape(len(cases), -1)
         probabilities = (probabilities[:, :, None] * shares[:, None]).reshape(len(cases), -1)
     by_row = len(rows), -1
-    return (
-        np.where(valid, rewards, 0).reshape(by_row).sum(axis=1),
-        targets.reshape(by_row),
-        probabilities.reshape(by_row),
-        valid.reshape(by_row).all(axis=1),
-    )
+    rewards = np.where(valid, rewards, 0).reshape(by_row).sum(axis=1)
+    return rewards, targets.reshape(by_row), probabilities.reshape(by_row), valid.reshape(by_row).all(axis=1)
 
 
 def _probability(relaxation: Relaxation, latent: Variable) -> Expr:
     """Of the latent's value. If that is not a number, no run reads the latent, so its first value will do."""
-    probabilities = [probability for _, probability in relaxation.latents[latent]]
+    values, probabilities = zip(*relaxation.latents[latent], strict=True)
     is_number = build.less_equal(build.ZERO, build.add(probabilities))
-    return build.if_else(
-        is_number,
-        build.select(latent, probabilities),
-        build.equal(latent, relaxation.latents[latent][0].value),
-    )
+    return build.if_else(is_number, build.select(latent, probabilities), build.equal(latent, values[0]))
 
 
-def _distinct(targets: Ints, probabilities: Floats, size: int) -> tuple[Ints, csr_array]:
+def _distinct(targets: Ints, weights: Floats, size: int) -> tuple[Ints, csr_array]:
     """Equal distributions are stored once."""
     width = targets.shape[1]
-    distributions = KeyTable(2 * width).add(
-        np.hstack([targets.view(np.uint64), probabilities.view(np.uint64)])
-    )
-    firsts = first_places(distributions, 0)
+    numbers = KeyTable(2 * width).add(np.hstack([targets.view(np.uint64), weights.view(np.uint64)]))
+    firsts = first_places(numbers, 0)
     offsets = np.arange(len(firsts) + 1) * width
-    successors = csr_array(
-        (probabilities[firsts].ravel(), targets[firsts].ravel(), offsets), (len(firsts), size)
-    )
+    successors = csr_array((weights[firsts].ravel(), targets[firsts].ravel(), offsets), (len(firsts), size))
     successors.eliminate_zeros()
-    return distributions.astype(np.int64), successors
+    return numbers.astype(np.int64), successors
 
 
 def _start(relaxation: Relaxation, members: Sequence[Variable], size: int) -> Floats:
     if not members:
         return np.ones(1)
-    model = relaxation.model
-    states, weights = start_distribution(
-        replace(model, transitions={v: model.transitions[v] for v in members})
-    )
+    transitions = {member: relaxation.model.transitions[member] for member in members}
+    states, weights = start_distribution(replace(relaxation.model, transitions=transitions))
     numbers = state_numbers([relaxation.domains[member] for member in members], states)
     return np.bincount(numbers, weights, size).astype(np.float64)

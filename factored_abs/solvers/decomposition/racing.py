@@ -40,13 +40,13 @@ class Incumbent:
     """A policy, and what fresh episodes say of it."""
 
     policy: Policy
-    name: str
+    policy_name: str
     lower: float
     evidence: Evidence = Evidence.PROOF
     value: float | None = None
     stderr: float | None = None
     episodes: int = 0
-    run: tuple[Moment, ...] = ()
+    sample: tuple[Moment, ...] = ()
 
 
 Begin = Callable[[int, np.random.Generator], Controller]
@@ -82,9 +82,7 @@ class PolicyRace:
         self._simulators: dict[int, Simulator] = {}
         self._is_certain = model.starts.is_single and not any(node.random for node in model.outputs)
         self._seeds = count()
-        self._trials: Floats = np.empty(0)
-        self._fresh: Floats = np.empty(0)
-        self._was_cut = False
+        self._trials, self._fresh, self._was_cut = np.empty(0), np.empty(0), False
         self.incumbent: Incumbent | None = None
 
     def watch(self, begin: Begin, episodes: int) -> Floats:
@@ -118,7 +116,7 @@ class PolicyRace:
             and best.episodes < self._most_episodes
         ):
             began = clock.now()
-            self._assess(best.policy, best.name, episodes)
+            self._assess(best.policy, best.policy_name, episodes)
             now = clock.now()
             episodes = int(episodes * min(4, (deadline - now) / (now - began + 1e-9) / 2))
             if episodes < _FEWEST_EPISODES:

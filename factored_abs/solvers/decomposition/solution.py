@@ -156,26 +156,19 @@ class _Stages:
         upper, states = self._returns.ceiling, 0
         clusters: tuple[tuple[str, ...], ...] = ()
         if exact:
+            lower, upper, states = exact.value - exact.error, exact.value + exact.error, exact.states
             best = Incumbent(
-                exact.policy, "optimal", exact.value - exact.error, value=exact.value, stderr=0.0
+                exact.policy, "optimal", lower, Evidence.PROOF, exact.value, 0.0, 0, self._sample
             )
-            best, upper, states = replace(best, run=self._sample), exact.value + exact.error, exact.states
         elif search:
             best, upper, states = search.race.incumbent or best, search.upper, search.entries
             clusters = tuple(tuple(v.name for v in sorted(c.members)) for c in search.clusters if c.members)
         return BoundedSolution(
-            best.policy,
-            value=best.value,
-            lower=min(best.lower, upper),
+            **vars(replace(best, lower=min(best.lower, upper))),
             upper=float(upper),
             method="exact" if exact else "projections",
             seconds=seconds,
             earned=None if best.value is None else Estimate(best.value, best.stderr or 0.0),
-            stderr=best.stderr,
-            episodes=best.episodes,
-            evidence=best.evidence,
-            policy_name=best.name,
-            sample=best.run,
             exact=exact,
             clusters=clusters,
             states=states,

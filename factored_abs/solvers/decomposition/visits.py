@@ -32,7 +32,7 @@ class Visits:
             if explores.any():
                 # Random scores give a legal action even where there are too many to list.
                 scores = np.roll(noise, rng.integers(len(noise)))
-                actions[explores] = q.greedy(states[explores], scores).actions
+                actions[explores] = q.greedy(states[explores], scores)[0]
             return actions
 
         return act
