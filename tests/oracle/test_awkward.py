@@ -79,7 +79,7 @@ def test_an_invalid_probability_is_an_error_just_where_a_run_meets_it(seed):
         assert_solved(text)
 
 
-@few
+@settings(max_examples=5)
 @given(seed=seeds)
 def test_objects_that_are_almost_alike(seed):
     assert_solved(awkward.fleet_model(seed))
