@@ -32,11 +32,11 @@ def without_residue(root: Expr) -> Expr:
     >>> left, without_residue(left), without_residue(build.constant(left.tag))
     (-2.7755575615628914e-17, 0, -2.7755575615628914e-17)
     """
-    return _Analysis().estimate(root).value if root.type is REAL and _may_cancel(root) else root
+    return _Analysis().estimate(root).value if root.type is REAL and may_be_negative(root) else root
 
 
-def _may_cancel(root: Expr) -> bool:
-    """Whether a number below may be negative. Most probabilities have none, and need no analysis."""
+def may_be_negative(root: Expr) -> bool:
+    """Whether the root or a number below it may be negative. If none is, nothing can cancel."""
     seen, pending = {root}, [root]
     while pending:
         node = pending.pop()

@@ -16,6 +16,7 @@ from factored_abs.model.build import FALSE, LARGEST_EXACT_INT, TRUE, ZERO
 from factored_abs.model.expr import INT, Expr, Op, Variable, walk
 from factored_abs.model.intervals import Interval, Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.residue import may_be_negative
 
 _ROUNDING = 1e-9
 _SUM_TOLERANCE = 1e-5
@@ -36,8 +37,21 @@ def is_valid(draw: Expr) -> Expr:
 
     if draw.op is Op.BERNOULLI:
         return build.all_of(within(draw.args[0], -_ROUNDING, 1 + _ROUNDING))
+    if weights := _normalised_weights(draw):
+        finite = (build.less(weight, build.constant(math.inf)) for weight in weights)
+        return build.all_of([*finite, build.any_of(build.less(ZERO, weight) for weight in weights)])
     signs = [build.less_equal(build.constant(-_ROUNDING), probability) for probability in draw.args]
     return build.all_of([*signs, *within(build.add(draw.args), 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)])
+
+
+def _normalised_weights(draw: Expr) -> list[Expr]:
+    """The weights, if the probabilities are weights that cannot be negative, each divided by their sum."""
+    shares = [arg for arg in draw.args if arg is not ZERO]
+    if any(share.op is not Op.DIVIDE for share in shares):
+        return []
+    weights = [share.args[0] for share in shares]
+    total = build.add(weights)
+    return weights if all(share.args[1] is total for share in shares) and not may_be_negative(total) else []
 
 
 def draws_met(model: Model, wanted: Callable[[Expr], bool] = bool) -> dict[Expr, Expr]:

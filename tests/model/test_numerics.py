@@ -199,6 +199,7 @@ INVALID = [
     "Discrete(t, @a : 0.3) == @a",
     "Discrete(t, @a : 0.5, @b : 0.5 - 0.2 * x) == @a",
     "Bernoulli(0.5 + Bernoulli(0.5))",
+    "Discrete(t, @a : y / (y + 0.5 * ~x), @b : 0.5 * ~x / (y + 0.5 * ~x)) == @a",
 ]
 VERBS = {
     "solve": fa.solve,
