@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from factored_abs.abstraction.comparison import Comparison
 from factored_abs.abstraction.criteria.chosen import variables_named
 from factored_abs.api.given import ModelLike, as_model
+from factored_abs.api.simulate import PolicyLike, as_policy
 from factored_abs.errors import InputError
-from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
 from factored_abs.policies.policy import Policy
 from factored_abs.reductions.explain.relevance import Relevance
+from factored_abs.reductions.reduction import Reduction
 
 if TYPE_CHECKING:
-    from gymnasium import Env
+    from gymnasium import Env, Space
 
     from factored_abs.interop.agent import Agent
     from factored_abs.interop.environment import Environment
 
 
 def environment(problem: ModelLike, *, strict: bool = False) -> Environment:
-    """The model as written, as a Gymnasium environment.
+    """A model as a Gymnasium environment: one as written, a pruned one, a subtask or a plain table.
 
     An illegal action is replaced by a legal one, by doing nothing if that is legal, and ``info["illegal"]``
     says so. With ``strict`` it is an ``InputError``.
@@ -42,11 +43,18 @@ def environment(problem: ModelLike, *, strict: bool = False) -> Environment:
     return Environment(model, strict)
 
 
-def observe(env: Env[Any, Any], shown: str | Sequence[str] | Relevance | Comparison) -> Env[Any, Any]:
-    """Wrap an ``environment`` so that it shows less of the state.
+def observe(
+    env: Env[Any, Any],
+    shown: str | Sequence[str] | Relevance | Comparison | Callable[..., Any],
+    problem: ModelLike | None = None,
+    *,
+    space: Space[Any] | None = None,
+) -> Env[Any, Any]:
+    """Wrap an environment so that it shows less of the state.
 
-    ``shown`` names variables, or is a result of ``analyze`` for the relevant ones, or a result of
-    ``abstract`` for the number of the block.
+    ``shown`` names variables, or is a result of ``analyze`` for the relevant ones, a result of ``abstract``
+    for the number of the block, or a function of the named state. A function's values are numbered, unless
+    they lie in a given ``space``. ``problem`` names the variables of an environment that is not ours.
 
     >>> import factored_abs as fa
     >>> taxi = fa.load("taxi")
@@ -56,28 +64,29 @@ def observe(env: Env[Any, Any], shown: str | Sequence[str] | Relevance | Compari
     Discrete(5)
     """
     _require("gymnasium")
-    from factored_abs.interop.environment import Blocks, Environment, KeptVariables
+    from factored_abs.interop.observation import Blocks, Features, Kept, Labels, Observed, Reader
 
-    whole = getattr(env, "unwrapped", None)
-    if not isinstance(whole, Environment) or env.observation_space is not whole.observation_space:
-        raise InputError(
-            "observe wraps what factored_abs.environment returns, with its observations unchanged"
-        )
-    model = whole.given
+    if space is not None and not callable(shown):
+        raise InputError("space= is the space of a function's values, and no function was given")
+    model = None if problem is None else as_model(problem)
     if isinstance(shown, Comparison):
-        ground = shown.abstraction.ground
-        if fingerprint(ground.written) != fingerprint(model):
-            raise InputError(f"the blocks were found for another model than '{model.name}'")
-        return Blocks(env, ground.index, shown.state_blocks)
+        reader = Reader.of(env, model or shown.abstraction.ground.written)
+        return Observed(env, reader, Blocks(reader, shown))
     if isinstance(shown, Relevance):
-        shown = [verdict.name for verdict in shown.variables if verdict.relevant]
-    return KeptVariables(
-        env, model, variables_named(model.variables, [shown] if isinstance(shown, str) else shown)
-    )
+        model, shown = model or shown.written, [each.name for each in shown.variables if each.relevant]
+    reader = Reader.of(env, model)
+    if not callable(shown):
+        names = [shown] if isinstance(shown, str) else shown
+        return Observed(env, reader, Kept(reader, variables_named(reader.variables, names)))
+    if space is None:
+        return Observed(env, reader, Labels(reader, shown, env.observation_space))
+    return Observed(env, reader, Features(reader.variables, shown, space))
 
 
-def agent(policy: Policy, *, seed: int = 0) -> Agent:
+def agent(policy: PolicyLike, problem: ModelLike | None = None, *, seed: int = 0) -> Agent:
     """A pyRDDLGym agent that follows the policy. ``seed`` matters only to a policy that draws.
+
+    With the ``problem``, the policy may be anything that ``simulate`` takes, such as a function.
 
     >>> import factored_abs as fa
     >>> agent = fa.agent(fa.solve(fa.load("taxi")).policy)
@@ -87,9 +96,12 @@ def agent(policy: Policy, *, seed: int = 0) -> Agent:
     _require("pyRDDLGym")
     from factored_abs.interop.agent import Agent
 
+    if problem is not None:
+        require_finite(model := as_model(problem))
+        policy = as_policy(policy, model)
     if not isinstance(policy, Policy):
-        raise InputError("agent takes a policy, such as solve(problem).policy")
-    return Agent(policy, seed)
+        raise InputError("agent takes a policy, such as solve(problem).policy, or a function and its problem")
+    return Agent(policy.lifted(Reduction.behind(policy.model)), seed)
 
 
 def _require(library: str) -> None:

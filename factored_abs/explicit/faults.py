@@ -48,6 +48,8 @@ def no_legal_action(model: Model, state: Ints) -> InputError:
 
 
 def illegal_action(model: Model, state: Ints, action: Ints) -> InputError:
+    if model.table:
+        return InputError(f"the action {action[0]} is not legal in the state {state[0]}")
     values = _named(model.variables, state) | _named(model.actions, action)
     broken = next(rule for rule in model.preconditions if not build.evaluate(rule.condition, values))
     return InputError(f"this precondition fails {_place(model, state, action)}", broken.position)

@@ -35,16 +35,18 @@ _MOST_MASKED = _MOST_TRIED = 1 << 16
 _REMEMBERED_BYTES = 1 << 26
 
 
-def action_space(model: Model, state: Ints) -> Numbered | Factored:
+def action_space(model: Model, state: Ints, most_numbered: int) -> Numbered | Factored:
     """It answers for whatever ``state`` holds at the time."""
+    if model.table:
+        return Tabled(model, state)
     anywhere = Intervals({variable: declared_interval(model, variable) for variable in model.variables})
     relaxed = replace(model, transitions={}, preconditions=(Rule(anywhere(model.applicable)[1]),))
     with suppress(LimitError):
-        legal = LegalActions(relaxed, most=4 * MOST_NUMBERED)
+        legal = LegalActions(relaxed, most=4 * most_numbered)
         legal(np.empty((1, 0), np.int64))
         if not len(legal.table):
             raise faults.no_legal_action(model, state)
-        if len(legal.table) <= MOST_NUMBERED:
+        if len(legal.table) <= most_numbered:
             return Numbered(model, state, legal)
     return Factored(model, state)
 
@@ -98,7 +100,24 @@ class Numbered:
         return self.values(mask.argmax())
 
 
+class Tabled(Numbered):
+    """The actions of a plain table, under their own numbers."""
+
+    def __init__(self, model: Model, state: Ints) -> None:
+        assert model.table is not None
+        self._model, self._state, self._table = model, state, model.table
+        self._joint_actions = np.arange(len(model.table.joint_actions))[:, None]
+        self.space = spaces.Discrete(len(self._joint_actions))
+
+    def mask(self) -> Mask:
+        mask, (state,) = np.zeros(len(self._joint_actions), np.int8), self._state
+        mask[self._table.actions[self._table.offsets[state] : self._table.offsets[state + 1]]] = 1
+        return mask
+
+
 class Factored:
+    """An entry for each action variable."""
+
     def __init__(self, model: Model, state: Ints) -> None:
         self._model, self._state = model, state
         ranges = Layout.of(model, model.actions).ranges.values()

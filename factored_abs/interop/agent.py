@@ -10,9 +10,9 @@ from pyRDDLGym.core.policy import BaseAgent
 
 from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.interop.observation import Reader, gym_name
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
-from factored_abs.model.naming import encode
 from factored_abs.policies.policy import Policy
 
 _ONLY_EPISODE = np.zeros(1, np.int64)
@@ -24,7 +24,8 @@ class Agent(BaseAgent):  # type: ignore[misc]
     def __init__(self, policy: Policy, seed: int = 0) -> None:
         model = policy.model
         self._policy, self._rng = policy, np.random.default_rng(seed)
-        self._variables = {gym_name(variable): variable for variable in model.variables}
+        self._reader: Reader | None = None
+        self._keys: set[str] = set()
         self._actions = {gym_name(action): action for action in model.actions}
         self._is_done = Evaluator(model.variables, [build.any_of([model.terminal, policy.finished])])
         self.reset()
@@ -35,30 +36,18 @@ class Agent(BaseAgent):  # type: ignore[misc]
 
     def sample_action(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """The action fluents that differ from their defaults. A policy that has finished sets none."""
-        if missing := [name for name in self._variables if name not in state]:
-            raise InputError(
-                f"the state has no '{missing[0]}'; "
-                f"make the environment from the files of '{self._policy.model.name}', and not vectorized"
-            )
+        if self._reader is None or state.keys() != self._keys:
+            self._reader, self._keys = Reader.of_keys(self._policy.model, state), set(state)
         if self._steps_left == 0:
             horizon = self._policy.model.horizon
             raise InputError(f"the policy's {horizon} steps are over; call reset before each episode")
-        states = np.array([[encode(v, state[name]) for name, v in self._variables.items()]], np.int64)
+        states = self._reader(state)[None]
         steps_left, self._steps_left = self._steps_left, self._steps_left and self._steps_left - 1
         self._done = self._done or bool(self._is_done(states)[0, 0])
         if self._done:
             return {}
         values = zip(self._actions.items(), self._control(_ONLY_EPISODE, states, steps_left)[0], strict=True)
         return {name: _gym_value(v, value) for (name, v), value in values if value != v.default}
-
-
-def gym_name(variable: Variable) -> str:
-    """
-    >>> gym_name(Variable("at", ("x1", "@top")))
-    'at___x1__top'
-    """
-    arguments = "__".join(argument.removeprefix("@") for argument in variable.arguments)
-    return f"{variable.fluent}___{arguments}" if arguments else variable.fluent
 
 
 def _gym_value(variable: Variable, number: int) -> Any:

@@ -1,9 +1,9 @@
-"""The model as written as a Gymnasium environment, and wrappers that show less of its state."""
+"""A model as a Gymnasium environment."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -12,34 +12,33 @@ from gymnasium import spaces
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, near_miss
 from factored_abs.explicit import faults
-from factored_abs.explicit.layout import Layout
-from factored_abs.interop.action_spaces import Mask, Numbered, action_space
-from factored_abs.interop.stepping import Episode, with_all_limits
+from factored_abs.explicit.layout import ANY_INTEGER
+from factored_abs.interop.action_spaces import MOST_NUMBERED, Mask, Numbered, action_space
+from factored_abs.interop.stepping import Episode, TableEpisode, with_all_limits
 from factored_abs.model import naming
-from factored_abs.model.expr import Variable
+from factored_abs.model.expr import REAL, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.rows import as_numbers
 from factored_abs.model.values import Value
 
-if TYPE_CHECKING:
-    from factored_abs.policies.lifting import StateIndex
-
 Info = dict[str, Any]
-_REMEMBERED_STATES = 1 << 16
 
 
 class Environment(gymnasium.Env[Ints, Any]):
     """An observation has a number for each name in ``variables``: an enum's value counts from 0."""
 
-    def __init__(self, model: Model, strict: bool = False) -> None:
+    def __init__(self, model: Model, strict: bool = False, most_numbered: int = MOST_NUMBERED) -> None:
         self.given = model
         self.model = limited = with_all_limits(model)
         self.variables = [variable.name for variable in model.variables]
         self.action_variables = [action.name for action in model.actions]
         self.discount = model.discount
         """Rewards come undiscounted."""
-        self._episode, self._strict = Episode(limited), strict
+        self._episode = TableEpisode(model) if model.table else Episode(limited)
+        self._strict, self._most_numbered = strict, most_numbered
+        self._has_reals = any(variable.type is REAL for variable in model.variables)
         self._episode.begin(self.np_random)  # A fault of the starts shows now.
-        self._actions = action_space(limited, self._episode.state)
+        self._actions = action_space(limited, self._episode.state, most_numbered)
         self.observation_space, self.action_space = space_of(model, model.variables), self._actions.space
         self._time: int | None = None
         self._ended = False
@@ -49,7 +48,7 @@ class Environment(gymnasium.Env[Ints, Any]):
         if seed is not None:
             self._episode.starts.clear()
         self._time, self._ended = 0, self._episode.begin(self.np_random)
-        return self._episode.state.copy(), self._info()
+        return self._observation(), self._info()
 
     def step(self, action: Any) -> tuple[Ints, float, bool, bool, Info]:
         if self._time is None:
@@ -66,14 +65,14 @@ class Environment(gymnasium.Env[Ints, Any]):
         self._time = None if truncated or self._ended else self._time + 1
         info = self._info()
         info["illegal"] = illegal
-        return episode.state.copy(), reward, self._ended, truncated, info
+        return self._observation(), reward, self._ended, truncated, info
 
     def action_masks(self) -> Mask | tuple[Mask, ...]:
         """The mask of the present state, as ``action_space.sample`` takes it."""
         return self._actions.mask()
 
     def named_state(self, observation: Ints) -> dict[str, Value]:
-        return naming.named_state(self.model, observation)
+        return naming.named(dict(zip(self.model.variables, observation, strict=True)))
 
     def named_action(self, action: Any) -> dict[str, Value]:
         """The action fluents that an element of the action space sets."""
@@ -97,48 +96,24 @@ class Environment(gymnasium.Env[Ints, Any]):
         return {"own": own, "state": self._episode.state, "starts": self._episode.starts}
 
     def __setstate__(self, saved: Info) -> None:
-        Environment.__init__(self, saved["own"]["given"])
+        Environment.__init__(self, saved["own"]["given"], most_numbered=saved["own"]["_most_numbered"])
         vars(self).update(saved["own"])
         self._episode.state[:], self._episode.starts = saved["state"], list(saved["starts"])
+
+    def _observation(self) -> Ints:
+        state = self._episode.state
+        return as_numbers(self.model.variables, state) if self._has_reals else state.copy()
 
     def _info(self) -> Info:
         return {"action_mask": self._actions.mask()} if isinstance(self._actions, Numbered) else {}
 
 
-class KeptVariables(gymnasium.ObservationWrapper[Ints, Any, Ints]):
-    """Shows only ``variables``."""
-
-    def __init__(self, env: gymnasium.Env[Ints, Any], model: Model, kept: Sequence[Variable]) -> None:
-        super().__init__(env)
-        self.variables = [variable.name for variable in kept]
-        self.observation_space = space_of(model, kept)
-        self._columns = np.flatnonzero([variable in kept for variable in model.variables])
-
-    def observation(self, observation: Ints) -> Ints:
-        return observation.take(self._columns)
-
-
-class Blocks(gymnasium.ObservationWrapper[int, Any, Ints]):
-    """Shows only the number of the state's block."""
-
-    def __init__(self, env: gymnasium.Env[Ints, Any], index: StateIndex, blocks: Ints) -> None:
-        super().__init__(env)
-        self.observation_space = spaces.Discrete(int(blocks.max()) + 1)  # type: ignore[assignment]
-        self._index, self._blocks = index, blocks
-        self._known: dict[bytes, int] = {}
-
-    def observation(self, observation: Ints) -> int:
-        if (state := observation.tobytes()) not in self._known:
-            if len(self._known) >= _REMEMBERED_STATES:
-                self._known.clear()
-            self._known[state] = int(self._blocks[self._index(observation[None].copy())[0]])
-        return self._known[state]
-
-
 def space_of(model: Model, variables: Sequence[Variable]) -> spaces.Space[Any]:
-    """A box of integers if one has no known bounds."""
-    ranges = Layout.of(model, variables).ranges.values()
+    """A box of floats if a variable is real, and of integers if one has no known bounds."""
+    ranges = [model.values_of(variable) or ANY_INTEGER for variable in variables]
     lows, stops = np.array([[r.start for r in ranges], [r.stop for r in ranges]], np.int64)
+    if any(real := [variable.type is REAL for variable in variables]):
+        return spaces.Box(np.where(real, -np.inf, lows), np.where(real, np.inf, stops - 1), dtype=np.float64)
     if any(model.values_of(variable) is None for variable in variables):
         return spaces.Box(lows, stops - 1, dtype=np.int64)
     return spaces.MultiDiscrete(stops - lows, start=lows)

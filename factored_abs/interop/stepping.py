@@ -8,11 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from factored_abs.arrays import Ints
+from factored_abs.errors import InputError
 from factored_abs.explicit import faults
 from factored_abs.explicit.assembler import Code
 from factored_abs.explicit.evaluator import columns
 from factored_abs.explicit.kernels import machine
 from factored_abs.explicit.sampler import Sampler
+from factored_abs.explicit.tabular import TableDynamics
 from factored_abs.model import build
 from factored_abs.model.expr import Expr
 from factored_abs.model.mdp import Model, Rule
@@ -85,3 +87,22 @@ class Episode:
             raise faults.illegal_state(self.model, step.packed)
         self.state[:] = step.packed
         return reward, terminal != 0
+
+
+class TableEpisode(Episode):
+    """An episode of a plain table."""
+
+    def __init__(self, model: Model) -> None:
+        assert model.table is not None
+        self.model, self._dynamics, self.starts = model, TableDynamics(model.table), []
+        self.state, self.action = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        self._terminal = Runner.of(model, [model.terminal], self.state)
+
+    def advance(self, rng: np.random.Generator) -> tuple[float, bool] | None:
+        try:
+            (self.state[:],), (reward,), (ended,) = self._dynamics.step(
+                self.state[None], self.action[None], rng
+            )
+        except InputError:  # A table's only fault is an illegal action.
+            return None
+        return float(reward), bool(ended)

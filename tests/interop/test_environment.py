@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 
 import factored_abs as fa
+from factored_abs.interop.environment import Environment
 from tests.models import corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Assignment, Oracle
 
@@ -80,9 +81,7 @@ def test_steps_and_masks_are_those_of_the_oracle(seed):
 @given(seeds)
 def test_a_mask_by_variable_allows_every_legal_action_and_the_stand_in_is_one(seed):
     problem = random_problem(seed, preconditions=True, termination=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("factored_abs.interop.action_spaces.MOST_NUMBERED", 0)
-        env = fa.environment(problem)
+    env = Environment(problem.model, most_numbered=0)
     oracle, state = Oracle(problem.program), Assignment(env.named_state(env.reset(seed=seed)[0]))
     for action in oracle.actions(state):
         places = env.action(action) - env.action_space.start

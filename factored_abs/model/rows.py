@@ -1,0 +1,58 @@
+"""Values in rows of int64. A cell holds a value's number or, for a real variable, the bits of its float.
+
+Zero is never negative in a cell, so two states are equal exactly when their rows are.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from factored_abs.model.expr import REAL, Variable
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from factored_abs.arrays import Ints
+
+
+def cell(variable: Variable, number: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", number + 0.0))[0] if variable.type is REAL else number)
+
+
+def valuation(variables: Sequence[Variable], row: Iterable[Any]) -> dict[Variable, float]:
+    """The number of each variable in a row.
+
+    >>> x = Variable("x", type=REAL)
+    >>> valuation([x], [cell(x, 0.1)])
+    {x: 0.1}
+    """
+    return {
+        variable: struct.unpack("d", struct.pack("q", held))[0] if variable.type is REAL else int(held)
+        for variable, held in zip(variables, row, strict=True)
+    }
+
+
+def as_numbers(variables: Sequence[Variable], rows: Ints) -> NDArray[Any]:
+    """The numbers in one row or several: floats if a variable is real, and otherwise the rows themselves."""
+    if not (reals := _real_columns(variables)):
+        return rows
+    numbers = rows.astype("float64")
+    numbers[..., reals] = rows.take(reals, axis=-1).view("float64")
+    return numbers
+
+
+def as_rows(variables: Sequence[Variable], numbers: NDArray[Any]) -> Ints:
+    """The inverse of ``as_numbers``."""
+    if reals := _real_columns(variables):
+        bits, numbers = (numbers.take(reals, axis=-1) + 0.0).view("int64"), numbers.copy()
+        numbers[..., reals] = 0
+    rows = numbers.astype("int64")
+    if reals:
+        rows[..., reals] = bits
+    return rows
+
+
+def _real_columns(variables: Sequence[Variable]) -> list[int]:
+    return [column for column, variable in enumerate(variables) if variable.type is REAL]
