@@ -127,8 +127,8 @@ def compare(
     began = time.perf_counter()
     abstraction = Abstraction(ground, criterion.partition(ground), weighting)
     abstraction.lumping  # noqa: B018  All families need it, so the first is not charged with it.
-    run, ended_by = _Run(abstraction, requested), None
-    run.seconds = {"partition": time.perf_counter() - began, "check": 0.0}
+    run = _Run(abstraction, requested, {"partition": time.perf_counter() - began, "check": 0.0})
+    ended_by = None
     # What is cheap comes first, so that an early end leaves as much as possible.
     quick = {name: family for name, family in families.items() if family in MEMORYLESS.values()}
     try:
@@ -162,16 +162,14 @@ class _Run:
 
     abstraction: Abstraction
     requested: bool
+    seconds: dict[str, float]
     rows: dict[str, Row] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
     optimal: float | None = None
 
     def solve(self, name: str, family: Family) -> None:
-        self.abstraction.budget, began = (
-            allowance(ON_REQUEST if self.requested else BY_DEFAULT),
-            time.perf_counter(),
-        )
+        self.abstraction.budget = allowance(ON_REQUEST if self.requested else BY_DEFAULT)
+        began = time.perf_counter()
         try:
             answer = family(self.abstraction)
         except (SkippedError, LimitError) as obstacle:
@@ -199,9 +197,5 @@ class _Run:
 def _why(obstacle: Exception, name: str, requested: bool) -> str:
     if not isinstance(obstacle, TooCostlyError):
         return str(obstacle)
-    advice = (
-        ""
-        if requested
-        else f"; `{option('families', name)}` allows {ON_REQUEST / BY_DEFAULT:g} times the work"
-    )
-    return f"too costly: it needs {obstacle}{advice}"
+    advice = f"; `{option('families', name)}` allows {ON_REQUEST / BY_DEFAULT:g} times the work"
+    return f"too costly: it needs {obstacle}{'' if requested else advice}"

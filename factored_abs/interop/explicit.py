@@ -72,8 +72,9 @@ class Explicit:
             return Listing.of(self.ground.mdp, self._names)
         if self.family == "weighted":
             return Listing.of(self.comparison.weighted_mdp(), self._names)
-        starts = self.comparison.abstraction.starts
-        return Listing.of_intervals(self.comparison.interval_mdp(), self._names, starts, self.ground.mdp)
+        return Listing.of_intervals(
+            self.comparison.interval_mdp(), self._names, self.comparison.weighted_mdp()
+        )
 
     @cached_property
     def _names(self) -> list[str]:

@@ -46,44 +46,31 @@ class Listing:
         reserve(40 * matrix.nnz, f"writing out {matrix.nnz:,} transitions")
         matrix.eliminate_zeros()
         matrix.sort_indices()
-        return cls(
-            offsets=mdp.offsets,
-            actions=mdp.actions,
-            names=[*names, _NOBODY_ACTS],
-            rewards={"reward": mdp.rewards},
-            branches=matrix.indptr.astype(np.int64),
-            targets=matrix.indices,
-            probabilities=matrix.data[:, None],
-            ended=np.diff(mdp.offsets) == 0,
-            starts=mdp.starts,
-            start_weights=mdp.start_weights,
-            horizon=mdp.horizon,
-            discount=mdp.discount,
-        )._closed()
+        branches = matrix.indptr.astype(np.int64), matrix.indices, matrix.data[:, None]
+        return cls._of(mdp, names, {"reward": mdp.rewards}, branches, mdp)
 
     @classmethod
-    def of_intervals(
-        cls, mdp: IntervalMDP, names: Sequence[str], starts: Floats, ground: ExplicitMDP
-    ) -> Self:
-        """An action that some state of its block lacks gets a penalty as its lower reward."""
-        ruin = penalty(np.append(mdp.lowest_rewards, mdp.highest_rewards), ground.horizon, ground.discount)
+    def of_intervals(cls, mdp: IntervalMDP, names: Sequence[str], weighted: ExplicitMDP) -> Self:
+        """``weighted`` gives the starts. An action that some state of its block lacks gets a penalty."""
+        low, high = mdp.lowest_rewards, mdp.highest_rewards
+        low = np.where(mdp.common, low, penalty(np.append(low, high), weighted.horizon, weighted.discount))
         order = np.lexsort((mdp.targets, segments.owners(mdp.branches)))
-        return cls(
-            offsets=mdp.offsets,
-            actions=mdp.actions,
-            names=[*names, _NOBODY_ACTS],
-            rewards={"lower": np.where(mdp.common, mdp.lowest_rewards, ruin), "upper": mdp.highest_rewards},
-            branches=mdp.branches,
-            targets=mdp.targets[order],
-            probabilities=np.column_stack([mdp.lowest_probabilities, mdp.highest_probabilities])[order].clip(
-                0, 1
-            ),
-            ended=np.diff(mdp.offsets) == 0,
-            starts=np.flatnonzero(starts),
-            start_weights=starts[starts > 0],
-            horizon=ground.horizon,
-            discount=ground.discount,
-        )._closed()
+        limits = np.column_stack([mdp.lowest_probabilities, mdp.highest_probabilities])[order].clip(0, 1)
+        branches = mdp.branches, mdp.targets[order], limits
+        return cls._of(mdp, names, {"lower": low, "upper": high}, branches, weighted)
+
+    @classmethod
+    def _of(
+        cls,
+        mdp: ExplicitMDP | IntervalMDP,
+        names: Sequence[str],
+        rewards: Mapping[str, Floats],
+        branches: tuple[Ints, Ints, Floats],
+        run: ExplicitMDP,
+    ) -> Self:
+        choices = mdp.offsets, mdp.actions, [*names, _NOBODY_ACTS], rewards
+        episodes = run.starts, run.start_weights, run.horizon, run.discount
+        return cls(*choices, *branches, np.diff(mdp.offsets) == 0, *episodes)._closed()
 
     @property
     def size(self) -> int:

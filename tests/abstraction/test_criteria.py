@@ -13,11 +13,11 @@ from scipy.sparse import csr_array
 import factored_abs as fa
 from factored_abs.abstraction.criteria import bisimulation as signatures
 from factored_abs.abstraction.criteria import chosen
+from factored_abs.abstraction.criteria.approximate import quotient_of
 from factored_abs.abstraction.criteria.equality import levels
 from factored_abs.abstraction.criteria.metric import distances
 from factored_abs.abstraction.criteria.named import NAMES, named_criterion
 from factored_abs.abstraction.criteria.optimal import reward_range
-from factored_abs.abstraction.criteria.quotient import quotient_of
 from factored_abs.abstraction.ground import Ground
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP

@@ -36,6 +36,12 @@ def test_a_huge_penalty_that_is_avoided_does_not_blur_the_value():
     assert found == approx([10] * 15, abs=1e-8)
 
 
+def test_a_huge_penalty_does_not_make_other_values_equal():
+    table = {s: {0: (1 + s / 100, {s: 1.0}), 1: (0, {2: 1.0})} for s in (0, 1)} | {2: {0: (-1e13, {2: 1.0})}}
+    mdp = Case(table, {}, {0: 0.5, 1: 0.5}, None, 0.9).flat()
+    assert [fa.abstract(mdp, criterion=name, families=[]).blocks for name in ("q-star", "a-star")] == [3, 3]
+
+
 @pytest.mark.parametrize("pair", [(1e-18, 3e-18), (0, 2**-60), (1e12, 1e12 + 1), (1e12 + 0.25, 1e12 + 0.75)])
 def test_bisimulation_tells_rewards_apart_at_any_scale(pair):
     table = {s: {0: (reward, {s: 1.0}), 1: (-1, {s: 1.0})} for s, reward in enumerate(pair)}

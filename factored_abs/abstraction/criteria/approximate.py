@@ -17,20 +17,21 @@ from factored_abs.abstraction.criteria.clustering import clusters
 from factored_abs.abstraction.criteria.equality import NOISE, by_legal_actions
 from factored_abs.abstraction.criteria.irrelevance import q_star
 from factored_abs.abstraction.criteria.optimal import duration, reward_range, stages
-from factored_abs.abstraction.criteria.quotient import quotient_of
 from factored_abs.abstraction.dynamics.sets import extremes
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import grouped, number
 from factored_abs.abstraction.partition import Partition
-from factored_abs.abstraction.tables import choices_in
+from factored_abs.abstraction.tables import choices_in, table_like
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import SparseOperator, reserve_matrix
 from factored_abs.limits import progress, reserve
 from factored_abs.options import option
 
 _DEAD_END = -1e300
+_USUAL_VISITS = 25
 
 
 def similar_q_values(ground: Ground, epsilon: float) -> Partition:
@@ -86,6 +87,22 @@ def multinomial(ground: Ground, epsilon: float) -> Partition:
     totals = table.by_state(np.add, rescaled)
     blocks = table.clusters(rescaled / np.where(totals > 0, totals, 1), epsilon + NOISE)
     return table.bounded(blocks, epsilon, table.spread(blocks, totals))
+
+
+def quotient_of(mdp: ExplicitMDP, bisimulation: Partition, criterion: str) -> ExplicitMDP:
+    """The MDP over the blocks of a bisimulation, with a matrix row for each choice."""
+    states = bisimulation.representatives
+    offsets, choices = choices_in(mdp, states)
+    rows, operator = mdp.lump(bisimulation.blocks)
+    entries = operator.entries * max(1, len(choices) / max(1, operator.shape[0]))
+    need = f"the probabilities between {len(states):,} classes of bisimilar states, {entries:.2g} of them"
+    afford(_USUAL_VISITS * STORING * entries, criterion, need, f"q-star with {option('epsilon')}")
+    reserve_matrix(3 * entries)
+    matrix = operator.matrix()[rows[choices]]
+    matrix.eliminate_zeros()
+    start = np.bincount(bisimulation.blocks[mdp.starts], mdp.start_weights, len(states)).astype(np.float64)
+    chosen = mdp.actions[choices], mdp.rewards[choices], np.arange(len(choices))
+    return table_like(mdp, offsets, *chosen, SparseOperator.of(matrix), start)
 
 
 class _QTable:

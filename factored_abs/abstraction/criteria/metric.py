@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factored_abs.abstraction.budget import afford
-from factored_abs.abstraction.criteria.approximate import bounded_by_values
+from factored_abs.abstraction.criteria.approximate import bounded_by_values, quotient_of
 from factored_abs.abstraction.criteria.bisimulation import bisimulation
 from factored_abs.abstraction.criteria.clustering import clusters
 from factored_abs.abstraction.criteria.equality import by_legal_actions
 from factored_abs.abstraction.criteria.optimal import duration, reward_range
-from factored_abs.abstraction.criteria.quotient import quotient_of
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import firsts, grouped, number_segments
 from factored_abs.abstraction.partition import Partition

@@ -15,7 +15,7 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.solvers.dp import induction
 
-_SOLVER_ROUNDING = 1e-14
+_SOLVER_ROUNDING, _USUAL_SPREAD = 1e-14, 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,9 @@ def _stationary(ground: Ground) -> Stage:
     dead = np.isinf(optimum.values)
     values = np.where(dead, 0.0, optimum.values)
     q_values = np.where(mdp.expect(dead.astype(np.float64)) > 0, -np.inf, mdp.q_values(values))
-    noise = NOISE * np.abs(values) + _SOLVER_ROUNDING * np.abs(values).max() + 2 * optimum.error
+    # A linear solve spreads rounding over all states, but one huge penalty must not blur the other values.
+    scale = min(np.abs(values).max(), _USUAL_SPREAD * mdp.at_start(np.abs(values)))
+    noise = NOISE * np.abs(values) + _SOLVER_ROUNDING * scale + 2 * optimum.error
     stage = Stage(mdp, None, q_values, _rounding(mdp) + mdp.discount * mdp.expect(noise))
     if mdp.discount < 1:
         return stage
