@@ -70,7 +70,8 @@ class Simulation(Result):
 
 
 def standard_error(returns: Floats) -> float:
-    return float(returns.std(ddof=1)) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
+    scale = 2.0 ** (math.frexp(np.abs(returns).max())[1] - 1)  # Or the squares may overflow or vanish.
+    return scale * float((returns / scale).std(ddof=1)) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
 
 
 class _Steps(NamedTuple):

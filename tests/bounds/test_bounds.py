@@ -33,6 +33,7 @@ from factored_abs.solvers.decomposition.relaxation import Relaxation
 from factored_abs.solvers.decomposition.search import AnytimeSearch, Effort
 from factored_abs.solvers.decomposition.solution import _pruned, solve_with_bounds
 from tests.models import corpus_paths, corpus_problem, problem_of, random_problem, seeds
+from tests.oracle import awkward
 from tests.oracle.brute import Oracle
 
 SYSADMIN = "competitions/IPPC2011/SysAdmin/MDP"
@@ -388,3 +389,17 @@ def test_a_greedy_policy_of_format_version_1_acts_as_it_did():
     assert policy.action() == {"light(o2)": True}
     assert policy.action({"lit(o2)": True}) == {"light(o1)": True}
     assert policy.action(steps_left=1) == {}
+
+
+@pytest.mark.parametrize("draft", [awkward.decimal_draft, awkward.extreme_draft])
+@pytest.mark.parametrize("seed", range(4))
+def test_on_awkward_numbers_the_bounds_hold_and_the_policy_is_legal_everywhere(draft, seed):
+    problem = problem_of(draft(seed).text())
+    oracle, bounds = Oracle(problem.program), brief(problem.model)
+    optimum = oracle.value()
+    assert bounds.upper >= optimum - 1e-14 * abs(optimum)
+    if (
+        bounds.policy_name != "random"
+    ):  # The oracle asks it in every reachable state, and needs a legal action.
+        earned = oracle.value(lambda state, steps_left: bounds.policy.action(dict(state), steps_left))
+        assert bounds.lower <= earned + 1e-9 * abs(earned) + 2 * bounds.stderr
