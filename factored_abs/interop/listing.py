@@ -68,9 +68,13 @@ class Listing:
         branches: tuple[Ints, Ints, Floats],
         run: ExplicitMDP,
     ) -> Self:
-        choices = mdp.offsets, mdp.actions, [*names, _NOBODY_ACTS], rewards
-        episodes = run.starts, run.start_weights, run.horizon, run.discount
-        return cls(*choices, *branches, np.diff(mdp.offsets) == 0, *episodes)._closed()
+        choices, ended = (
+            (mdp.offsets, mdp.actions, [*names, _NOBODY_ACTS], rewards),
+            np.diff(mdp.offsets) == 0,
+        )
+        return cls(
+            *choices, *branches, ended, run.starts, run.start_weights, run.horizon, run.discount
+        )._closed()
 
     @property
     def size(self) -> int:
