@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
 
 import numpy as np
@@ -13,16 +12,15 @@ from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.explore import explore
 from factored_abs.model import build
 from factored_abs.model.closure import closure, outputs, restricted
-from factored_abs.model.expr import Op, Variable
-from factored_abs.model.intervals import Interval, Intervals, declared_interval
 from factored_abs.model.mdp import Model
+from factored_abs.model.narrowing import Box, Evaluation
+from factored_abs.model.ranges import interval_fixpoint
 from factored_abs.policies.baselines import Noop
 from factored_abs.policies.chain import PolicyChain
 from factored_abs.policies.policy import Controller, DeterministicController, Policy
 
 _MOST_OUTCOMES = 4e6
 _MOST_STATES, _MOST_STEPS = 200_000, 2000
-_ROUNDS_BEFORE_WIDENING = 8
 
 
 def earns_no_more(model: Model, policy: Policy, control: Controller, running: Ints, states: Ints) -> bool:
@@ -40,37 +38,15 @@ def earns_no_more(model: Model, policy: Policy, control: Controller, running: In
 
 
 def _by_intervals(model: Model, states: Ints, is_idle: bool) -> bool:
-    """Widen a box around the states until no step leaves it. This also copes with a clock."""
-    actions = {
-        a: (build.constant(a.default, a.type),) * 2 if is_idle else declared_interval(model, a)
-        for a in model.actions
-    }
+    """Whether the reward is 0 in a box around the states that no step leaves. A clock is no obstacle."""
+    if is_idle:
+        model = model.rewrite(build.Substitution.of_values({a: a.default for a in model.actions}))
     needed = closure(model.transitions, [model.reward])
     ends = zip(model.variables, states.min(axis=0).tolist(), states.max(axis=0).tolist(), strict=True)
-    box = {variable: (low, high) for variable, low, high in ends if variable in needed}
-    for rounds in range(_ROUNDS_BEFORE_WIDENING + 2 * len(box) + 1):
-        intervals = Intervals(actions | {v: _interval(v, *bounds) for v, bounds in box.items()})
-        if any(end.op is not Op.CONSTANT or end.tag != 0 for end in intervals(model.reward)):
-            return False
-        wider = {}
-        for variable, (low, high) in box.items():
-            below, above = (end.tag for end in intervals(model.transitions[variable]))
-            least, most = (end.tag for end in declared_interval(model, variable))
-            if rounds < _ROUNDS_BEFORE_WIDENING:
-                least, most = max(least, below), min(most, above)
-            wider[variable] = (
-                low if below >= low else min(low, least),
-                high if above <= high else max(high, most),
-            )
-        if wider == box:
-            return True
-        box = wider
-    return False
-
-
-def _interval(variable: Variable, low: float, high: float) -> Interval:
-    lower, upper = (build.constant(x, variable.type if math.isfinite(x) else None) for x in (low, high))
-    return lower, upper
+    initial: Box = {variable: (low, high) for variable, low, high in ends if variable in needed}
+    given: Box = {v: (values[0], values[-1]) for v in needed if (values := model.values_of(v))}
+    reached = interval_fixpoint(model, initial, Budget(doing="simulating"), given=given)
+    return Evaluation({**given, **reached}, model.reward).bounds(model.reward) == (0, 0)
 
 
 def _under_any_actions(model: Model, states: Ints) -> bool:

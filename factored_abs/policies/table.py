@@ -19,7 +19,7 @@ from factored_abs.explicit.states import StateSet
 from factored_abs.model.expr import INT, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.options import option
-from factored_abs.policies.lifting import StateIndex
+from factored_abs.policies.lifting import Lifting, StateIndex
 from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.dp.optimum import for_steps_left
@@ -114,6 +114,8 @@ class TablePolicy(DeterministicPolicy):
                 actions[waiting[held]] = table._look_up(states[waiting[held]], indices[held], steps_left)
                 waiting = waiting[~held]
         if len(waiting):
+            # Even the identity assumes the invariants and the proved ranges, which solving relies on.
+            Lifting(Reduction(self.model, self.model)).encode_reachable(states[waiting])
             table = solve_from(self.model, states[waiting], self.horizon and steps_left).policy
             actions[waiting] = table._look_up(states[waiting], table.index(states[waiting]), steps_left)
             self._replanned.append(table)

@@ -149,7 +149,10 @@ class Solved:
 
 
 def solve_from(model: Model, states: Ints, horizon: int | None) -> Solved:
-    """Solve the model anew with these states as its starts, since what pruning proves depends on those."""
+    """Solve the model anew with these states as its starts, since what pruning proves depends on those.
+
+    They must be legal, and within the model's ranges.
+    """
     states = np.unique(states, axis=0)
     ends = dict(
         zip(model.variables, zip(states.min(0).tolist(), states.max(0).tolist(), strict=True), strict=True)
@@ -165,9 +168,10 @@ def solve_from(model: Model, states: Ints, horizon: int | None) -> Solved:
     )
     ranges = {v: range(low, high + 1) for v, (low, high) in ends.items() if v.type is INT and low < high}
     moved = replace(model, starts=Starts(model.variables, fixed, among, ranges=ranges), horizon=horizon)
-    # A reduction may have dropped the preconditions that bound an action.
-    kept = {a: model.ranges[a] for a in model.actions if model.reduction and a in model.ranges}
-    return Solved.of(shrink(replace(moved, ranges={**Ranges(moved), **kept})), horizon)
+    if model.reduction:  # Its ranges may hold for its own starts only. Those of its actions must stay.
+        actions = {action: model.ranges[action] for action in model.actions if action in model.ranges}
+        moved = replace(moved, ranges={**Ranges(moved), **actions})
+    return Solved.of(shrink(moved), horizon)
 
 
 class _OptimalValues(ValueFunction):
