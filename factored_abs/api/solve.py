@@ -58,8 +58,7 @@ def solve(
         raise InputError(f"{option('conditions')} goes with {option('method', 'maxq')}")
     model = as_model(problem)
     solution = _by_function(model, method) if callable(method) else _by_name(model, method, prune, conditions)
-    way = Reduction.behind(solution.policy.model)
-    return solution if way.model is way.original else solution.lifted(way)
+    return solution.lifted(Reduction.behind(solution.policy.model))
 
 
 def _by_name(model: Model, method: str, prune: bool, conditions: Conditions) -> Solution:

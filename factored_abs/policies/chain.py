@@ -26,7 +26,7 @@ from factored_abs.solvers.dp.dispatch import optimise
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_COST_OF_A_STEP, _COST_OF_A_REVISIT = 1000, 0.02
+_COST_OF_A_STEP, _COST_OF_A_MOVE, _COST_OF_A_REVISIT = 1000, 10, 0.02
 """Beside that of listing one outcome."""
 
 
@@ -131,6 +131,7 @@ class _Listing:
         return moves
 
     def _list(self, memory: Ints, states: Ints, actions: Ints) -> None:
+        self._budget.spend(_COST_OF_A_MOVE * len(states))
         for rewards, offsets, following, probabilities in self._chain.lookahead(
             states, actions, self._budget
         ):
