@@ -207,8 +207,9 @@ def _items(actions: Any) -> Any:
 def _matrix(given: Any, name: str, first_axis: str | None) -> sparse.csr_array:
     """Numbers for each state, action and next state, with the row ``s * A + a``."""
     is_list, shape = isinstance(given, list | tuple), tuple[int, ...]()
+    rows: Any
     if _is_sparse_list(given):
-        blocks = [sparse.csr_array(each if sparse.issparse(each) else _numbers(each, name)) for each in given]
+        blocks = [sparse.csr_array(_sparse_or_dense(each, name)) for each in given]
         if len({block.shape for block in blocks}) > 1:
             raise InputError(f"the matrices of {name} must all have one shape")
         shape, rows, first_axis = (
@@ -217,7 +218,7 @@ def _matrix(given: Any, name: str, first_axis: str | None) -> sparse.csr_array:
             first_axis or "action",
         )
     else:
-        rows = given if sparse.issparse(given) else _numbers(given, name)
+        rows = _sparse_or_dense(given, name)
         shape = rows.shape
     size = shape[-1] if shape and all(shape) else 0
     if size and len(shape) == 2 and shape[0] % size == 0:
@@ -247,6 +248,10 @@ def _matrix(given: Any, name: str, first_axis: str | None) -> sparse.csr_array:
     )
 
 
+def _sparse_or_dense(given: Any, name: str) -> Any:
+    return given if sparse.issparse(given) else _numbers(given, name)
+
+
 def _is_sparse_list(given: Any) -> bool:
     return isinstance(given, list | tuple) and any(map(sparse.issparse, given))
 
@@ -256,9 +261,9 @@ def _mean_rewards(given: Any, transitions: sparse.csr_array, first_axis: str | N
     pairs, size = transitions.shape
     wanted = (size, pairs // size)
     if not _is_sparse_list(given):
-        array = given if sparse.issparse(given) else _numbers(given, "rewards")
+        array = _sparse_or_dense(given, "rewards")
         if array.shape == wanted:
-            return np.asarray(array.toarray() if sparse.issparse(array) else array, np.float64)
+            return np.asarray(array if isinstance(array, np.ndarray) else array.toarray(), np.float64)
         if array.ndim != 3 and array.shape != transitions.shape:
             raise InputError(
                 f"for these transitions, rewards need the shape (states, actions) = {wanted}, or a number "

@@ -84,8 +84,7 @@ class _Listing:
         size, discount = len(self._nodes), self._chain.model.discount
         if self._is_stationary and self._stages:
             nodes, moves = map(np.concatenate, zip(*self._stages, strict=True))
-            matrix = self._matrix(moves)
-            matrix.resize(len(moves), size + 1)
+            matrix = self._matrix(moves, spare=1)
             # It starts in one more node, which is terminal, so that a node worth minus infinity is no error.
             offsets, starts = segments.offsets_of(np.bincount(nodes, minlength=size + 1)), np.array([size])
             mdp = ExplicitMDP.from_arrays(
@@ -117,8 +116,9 @@ class _Listing:
         legal, terminal = chain.status(states).T
         if not legal.all():
             raise faults.illegal_state(chain.model, states[legal.argmin()])
-        nodes, states, memory = nodes[terminal == 0], states[terminal == 0], keys[terminal == 0, 1:split]
-        moves = np.empty(0, np.int32)
+        nodes, states = nodes[terminal == 0], states[terminal == 0]
+        memory: Ints = keys[terminal == 0, 1:split]
+        moves: Ints = np.empty(0, np.int32)
         if len(nodes):
             actions, memory = chain.policy.decide(memory, states, steps_left)
             known = len(self._moves)
@@ -142,7 +142,7 @@ class _Listing:
             self._rewards.append(rewards)
             memory = memory[len(rewards) :]
 
-    def _matrix(self, moves: Ints) -> csr_array:
+    def _matrix(self, moves: Ints, spare: int = 0) -> csr_array:
         from scipy.sparse import csr_array
 
         rows = [self._rows[move] for move in moves.tolist()]
@@ -151,4 +151,4 @@ class _Listing:
         targets, probabilities = map(
             np.concatenate, zip((np.empty(0, np.int32), np.empty(0)), *rows, strict=True)
         )
-        return csr_array((probabilities, targets, offsets), shape=(len(moves), len(self._nodes)))
+        return csr_array((probabilities, targets, offsets), shape=(len(moves), len(self._nodes) + spare))

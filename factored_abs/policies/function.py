@@ -35,6 +35,10 @@ class FunctionPolicy(Policy):
     model: Model
     function: ActionFunction
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, Model) or not callable(self.function):
+            raise InputError("FunctionPolicy takes a Model, such as problem.model, and a function")
+
     def controller(self, episodes: int, rng: np.random.Generator) -> Controller:
         return self._act
 

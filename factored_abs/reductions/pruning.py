@@ -121,7 +121,7 @@ def prune(
     with the model.
     """
     if model.table:
-        return Pruning(model, model)
+        return Pruning(model, model, steps=[Step(Analysis.CLOSURE, Reduction(model, model), "closure")])
     pruner = _Pruner(model, frozenset().union(*(root.reads for root in roots)), passes, effort)
     *repeated, last = _PASSES
     pruner.repeat([run for run in repeated if _PASSES[run].guarantee.implies(guarantee)])

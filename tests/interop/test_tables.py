@@ -187,6 +187,15 @@ def test_a_bad_toy_text_table_is_refused(table):
         fa.from_gymnasium(table)
 
 
+def test_nothing_is_pruned_from_a_table():
+    table = fa.from_arrays(*random_arrays(0), horizon=3)
+    analysis = fa.analyze(table)
+    assert analysis.irrelevant == []
+    assert fa.solve(analysis.model).value == fa.solve(table).value
+    with pytest.raises(fa.InputError, match="needs a factored model"):
+        fa.learn(table)
+
+
 def test_what_is_no_problem_is_refused(tmp_path):
     for verb in (fa.analyze, fa.solve, lambda name: fa.export(name, tmp_path / "taxi.drn")):
         with pytest.raises(fa.InputError, match="load returns, not a str"):
