@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,19 +85,24 @@ def as_policy(given: object, model: Model) -> Policy:
     return baselines.Noop(model)
 
 
+def _is_same(one: Model, other: Model) -> bool:
+    """Composing reductions copies a model, but shares its parts."""
+    return one.transitions is other.transitions and one.actions == other.actions
+
+
 def _placed(model: Model, policy: Policy) -> tuple[Model, Policy]:
     """A model with the rewards of the given one, and the policy as it acts there.
 
     A policy that was found in a reduced model runs in it. Any other runs in the model before pruning.
     """
     inner = policy
-    while inner.model.transitions is not model.transitions and isinstance(inner, LiftedPolicy):
+    while not _is_same(inner.model, model) and isinstance(inner, LiftedPolicy):
         inner = inner.reduced
-    if inner.model.transitions is model.transitions:
+    if _is_same(inner.model, model):
         return model, inner
     policy, way = policy.lifted(Reduction.behind(policy.model)), Reduction.behind(model)
     if way.guarantee.implies(Guarantee.OPTIMAL):
-        return way.original, policy
+        return replace(way.original, horizon=model.horizon, discount=model.discount), policy
     while model.reduction and model.reduction.guarantee.implies(Guarantee.OPTIMAL):
         model = model.reduction.original
     way = Reduction.behind(model)

@@ -61,7 +61,7 @@ class Solution(Result):
         if self.value is _THE_POLICYS:
             if not isinstance(self.policy, Policy):
                 raise InputError("a solution takes a policy; for a function, FunctionPolicy(model, function)")
-            object.__setattr__(self, "value", self.policy_value)
+            vars(self).update(value=self.policy_value, earned=self._earned)
 
     @property
     def policy_value(self) -> float:
