@@ -31,6 +31,8 @@ _Labels = tuple[str, ...]
 
 def ground_tasks(model: Model, space: StateSpace) -> TaskGraph:
     hierarchy = model.origin.hierarchy
+    if hierarchy is None and model.written.origin.hierarchy:
+        raise InputError("a subtask has no hierarchy of its own; pass the model that it came from")
     if hierarchy is None:
         raise InputError(
             f"domain '{model.domain}' has no hierarchy; add a file with a 'hierarchy' block, "

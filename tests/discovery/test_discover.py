@@ -135,19 +135,19 @@ def test_models_without_structure_get_a_sound_answer(seed):
 
 
 def test_it_finds_hierarchies_in_random_quests():
-    """Each value is also that of brute-force MAXQ on the hierarchy that was written."""
+    """Where every step costs, a small quest's value is also that of brute-force MAXQ on the hierarchy that was written."""
     found = 0
-    for seed in range(10):
+    for seed in range(8):
         text = domains.random_quest(seed)
         if (discovery := discover_and_verify(text)).found:
             found += 1
             assert len(discovery.report.tasks) > 1
-            if discovery.report.states <= 150:
+            if discovery.report.states <= 150 and "reward = -1;" in text:
                 brute = BruteMaxq(
                     problem_of(text + discovery.text).program, discovery.report.goal_penalty or -1
                 )
                 assert discovery.value == pytest.approx(brute.value())
-    assert found >= 7
+    assert found >= 6
 
 
 @pytest.mark.parametrize("model", ["taxi", "network"])

@@ -165,7 +165,10 @@ def test_every_verb_takes_a_subtask(tmp_path):
         assert policy.action({"taxi-y": "y1", "taxi-x": "x0"}) == {"north": True}
     run = fa.simulate(taxi, solution.policy, episodes=2000)
     assert abs(run.mean - solution.value) < 4 * run.stderr
-    assert fa.environment(navigate).reset(seed=0)
+    assert fa.environment(navigate).action_space.n == 4
+    start = "taxi-y == y2 ^ taxi-x == x2 ^ passenger == @red ^ destination == @blue"
+    fa.export(fa.subtask(fa.load("taxi", starts=start), "navigate(@red)"), tmp_path / "navigate.rddl")
+    assert fa.solve(fa.load(tmp_path / "navigate.rddl")).value == -4
 
 
 def test_a_subtask_ends_with_the_episode_even_where_no_caller_runs_it():

@@ -166,14 +166,15 @@ class Experiment:
         if prover and name in (MAXQ, ABSTRACTED):
             tables = prover.tables(self.conditions if name == ABSTRACTED else frozenset())
             return Scheme.of(tables, goal_scales), tables.entries
-        features = self.features if name == AGGREGATED else {v: v.name for v in model.variables}
+        everything: Mapping[Expr, str] = {variable: variable.name for variable in model.variables}
+        features = self.features if name == AGGREGATED else everything
         scheme = Scheme.flat(model, prover.graph if prover else None, features)
         if prover and name == FLAT:
             return scheme, prover.flat_entries
         return scheme, math.prod(_count_values(model, node) for node in features) * len(scheme.leaves)
 
     def _curve(self, name: str, learner: Learner, entries: int) -> tuple[Curve, LearnedPolicy]:
-        returns, visited = [], 0
+        returns, visited = list[Floats](), 0
         with progress(f"learning ({name})", self.runs * self.steps) as advance:
             for run in learner.runs(self.runs, advance):
                 if not returns:

@@ -106,7 +106,7 @@ class HierarchicalPolicy(StackPolicy):
 
     def choose(self, task: int, states: Ints) -> Ints:
         picks = self.look_up(task, states)[0].astype(np.int64)
-        return np.array([*self.tasks[task].children, STRANDED, ENDED])[picks]
+        return np.where(picks < 0, picks, np.take([*self.tasks[task].children, 0], np.maximum(picks, 0)))
 
     def look_up(self, task: int, states: Ints) -> Floats:
         """A task's picks, values and completions: a row for each of these, and a column for each state."""
