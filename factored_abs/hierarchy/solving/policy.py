@@ -12,6 +12,7 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.states import StateSet
+from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.definition import TaskDefinition
 from factored_abs.hierarchy.grounding import ground_leaf
 from factored_abs.hierarchy.pruned import pruned_around
@@ -125,10 +126,12 @@ class HierarchicalPolicy(StackPolicy):
     def _new_solver(self, missing: Ints) -> RecursiveSolver:
         model = self.model
         if self.pruned is None:
+            if solver := self._solver_of_model():
+                return solver
             state = describe(dict(zip(model.variables, missing, strict=True)))
             raise InputError(
                 f"the policy has no action for the state {state}: its file is from an earlier version, "
-                "and has only the states to which the starts lead, so solve again"
+                "and lacks the tasks' conditions; load the model with the same hierarchy, or solve again"
             )
         if self.pruned:
             model = pruned_around(model, self.tasks[0].variables)
@@ -137,6 +140,23 @@ class HierarchicalPolicy(StackPolicy):
         actions = ({v: value for v, value in setting if value != v.default} for setting in settings)
         leaves = [ground_leaf(*pair, model, space) for pair in zip(self.leaves, actions, strict=True)]
         return RecursiveSolver(model, self.tasks, leaves, strict=False)
+
+    def _solver_of_model(self) -> RecursiveSolver | None:
+        """That of the model's own hierarchy, if it has the same tasks and gives the stored values."""
+        if self.model.origin.hierarchy is None:
+            return None
+        prover, stored = Prover(self.model), self.tables[0]
+        solver = RecursiveSolver.of(prover.graph, prover.relevant, strict=False)
+        root, variables = solver.tasks[0], stored.states.variables
+        if (
+            [(task.name, task.definition.children) for task in solver.tasks]
+            != [(task.name, task.children) for task in self.tasks]
+            or [leaf.name for leaf in solver.leaves] != self.leaves
+            or not {*root.states.variables} <= {*variables}
+        ):
+            return None
+        places = root.locate(stored.states.values()[:, [*map(variables.index, root.states.variables)]])
+        return solver if np.allclose(root.values[places], stored.values) else None
 
     def parts(self) -> Mapping[str, Any]:
         parts = {**super().parts(), "pruned": self.pruned}
