@@ -135,7 +135,7 @@ def test_models_without_structure_get_a_sound_answer(seed):
 
 
 def test_it_finds_hierarchies_in_random_quests():
-    """Where every step costs, a small quest's value is also that of brute-force MAXQ on the hierarchy that was written."""
+    """Where a quest is small and every step costs, its value is checked by brute-force MAXQ."""
     found = 0
     for seed in range(8):
         text = domains.random_quest(seed)
