@@ -27,6 +27,7 @@ def block_by_function(model: Model, function: Callable[[Mapping[str, Value]], Ha
 def block_expression(columns: Sequence[Expr], states: Ints, blocks: Ints) -> Expr:
     """A decision diagram that gives each row of ``states`` its block, and any other state some block.
 
+    >>> import numpy as np
     >>> from factored_abs.model.expr import Variable
     >>> x = Variable("x", type=INT)
     >>> block = block_expression([x], np.array([[3], [4], [9]]), np.array([0, 1, 0]))
