@@ -107,7 +107,7 @@ class HierarchicalPolicy(StackPolicy):
 
     def choose(self, task: int, states: Ints) -> Ints:
         picks = self.look_up(task, states)[0].astype(np.int64)
-        return np.where(picks < 0, picks, np.take([*self.tasks[task].children, 0], np.maximum(picks, 0)))
+        return np.asarray(np.array([*self.tasks[task].children, STRANDED, ENDED])[picks])
 
     def look_up(self, task: int, states: Ints) -> Floats:
         """A task's picks, values and completions: a row for each of these, and a column for each state."""
