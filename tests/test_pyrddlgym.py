@@ -13,7 +13,7 @@ from factored_abs.api.bundled import bundled
 from factored_abs.api.load import read
 from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.sampler import Sampler
-from factored_abs.explicit.step import Step
+from factored_abs.explicit.step import SuccessorGenerator
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Variable
 from factored_abs.symbolic.starts import start_distribution
@@ -73,7 +73,7 @@ def exact_probability(model):
 
 def mean_of(model, reward, more=()):
     still = {variable: variable for variable in (*model.variables, *more)}
-    step = Step(replace(model, transitions=still, reward=reward))
+    step = SuccessorGenerator(replace(model, transitions=still, reward=reward))
     return lambda state, action: step.outcomes(state, action)[0].item()
 
 

@@ -18,6 +18,7 @@ from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named, named_action, spell
+from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 from factored_abs.policies.lifting import StateIndex
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -101,7 +102,7 @@ class Ground:
         """Each state in turn, as users write it. Unless ``limited``, no time limit stops it."""
         for part in self._parts(limited):
             for row in self.mdp.states.values(part).tolist():
-                yield named(dict(zip(self.variables, row, strict=True)))
+                yield named(valuation(self.variables, row))
 
     def describe_action(self, action: int) -> str:
         """A row of ``mdp.joint_actions`` as RDDL facts."""

@@ -27,6 +27,7 @@ from factored_abs.model.dbn import dbn, primed
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named
+from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 from factored_abs.options import option
 
@@ -51,7 +52,7 @@ class LocalModel:
         values = states.values(belief.indices)[:, [states.variables.index(v) for v in self.sources]]
         distinct, numbers = np.unique(values, axis=0, return_inverse=True)
         return [
-            (named(dict(zip(self.sources, row, strict=True))), float(probability))
+            (named(valuation(self.sources, row)), float(probability))
             for row, probability in zip(distinct, np.bincount(numbers.ravel(), belief.data), strict=True)
         ]
 

@@ -20,7 +20,8 @@ from factored_abs.explicit import segments
 from factored_abs.explicit.tabular import table_model
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.model.expr import BOOL, REAL, Expr, Variable
+from factored_abs.model.rows import as_numbers
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.dp.greedy import highest, near_best
 
@@ -94,7 +95,7 @@ def _look_up(variables: Sequence[Variable], rows: Ints, values: Ints, otherwise:
     """A decision diagram that has each value where the variables are as in its row. The rows are distinct."""
     if not len(rows):
         return otherwise
-    order = np.lexsort(rows.T[::-1]) if variables else np.arange(1)
+    order = np.lexsort(as_numbers(variables, rows).T[::-1]) if variables else np.arange(1)
     rows, children = rows[order], number(values[order])
     nodes = [build.constant(value, otherwise.type) for value in values[order][firsts(children)].tolist()]
     for column, variable in reversed(list(enumerate(variables))):
@@ -102,14 +103,15 @@ def _look_up(variables: Sequence[Variable], rows: Ints, values: Ints, otherwise:
         offsets, keys = np.append(starts, len(rows)), rows[:, column]
         kinds = number_segments(np.zeros(len(starts), np.int32), offsets, keys, children)
         parts = (slice(*offsets[first : first + 2]) for first in firsts(kinds))
+        numbers = keys.view(np.float64) if variable.type is REAL else keys
         nodes = [
-            _cases(variable, keys[p].tolist(), [nodes[c] for c in children[p]], otherwise) for p in parts
+            _cases(variable, numbers[p].tolist(), [nodes[c] for c in children[p]], otherwise) for p in parts
         ]
         rows, children = rows[starts], kinds
     return nodes[0]
 
 
-def _cases(variable: Variable, keys: list[int], results: list[Expr], otherwise: Expr) -> Expr:
+def _cases(variable: Variable, keys: list[float], results: list[Expr], otherwise: Expr) -> Expr:
     """The result for the variable's value, among ascending keys."""
     checkpoint("writing the blocks as an expression")
     if variable.type is BOOL or variable.type.labels:

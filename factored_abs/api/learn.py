@@ -59,7 +59,7 @@ def learn(
     """
     if not (1 <= steps <= _MOST_STEPS and runs >= 1 and seed >= 0):
         raise InputError("the steps must be from 1 to 10^15, the runs at least 1, and the seed at least 0")
-    require_finite(model := as_model(problem))
+    require_finite(model := as_model(problem), reals=False)
     if model.table:
         raise InputError("learn needs a factored model; train on a plain table through environment")
     is_aggregated = keep is not None or by is not None

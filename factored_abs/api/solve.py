@@ -65,7 +65,8 @@ def _by_name(model: Model, method: str, prune: bool, conditions: Conditions) -> 
     solver = solver_named(method)
     if model.table and method != "exact":
         raise InputError(f"a plain table has no variables for the method '{method}' to work on")
-    Context().run(require_finite, model)  # Outside the limits, since "bounds" answers even with no time left.
+    # Outside the limits, since "bounds" answers even with no time left.
+    Context().run(require_finite, model, reals=method != "bounds")
     try:
         return (
             solver(model, conditions if prune else "none") if method == "maxq" else solver(model, prune=prune)

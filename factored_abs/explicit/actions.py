@@ -23,6 +23,7 @@ from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Variable, walk
 from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model
 from factored_abs.model.narrowing import narrow
+from factored_abs.model.rows import bounding_box
 
 MOST_JOINT_ACTIONS = 1 << 22
 """In one state."""
@@ -144,9 +145,10 @@ class _Search:
 
     def _possible_values(self, states: Keys) -> Mapping[Variable, range]:
         """For each action variable, a range that holds its legal values in all these states."""
-        box = {action: (values[0], values[-1]) for action, values in self.layout.ranges.items()}
-        for variable, column in zip(self._states.variables, self._states.unpack(states).T, strict=True):
-            box[variable] = int(column.min()), int(column.max())
+        box: dict[Variable, tuple[float, float]] = {
+            action: (values[0], values[-1]) for action, values in self.layout.ranges.items()
+        }
+        box |= bounding_box(self._states.variables, self._states.unpack(states))
         legal = narrow(box, self._model.applicable)
         return {
             action: range(int(legal[action][0]), int(legal[action][1]) + 1) if legal else range(0)

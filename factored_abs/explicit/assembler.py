@@ -10,9 +10,9 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Keys
 from factored_abs.explicit.kernels import machine
-from factored_abs.explicit.layout import Field, as_array
+from factored_abs.explicit.layout import Field, RealField, as_array
 from factored_abs.limits import checkpoint
-from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
+from factored_abs.model.expr import BOOL, REAL, Expr, Op, Variable, walk
 
 _NUMERIC = {
     Op.ADD: machine.ADD,
@@ -89,10 +89,10 @@ class _Assembly:
         self._widened: dict[_Value, _Value] = {}
 
     def store(self, node: Expr, field: Field) -> None:
-        value = self.value(node)
-        self.lines.append(
-            _Line(machine.STORE_BIT if value.is_bit else machine.STORE, 0, (value, self._field(field)))
-        )
+        is_real = isinstance(field, RealField)
+        value = self.number(node) if is_real else self.value(node)
+        store = machine.STORE_FLOAT if is_real else machine.STORE_BIT if value.is_bit else machine.STORE
+        self.lines.append(_Line(store, 0, (value, self._field(field))))
 
     def value(self, root: Expr) -> _Value:
         if root not in self._values:
@@ -114,9 +114,8 @@ class _Assembly:
         if isinstance(node, Variable):
             if node in self._real_rows:
                 return self._emit(machine.LOAD_REAL, False, self._real_rows[node])
-            return self._emit(
-                machine.LOAD_BIT if is_bit else machine.LOAD, is_bit, 0, self._field(self._inputs[node])
-            )
+            load = machine.LOAD_BIT if is_bit else machine.LOAD_FLOAT if node.type is REAL else machine.LOAD
+            return self._emit(load, is_bit, 0, self._field(self._inputs[node]))
         match node.op:
             case Op.CONSTANT:
                 return _Value(True, node.tag) if is_bit else self.number(node)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from factored_abs.arrays import Bools, Floats, Ints, Keys
 from factored_abs.explicit import segments
+from factored_abs.explicit.kernels import keys as kernels
 from factored_abs.explicit.operator import Operator, SparseOperator, with_mixtures
 from factored_abs.explicit.rows import ProductRows
 from factored_abs.explicit.step import Branches
-from factored_abs.explicit.table import KeyTable, home, same_key
-from factored_abs.jit import kernel
+from factored_abs.explicit.table import KeyTable
 
 _LARGEST_BLOCK = 1 << 23
 
@@ -108,23 +108,5 @@ class _Column:
 def _best_of_equals(owners: Ints, products: Keys, rewards: Floats, exempt: Bools) -> Ints:
     """Of the choices with one owner and one product, the place of the first with the highest reward."""
     keep = exempt.copy()
-    _mark_best(owners, products, rewards, np.full(2 << len(owners).bit_length(), -1, np.int32), keep)
+    kernels.mark_best(owners, products, rewards, np.full(2 << len(owners).bit_length(), -1, np.int32), keep)
     return np.flatnonzero(keep)
-
-
-@kernel
-def _mark_best(owners: Ints, products: Keys, rewards: Floats, slots: Ints, keep: Bools) -> None:
-    first, last_slot = 0, len(slots) - 1
-    for choice in range(len(owners)):
-        if owners[choice] != owners[first]:
-            first = choice  # From here on, a slot that holds an earlier choice counts as empty.
-        if keep[choice]:
-            continue
-        slot = home(products, choice) & last_slot
-        while slots[slot] >= first and not same_key(products, choice, products, slots[slot]):
-            slot = slot + 1 & last_slot
-        rival = slots[slot]
-        if rival < first or rewards[choice] > rewards[rival]:
-            if rival >= first:
-                keep[rival] = False
-            slots[slot], keep[choice] = choice, True

@@ -8,8 +8,8 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit.assembler import Code
-from factored_abs.explicit.layout import Field
-from factored_abs.model.expr import Expr, Variable
+from factored_abs.explicit.layout import Field, RealField
+from factored_abs.model.expr import REAL, Expr, Variable
 
 
 class Evaluator:
@@ -30,4 +30,6 @@ class Evaluator:
 
 def columns(variables: Sequence[Variable]) -> dict[Variable, Field]:
     """The fields by which a row of integers is a key as it stands."""
-    return {variable: Field(column, 0, 64, 0) for column, variable in enumerate(variables)}
+    return {
+        v: (RealField if v.type is REAL else Field)(column, 0, 64, 0) for column, v in enumerate(variables)
+    }

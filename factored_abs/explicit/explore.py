@@ -1,4 +1,4 @@
-"""Breadth-first search from the start states, which turns a factored model into a flat one.
+"""Breadth-first search from the start states, which turns a factored model into an explicit one.
 
 It works on batches, in two stages that overlap on a large model: one evaluates the model on pairs of a
 state and an action, and the other records their outcomes and finds the new states among them.
@@ -25,7 +25,7 @@ from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.reach import Reach
 from factored_abs.explicit.rows import ProductRows
 from factored_abs.explicit.states import StateSet
-from factored_abs.explicit.step import Branches, Step
+from factored_abs.explicit.step import Branches, SuccessorGenerator
 from factored_abs.jit import one_ahead
 from factored_abs.limits import Advance, progress, reserve
 from factored_abs.model.mdp import Model
@@ -35,11 +35,9 @@ from factored_abs.symbolic.starts import start_distribution
 
 _BRANCHES_AT_ONCE = 1 << 15
 _BYTES_A_CHOICE, _BYTES_A_STATE = 16, 24
-_WORTH_FORESEEING = 1 << 22
-_NEAR = 100_000
-_ASTRONOMICAL = 1e18
-_MOST_STEPS_UNBOUNDED = 50_000
-"""How far a search with no horizon follows an integer that has no known bounds."""
+_WORTH_RESERVING = 1 << 22
+_SMALL_MODEL = 100_000
+_MOST_ESTIMATED = 1e18
 
 
 def explore(
@@ -49,12 +47,15 @@ def explore(
     starts: tuple[Ints, Floats] | None = None,
     best_only: bool = False,
     most_states: float = math.inf,
+    most_steps: int = 50_000,
+    contraction_cost: float = 1.0,
 ) -> ExplicitMDP:
     """The states that ``depth`` steps, or any number, can reach from the starts, numbered as they are found.
 
     States first reached by the last step get no choices. With ``best_only``, of a state's actions that
     have the same effect only the best paid is kept, which leaves optimal values as they are. Finding
-    more than ``most_states`` is a ``LimitError``.
+    more than ``most_states`` is a ``LimitError``, and so is following a number with no known bounds for
+    ``most_steps`` with no ``depth``. ``contraction_cost`` is as in ``ProductRows``.
 
     >>> import factored_abs as fa
     >>> fa.explore(fa.load("taxi").model).size
@@ -72,15 +73,17 @@ def explore(
         while layers[-2] < layers[-1] and (depth is None or len(layers) - 1 <= depth):
             record.add_layer(moves.batches(states.table.keys[layers[-2] :]), advance)
             layers.append(len(states))
-            if depth is None and len(layers) - 2 == _MOST_STEPS_UNBOUNDED:
-                _require_bounds(model)
+            if depth is None and len(layers) - 2 == most_steps:
+                _require_bounds(model, most_steps)
     unexpanded = states.table.keys[layers[-2] :]
     moves.running(unexpanded)
     counts = np.concatenate([*record.counts, np.zeros(len(unexpanded), np.int32)])
     choices = record.choices
     del record
     actions, rewards, rows, operator = choices.finish(
-        lambda keys: ProductRows(moves.step.products, moves.step.parents, keys, states.table)
+        lambda keys: ProductRows(
+            moves.step.products, moves.step.parents, keys, states.table, contraction_cost
+        )
     )
     return ExplicitMDP(
         states=states,
@@ -99,13 +102,13 @@ def explore(
     )
 
 
-def _require_bounds(model: Model) -> None:
+def _require_bounds(model: Model, steps: int) -> None:
     """A clock adds one state a step, and would take hours to reach the memory limit."""
     for variable in model.variables:
         if model.values_of(variable) is None:
             raise LimitError(
-                f"the integer '{variable}' has no known bounds, and new states still appear after "
-                f"{_MOST_STEPS_UNBOUNDED:,} steps; bound it, or give {option('horizon')}"
+                f"the number '{variable}' has no known bounds, and new states still appear after "
+                f"{steps:,} steps; bound it, or give {option('horizon')}"
             )
 
 
@@ -118,7 +121,7 @@ def faults_as_written(
         yield
     except InputError:
         with suppress(LimitError):
-            then(explore(model, depth=depth, most_states=_NEAR))
+            then(explore(model, depth=depth, most_states=_SMALL_MODEL))
         raise
 
 
@@ -134,7 +137,7 @@ class _Moves:
 
     def __init__(self, model: Model, best_only: bool) -> None:
         self.legal_actions = LegalActions(without_idle_actions(model) if best_only else model)
-        self.step = Step(model, self.legal_actions.layout)
+        self.step = SuccessorGenerator(model, self.legal_actions.layout)
         self._model = model
         self._status = Code(self.step.states.fields, [model.legal, model.terminal])
         self._states_at_once = self._pairs_at_once = 16
@@ -150,7 +153,7 @@ class _Moves:
                     self._model, self.step.states.unpack(states[some[counts == 0]])[0]
                 )
             yield from self._outcomes(states, some.repeat(counts), actions)
-            self._states_at_once = _paced(self._states_at_once, len(some), 2 * len(actions))
+            self._states_at_once = _batch_size(self._states_at_once, len(some), 2 * len(actions))
             done += len(some)
 
     def running(self, states: Keys) -> Ints:
@@ -167,25 +170,29 @@ class _Moves:
             branches = self.step.branches(
                 joined(states, owners[part], self.legal_actions.table.keys, actions[part])
             )
-            self._pairs_at_once = _paced(self._pairs_at_once, len(branches.rewards), len(branches.products))
+            self._pairs_at_once = _batch_size(
+                self._pairs_at_once, len(branches.rewards), len(branches.products)
+            )
             yield _Batch(owners[part], actions[part], branches)
 
 
-def _paced(allowed: int, taken: int, made: int) -> int:
-    """How many to take next, so that a batch's arrays stay in the cache. It grows with care."""
+def _batch_size(allowed: int, taken: int, made: int) -> int:
+    """How many to take next, so that a batch's arrays stay in the cache: at most 8 times the last limit."""
     return max(1, min(8 * allowed, _BRANCHES_AT_ONCE, _BRANCHES_AT_ONCE * taken // made))
 
 
 class _Record:
     """The choices so far, and the states that they lead to."""
 
-    def __init__(self, step: Step, states: StateSet, best_only: bool, most_states: float) -> None:
+    def __init__(
+        self, step: SuccessorGenerator, states: StateSet, best_only: bool, most_states: float
+    ) -> None:
         self.choices = Choices(step.products.width, best_only)
         self.counts: list[Ints] = []
         """For each layer, how many choices each of its states has."""
         self._products, self._states, self._most_states = step.products, states, most_states
         self._reach = Reach(step.products, states.table)
-        self._expanded, self._foreseen = 0, float(_WORTH_FORESEEING)
+        self._expanded, self._reserved = 0, float(_WORTH_RESERVING)
 
     def add_layer(self, batches: Iterator[_Batch], advance: Advance) -> None:
         """The batches are those of all states not yet expanded."""
@@ -197,20 +204,20 @@ class _Record:
             advance(before + last - self._expanded)
             self._expanded = before + last
             sizes = self._products.sizes(fresh)
-            self._foresee(max(len(self._states), sizes.max(initial=0)))
+            self._require_room(max(len(self._states), sizes.max(initial=0)))
             self._reach.add(fresh, sizes)
         self.counts.append(counts)
         self._expanded = before + len(counts)
-        self._foresee(len(self._states))
+        self._require_room(len(self._states))
 
-    def _foresee(self, states: float) -> None:
+    def _require_room(self, states: float) -> None:
         """Refuse now if there are this many states and, going by those so far, they will not fit."""
         if states > self._most_states:
             raise LimitError(f"there are more than {self._most_states:,.0f} reachable states")
-        states = min(states, _ASTRONOMICAL)
+        states = min(states, _MOST_ESTIMATED)
         to_find = (states - len(self._states)) * 8 * (self._states.layout.width + 1)
         to_expand = (states - self._expanded) * len(self.choices) / self._expanded * _BYTES_A_CHOICE
         needed = to_find + to_expand + states * _BYTES_A_STATE
-        if needed > self._foreseen:
-            self._foreseen = 1.05 * needed
+        if needed > self._reserved:
+            self._reserved = 1.05 * needed
             reserve(needed, f"{states:,.0f} or more reachable states")

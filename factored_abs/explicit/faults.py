@@ -6,16 +6,16 @@ Kernels only detect such a fault. These functions evaluate that one state again,
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.layout import ANY_INTEGER
 from factored_abs.model import build
-from factored_abs.model.expr import Variable
+from factored_abs.model.expr import REAL
 from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import named_action, spell
+from factored_abs.model.rows import valuation
 from factored_abs.model.validity import draws_met, inexact_integer, invalid_draw, is_valid, overflows
 from factored_abs.options import option
 
@@ -23,14 +23,14 @@ _USUAL_CAUSES = "look for a division by 0, or a function outside its domain"
 
 
 def illegal_state(model: Model, state: Ints) -> InputError:
-    values = _named(model.variables, state)
+    values = valuation(model.variables, state)
     broken = next(rule for rule in model.invariants if not build.evaluate(rule.condition, values))
     return InputError(f"this invariant fails in the reachable state {describe(values)}", broken.position)
 
 
 def no_legal_action(model: Model, state: Ints) -> InputError:
     """Blames a precondition that nothing can meet, or else one that forbids doing nothing."""
-    values = _named(model.variables, state)
+    values = valuation(model.variables, state)
     in_state = build.Substitution.of_values(values)
     best_case = Intervals({action: declared_interval(model, action) for action in model.actions})
     idle = values | {action: action.default for action in model.actions}
@@ -50,7 +50,7 @@ def no_legal_action(model: Model, state: Ints) -> InputError:
 def illegal_action(model: Model, state: Ints, action: Ints) -> InputError:
     if model.table:
         return InputError(f"the action {action[0]} is not legal in the state {state[0]}")
-    values = _named(model.variables, state) | _named(model.actions, action)
+    values = valuation(model.variables, state) | valuation(model.actions, action)
     broken = next(rule for rule in model.preconditions if not build.evaluate(rule.condition, values))
     return InputError(f"this precondition fails {_place(model, state, action)}", broken.position)
 
@@ -58,7 +58,7 @@ def illegal_action(model: Model, state: Ints, action: Ints) -> InputError:
 def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitError:
     """For an invalid probability, an integer that is too large, or a reward that is not finite."""
     place = _place(model, state, action)
-    values = _named(model.variables, state) | _named(model.actions, action)
+    values = valuation(model.variables, state) | valuation(model.actions, action)
     given = build.Substitution.of_values(values)
     step, bounds = model.rewrite(given), Intervals({})
     draws = [draw for draw, met in draws_met(step).items() if bounds(met)[1] is not build.FALSE]
@@ -73,7 +73,7 @@ def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitE
         if not all(map(math.isfinite, ends)):
             fault = f"the next value of '{variable}' is not finite {place}"
             return InputError(f"{fault}; {_USUAL_CAUSES}", variable.position)
-        if not all(ANY_INTEGER.start <= end < ANY_INTEGER.stop for end in ends):
+        if variable.type is not REAL and not all(ANY_INTEGER.start <= end < ANY_INTEGER.stop for end in ends):
             return LimitError(
                 f"the integer '{variable}' passes the limit of 2^52 {place}; "
                 f"bound it, or lower {option('horizon')}"
@@ -88,8 +88,4 @@ def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitE
 
 def _place(model: Model, state: Ints, action: Ints) -> str:
     chosen = spell(named_action(model, action))
-    return f"in the state {describe(_named(model.variables, state))} under the action {{{chosen}}}"
-
-
-def _named(variables: Sequence[Variable], values: Ints) -> dict[Variable, float]:
-    return dict(zip(variables, values.tolist(), strict=True))
+    return f"in the state {describe(valuation(model.variables, state))} under the action {{{chosen}}}"

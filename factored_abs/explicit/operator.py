@@ -13,7 +13,8 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
-from factored_abs.jit import in_parts, kernel
+from factored_abs.explicit.kernels import operators as kernels
+from factored_abs.jit import in_parts
 from factored_abs.limits import reserve
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class SparseOperator:
     def expect(self, values: Floats) -> Floats:
         means = np.empty(self.shape[0])
         values = np.ascontiguousarray(values, np.float64)
-        in_parts(_multiply, len(means), self.cost, *self._arrays, values, means)
+        in_parts(kernels.multiply, len(means), self.cost, *self._arrays, values, means)
         return means
 
     def matrix(self) -> csr_array:
@@ -166,14 +167,3 @@ def _stacked(upper: SparseOperator, lower: SparseOperator) -> SparseOperator:
 
 def reserve_matrix(entries: float) -> None:
     reserve(24 * entries, f"a transition matrix of {entries:,.0f} entries")
-
-
-@kernel
-def _multiply(
-    first: int, last: int, offsets: Ints, targets: Ints, probabilities: Floats, values: Floats, means: Floats
-) -> None:
-    for row in range(first, last):
-        total = 0.0
-        for entry in range(offsets[row], offsets[row + 1]):
-            total += probabilities[entry] * values[targets[entry]]
-        means[row] = total

@@ -31,14 +31,19 @@ _SMALLEST_BATCH = 256
 
 
 class RandomActions:
-    def __init__(self, model: Model) -> None:
+    """Draws legal actions uniformly: from lists if at most ``few_pairs`` need listing, or else by up to
+    ``rounds`` of rejection sampling.
+    """
+
+    def __init__(self, model: Model, few_pairs: int = _FEW_PAIRS, rounds: int = _ROUNDS) -> None:
+        self._rounds = rounds
         self._model, self._listed = model, LegalActions(model)
         ranges = list(self._listed.layout.ranges.values())
         most = with_implied_limit(model).max_actions or 0
         self._candidates = _Candidates(ranges, [int(action.default) for action in model.actions], most)
         self._applicable = Evaluator([*model.variables, *model.actions], [model.applicable])
-        views = (2 if part.type is BOOL else _FEW_PAIRS + 1 for part in state_parts(model.applicable))
-        self._few = joint_action_count(tuple(map(len, ranges)), most) * math.prod(views) <= _FEW_PAIRS
+        views = (2 if part.type is BOOL else few_pairs + 1 for part in state_parts(model.applicable))
+        self._few = joint_action_count(tuple(map(len, ranges)), most) * math.prod(views) <= few_pairs
 
     def stream(self, rng: np.random.Generator) -> Callable[[Ints], Ints]:
         """A function from states to actions. Once most states have needed their lists, it uses only those."""
@@ -56,7 +61,7 @@ class RandomActions:
         """Actions, and which states found no legal one. The fewer states wait, the more tries each gets."""
         actions = self._candidates(len(states), rng)
         waiting = ~self._are_legal(states, actions)
-        for attempt in range(_ROUNDS):
+        for attempt in range(self._rounds):
             if not len(owners := np.flatnonzero(waiting)):
                 break
             owners = owners.repeat(min(2 << attempt, max(len(states), _SMALLEST_BATCH) // len(owners)))

@@ -12,9 +12,9 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints, Keys
 from factored_abs.explicit import segments
+from factored_abs.explicit.kernels import keys as kernels
 from factored_abs.explicit.products import Products
 from factored_abs.explicit.table import KeyTable, first_places
-from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Variable
 
@@ -28,7 +28,7 @@ class Reach:
 
     def __init__(self, products: Products, states: KeyTable) -> None:
         self._products, self._states = products, states
-        self._all_states = math.prod(map(len, products.layout.ranges.values()))
+        self._all_states = math.prod(values.stop - values.start for values in products.layout.ranges.values())
         random = products.random
         self._stages = [random[i : i + _VARIABLES_AT_ONCE] for i in range(0, len(random), _VARIABLES_AT_ONCE)]
         self._seen = [KeyTable(products.width) for _ in self._stages]
@@ -40,25 +40,25 @@ class Reach:
             return
         few = sizes <= _FEW_OUTCOMES
         if few.all():
-            self._arrive(self._products.expand(keys)[1])
+            self._add_states(self._products.expand(keys, sizes=sizes)[1])
         else:
-            self._arrive(self._products.expand(keys[few])[1])
-            self._spread(self._supports(keys[~few]), 0)
+            self._add_states(self._products.expand(keys[few], sizes=sizes[few])[1])
+            self._expand_from(self._supports(keys[~few]), 0)
 
-    def _arrive(self, keys: Keys) -> None:
+    def _add_states(self, keys: Keys) -> None:
         self._states.add(self._products.as_states(keys))
 
-    def _spread(self, keys: Keys, stage: int) -> None:
+    def _expand_from(self, keys: Keys, stage: int) -> None:
         if stage == len(self._stages):
-            return self._arrive(keys)
+            return self._add_states(keys)
         seen, variables = self._seen[stage], self._stages[stage]
         known = len(seen)
         seen.add(keys)
         fresh = seen.keys[known:]
-        offsets = segments.offsets_of(self._products.sizes(fresh, variables).astype(np.int64))
-        for part in segments.slices(offsets, _SLICE):
+        sizes = self._products.sizes(fresh, variables)
+        for part in segments.slices(segments.offsets_of(sizes.astype(np.int64)), _SLICE):
             checkpoint(f"exploring, at {len(self._states):,} states")
-            self._spread(self._products.expand(fresh[part], variables)[1], stage + 1)
+            self._expand_from(self._products.expand(fresh[part], variables, sizes[part])[1], stage + 1)
         return None
 
     def _supports(self, keys: Keys) -> Keys:
@@ -68,12 +68,5 @@ class Reach:
                 values, _ = self._products.local(variable)
                 numbers = KeyTable(values.shape[1]).add(values.view(np.uint64))
                 self._representatives[variable] = np.append(0, first_places(numbers, 0)[numbers] + 1)
-            _recode(keys, field.word, field.shift, field.bits, self._representatives[variable])
+            kernels.recode(keys, field.word, field.shift, field.bits, self._representatives[variable])
         return keys
-
-
-@kernel
-def _recode(keys: Keys, word: int, shift: int, bits: int, codes: Ints) -> None:
-    for row in range(len(keys)):
-        code = np.int64(keys[row, word]) >> shift & (1 << bits) - 1
-        keys[row, word] ^= np.uint64(code ^ codes[code]) << np.uint64(shift)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +16,7 @@ from factored_abs.explicit.products import Products
 from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.jit import CORES, in_parts
 from factored_abs.limits import memory_left, progress, reserve
-from factored_abs.model.expr import Variable
+from factored_abs.model.expr import REAL, Variable
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -34,28 +34,33 @@ class ProductRows:
     parents: Mapping[Variable, frozenset[Variable]]
     keys: Keys
     states: KeyTable
+    contraction_cost: float = 1.0
+    """Scales the estimated cost of a contraction: 0 always picks one, and infinity never does."""
 
     def operator(self) -> tuple[Ints, Operator]:
         """The row of each key, and the operator."""
-        entries = sum(self.products.sizes(self.keys[part]).sum() for part in self._parts())
-        if _worth_contracting(max(_FEW, _FEW_PER_ROW * len(self.keys)), entries):
+        sizes = self.products.sizes(self.keys)
+        entries = sizes.sum()
+        if self._pays(max(_FEW, _FEW_PER_ROW * len(self.keys)), entries):
             contraction = self._contraction(entries)
-            if contraction and _worth_contracting(contraction.cost, entries):
+            if contraction and self._pays(contraction.cost, entries):
                 rows = np.empty(len(self.keys), np.int32)
                 rows[contraction.order] = np.arange(len(rows), dtype=np.int32)
                 return rows, ContractedOperator(self, contraction, entries)
-        return np.arange(len(self.keys), dtype=np.int32), self.sparse(entries)
+        return np.arange(len(self.keys), dtype=np.int32), self.sparse(sizes)
 
-    def sparse(self, entries: float) -> SparseOperator:
+    def sparse(self, sizes: Floats) -> SparseOperator:
+        """Given how many outcomes each row has."""
+        entries = sizes.sum()
         reserve(12 * entries + 16 * len(self.keys), f"a transition matrix of {entries:,.0f} entries")
-        offsets = segments.offsets_of(self.products.sizes(self.keys).astype(np.int64))
+        offsets = segments.offsets_of(sizes.astype(np.int64))
         targets, probabilities = np.empty(offsets[-1], np.int32), np.empty(offsets[-1])
         parts = list(segments.slices(offsets, _SLICE))
 
         def fill(first: int, last: int, parts: Sequence[slice]) -> None:
             for part in parts[first:last]:
                 span = slice(offsets[part.start], offsets[part.stop])
-                _, outcomes, probabilities[span] = self.products.expand(self.keys[part])
+                _, outcomes, probabilities[span] = self.products.expand(self.keys[part], sizes=sizes[part])
                 targets[span] = self.states.find(self.products.as_states(outcomes))
 
         with progress("building the transition matrix", len(parts)) as advance:
@@ -68,17 +73,18 @@ class ProductRows:
     def _contraction(self, entries: float) -> Contraction | None:
         present = np.bitwise_or.reduce(self.keys, axis=0)
         axes = [axis for axis, field in self.products.pending.items() if present[field.word] & field.mask]
+        if not axes or any(axis.type is REAL for axis in axes):  # A real's bits cannot index a table.
+            return None
         size = table_size(self.products, self.states.keys, axes)
-        if not axes or not _worth_contracting(size, entries) or table_bytes(size) > memory_left():
+        if not self._pays(size, entries) or table_bytes(size) > memory_left():
             return None
         return Contraction(self.products, self.keys, self.states.keys, contraction_order(axes, self.parents))
 
+    def _pays(self, cost: float, entries: float) -> bool:
+        return self.contraction_cost * cost < entries
+
     def _parts(self) -> list[slice]:
         return [slice(start, start + _SLICE) for start in range(0, len(self.keys), _SLICE)]
-
-
-def _worth_contracting(cost: float, entries: float) -> bool:
-    return cost < entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +106,7 @@ class ContractedOperator:
 
     def matrix(self) -> csr_array:
         reserve_matrix(2 * self.entries)
-        return self.rows.sparse(self.entries).matrix()[self.contraction.order]
+        return self.rows.sparse(self.rows.products.sizes(self.rows.keys)).matrix()[self.contraction.order]
 
     def lump(self, blocks: Ints) -> tuple[Ints, Operator]:
         """Sums out every variable that the blocks ignore, which usually leaves far fewer rows."""
@@ -116,6 +122,6 @@ class ContractedOperator:
                 kept, states, blocks = fewer, merged, merged_blocks
         table = KeyTable(products.width)
         projected = np.concatenate([table.add(rows.keys[part] & kept) for part in rows._parts()])
-        places, operator = ProductRows(products, rows.parents, table.keys, states).operator()
+        places, operator = replace(rows, keys=table.keys, states=states).operator()
         lumped = Composition(operator, SparseOperator.gathering(blocks, count))
         return places[projected[self.contraction.order]], lumped

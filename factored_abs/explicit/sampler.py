@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import accumulate
 
 import numpy as np
@@ -32,7 +33,10 @@ class Sampler:
         *following, reward = (self._drawn.get(root, root) for root in roots)
         after = build.Substitution(dict(zip(model.variables, following, strict=True)))
         countable = (
-            build.less(build.call("abs", [value]), build.constant(ANY_INTEGER.stop))
+            build.less(
+                build.call("abs", [value]),
+                build.constant(math.inf if variable.type is REAL else ANY_INTEGER.stop),
+            )
             for variable, value in zip(model.variables, following, strict=True)
             if model.values_of(variable) is None
         )

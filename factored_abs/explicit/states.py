@@ -9,6 +9,7 @@ from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.table import KeyTable
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model, describe
+from factored_abs.model.rows import valuation
 
 
 class StateSet:
@@ -44,4 +45,4 @@ class StateSet:
 
     def describe(self, index: int) -> str:
         """One state as RDDL facts, for a message."""
-        return describe(dict(zip(self.variables, self.values(slice(index, index + 1))[0], strict=True)))
+        return describe(valuation(self.variables, self.values(slice(index, index + 1))[0]))

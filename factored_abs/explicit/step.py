@@ -10,7 +10,7 @@ import numpy as np
 from factored_abs.arrays import Floats, Ints, Keys
 from factored_abs.explicit import faults, segments
 from factored_abs.explicit.assembler import Code
-from factored_abs.explicit.layout import ANY_INTEGER, Field, Layout, joined, side_by_side
+from factored_abs.explicit.layout import ANY_INTEGER, ANY_REAL, Field, Layout, joined, side_by_side
 from factored_abs.explicit.products import Products
 from factored_abs.explicit.table import MOST_KEYS
 from factored_abs.model.build import ZERO
@@ -31,7 +31,7 @@ class Branches(NamedTuple):
     weights: Floats
 
 
-class Step:
+class SuccessorGenerator:
     """A model's transitions and reward, compiled for the register machine."""
 
     def __init__(self, model: Model, actions: Layout | None = None) -> None:
@@ -96,7 +96,7 @@ class _Layer:
         marginals: Mapping[Variable, Distribution],
         reward: Expr,
     ) -> None:
-        # An integer that may leave its range is treated as random, since only those values are checked.
+        # A number that may leave its range is treated as random, since only those values are checked.
         certain = {
             variable: outcomes[0].value
             for variable, outcomes in marginals.items()
@@ -143,7 +143,11 @@ def _sums_without_residue(terms: Floats, offsets: Ints) -> Floats:
 def _can_overflow(values: range, value: Expr) -> bool:
     if value.type is BOOL or value.type.labels:
         return False
-    return values == ANY_INTEGER or value.type is not INT or any(node.op is Op.CALL for node in walk([value]))
+    return (
+        values in (ANY_INTEGER, ANY_REAL)
+        or value.type is not INT
+        or any(node.op is Op.CALL for node in walk([value]))
+    )
 
 
 def _variety(outcomes: Distribution, inputs: Mapping[Variable, Field]) -> int:

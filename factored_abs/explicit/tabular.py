@@ -80,7 +80,7 @@ class TableDynamics:
         return following[:, None].astype(np.int64), self._table.rewards[choices], self._ended[following]
 
     def outcomes(self, states: Ints, actions: Ints) -> tuple[Floats, Ints, Ints, Floats]:
-        """As ``Step.outcomes``."""
+        """As ``SuccessorGenerator.outcomes``."""
         choices = self._legal_choices(states, actions)
         rows = self._matrix[choices]
         return self._table.rewards[choices], rows.indptr, rows.indices[:, None].astype(np.int64), rows.data

@@ -21,6 +21,7 @@ from factored_abs.hierarchy.pruned import PlainPruning
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Variable
 from factored_abs.model.mdp import Model, describe
+from factored_abs.model.rows import valuation
 from factored_abs.policies.policy import DeterministicPolicy
 from factored_abs.reductions.reduction import Reduction
 
@@ -112,7 +113,7 @@ class StackPolicy(DeterministicPolicy):
         holds = self._evaluate(states, self.model.legal, self.assumption, running) != 0
         if not holds.all():
             row, column = np.argwhere(~holds)[0]
-            state = describe(dict(zip(self.model.variables, states[row], strict=True)))
+            state = describe(valuation(self.model.variables, states[row]))
             raise InputError(f"the policy has no action for the state {state}: it {complaints[column]}")
 
     def project(self, states: Ints, variables: Sequence[Variable]) -> Ints:

@@ -13,6 +13,7 @@ from factored_abs.arrays import Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.states import StateSet
 from factored_abs.interop.listing import Listing
+from factored_abs.model.rows import as_numbers
 
 KIND, VERSION = "factored-abs mdp", 1
 
@@ -36,7 +37,7 @@ def write_npz(listing: Listing, states: StateSet, blocks: Ints | None, file: Bin
         "terminal": listing.ended,
         "actions": np.array(listing.names, str),
         "variables": np.array([variable.name for variable in states.variables], str),
-        "states": _narrowed(states.values()),
+        "states": _narrowed(as_numbers(states.variables, states.values())),
     }
     if blocks is not None:
         arrays["blocks"] = blocks
@@ -44,4 +45,6 @@ def write_npz(listing: Listing, states: StateSet, blocks: Ints | None, file: Bin
 
 
 def _narrowed(values: Ints) -> Ints:
+    if values.dtype.kind == "f":
+        return values
     return values.astype(np.min_scalar_type(-int(np.abs(values).max(initial=0)) - 1))

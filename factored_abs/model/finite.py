@@ -4,32 +4,52 @@ from __future__ import annotations
 
 from factored_abs.errors import InputError, LimitError
 from factored_abs.model.build import LARGEST_EXACT_INT
-from factored_abs.model.expr import REAL, Op, walk
+from factored_abs.model.expr import INT, REAL, Op, Variable, walk
 from factored_abs.model.mdp import Model
 
 _ADVICE = "only 'check', 'analyze' and 'maxq' take such a model"
 
 
-def require_finite(model: Model) -> None:
-    """Refuse a model that is real-valued or partially observed, at the first construct that makes it so."""
+def require_finite(model: Model, *, reals: bool = True) -> None:
+    """Refuse a model that is continuous or partially observed, at the first construct that makes it so.
+
+    With ``reals``, a real state variable that takes few values is accepted.
+    """
     if model.table:
         return
     declared = model.origin.declaration
     for observation in model.observations:
         fault = f"the observ-fluent '{observation.fluent}' makes the model partially observed"
         raise InputError(f"{fault}; {_ADVICE}", declared(observation))
-    for variable in sorted((*model.variables, *model.actions)):
-        if variable.type is REAL:
-            fault = f"the {variable.role.name.lower()}-fluent '{variable.fluent}' is real-valued"
-            raise InputError(f"{fault}; {_ADVICE}", declared(variable))
+    real = [variable for variable in sorted((*model.variables, *model.actions)) if variable.type is REAL]
+    for variable in real:
+        drawn = (node.op is Op.SAMPLE for node in walk([model.transitions.get(variable, variable)]))
+        if variable not in model.transitions or any(drawn):
+            raise _real_valued(model, variable, f"; {_ADVICE}")
+    if real and not reals:
+        raise _real_valued(model, real[0], "; learning, discovery and the method 'bounds' need it as an int")
     for node in walk(root for root in model.outputs if root.random):
         if node.op is Op.SAMPLE:
             fault = f"this {node.tag.distribution} draw has too many outcomes to list"
             raise InputError(f"{fault}; {_ADVICE}", node.tag.position)
     for variable, start in model.starts.fixed.items():
-        if abs(start) >= LARGEST_EXACT_INT // 2 and model.values_of(variable) is None:
+        if (
+            variable.type is INT
+            and abs(start) >= LARGEST_EXACT_INT // 2
+            and model.values_of(variable) is None
+        ):
             raise LimitError(f"the integer '{variable}' starts past the limit of 2^52; bound it")
     for action in model.actions:
         if model.values_of(action) is None:
             fault = f"the integer action '{action.name}' lacks a lower or an upper bound"
             raise InputError(f"{fault}; give both in action-preconditions", action.position)
+    if real:
+        from factored_abs.explicit.reals import continuous_variable  # It imports numba.
+
+        if continuous := continuous_variable(model):
+            raise _real_valued(model, continuous, f", and takes too many values to list; {_ADVICE}")
+
+
+def _real_valued(model: Model, variable: Variable, rest: str) -> InputError:
+    fault = f"the {variable.role.name.lower()}-fluent '{variable.fluent}' is real-valued"
+    return InputError(fault + rest, model.origin.declaration(variable))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from factored_abs.errors import InputError, Position
 from factored_abs.model.build import TRUE, Substitution, all_of, any_of
-from factored_abs.model.expr import BOOL, Expr, Variable, walk
+from factored_abs.model.expr import BOOL, REAL, Expr, Op, Variable, walk
 from factored_abs.model.origin import Origin
 
 if TYPE_CHECKING:
@@ -121,6 +121,12 @@ class Model:
     @cached_property
     def terminal(self) -> Expr:
         return any_of(rule.condition for rule in self.terminations)
+
+    @cached_property
+    def is_continuous(self) -> bool:
+        """Whether it has a real action, or a draw with too many outcomes to list."""
+        draws = walk(root for root in self.outputs if root.random)
+        return any(action.type is REAL for action in self.actions) or any(n.op is Op.SAMPLE for n in draws)
 
     @cached_property
     def names(self) -> Mapping[Expr, str]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import cast
 
 from factored_abs.errors import InputError, near_miss
 from factored_abs.model.build import LARGEST_EXACT_INT
-from factored_abs.model.expr import BOOL, Variable
+from factored_abs.model.expr import BOOL, REAL, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.rows import cell, valuation
 from factored_abs.model.values import Value
 
 
@@ -18,7 +20,7 @@ def named(values: Mapping[Variable, float]) -> dict[str, Value]:
 
 
 def named_state(model: Model, state: Iterable[float]) -> dict[str, Value]:
-    return named(dict(zip(model.variables, state, strict=True)))
+    return named(valuation(model.variables, state))
 
 
 def named_action(model: Model, action: Iterable[float]) -> dict[str, Value]:
@@ -30,7 +32,7 @@ def named_action(model: Model, action: Iterable[float]) -> dict[str, Value]:
 def numbered_state(model: Model, state: Mapping[str, Value]) -> list[int]:
     """A variable that is not named takes the value that the starts fix for it, or else its default."""
     by_name = {variable.name: variable for variable in model.variables}
-    numbers = {v: int(v.default if start.reads else start.tag) for v, start in model.start_values.items()}
+    numbers = {v: cell(v, v.default if start.reads else start.tag) for v, start in model.start_values.items()}
     for name, value in state.items():
         variable = by_name.get("".join(str(name).split()))
         if variable is None:
@@ -40,12 +42,15 @@ def numbered_state(model: Model, state: Mapping[str, Value]) -> list[int]:
 
 
 def encode(variable: Variable, value: object) -> int:
-    """The number of a value. An enum value may come without its ``@``."""
+    """A value as a cell of a row. An enum value may come without its ``@``."""
     labels = variable.type.labels
     if labels:
         for spelling in (value, f"@{value}"):
             if spelling in labels:
                 return labels.index(spelling)
+    elif variable.type is REAL:
+        if isinstance(value, Real) and abs(float(value)) < math.inf:
+            return cell(variable, float(value))
     elif value in (0, 1) or (variable.type is not BOOL and isinstance(value, Real) and value % 1 == 0):
         if abs(number := int(cast(float, value))) >= LARGEST_EXACT_INT:
             raise InputError(f"{number} is too large for '{variable}'; an int is below 2^53 in size")

@@ -54,5 +54,12 @@ def as_rows(variables: Sequence[Variable], numbers: NDArray[Any]) -> Ints:
     return rows
 
 
+def bounding_box(variables: Sequence[Variable], rows: Ints) -> dict[Variable, tuple[float, float]]:
+    """The least and the greatest number of each variable."""
+    numbers = as_numbers(variables, rows)
+    ends = zip(variables, numbers.min(axis=0).tolist(), numbers.max(axis=0).tolist(), strict=True)
+    return {v: (low, high) if v.type is REAL else (int(low), int(high)) for v, low, high in ends}
+
+
 def _real_columns(variables: Sequence[Variable]) -> list[int]:
     return [column for column, variable in enumerate(variables) if variable.type is REAL]

@@ -16,6 +16,7 @@ from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.model.closure import restricted
 from factored_abs.model.mdp import Model, describe
+from factored_abs.model.rows import valuation
 from factored_abs.policies.chain import PolicyChain, episodic
 from factored_abs.policies.lifting import Lifting
 from factored_abs.policies.lookahead import Lookahead
@@ -49,7 +50,7 @@ class ValueFunction(ABC):
 
     def is_over(self, state: Ints, steps_left: int | None) -> bool:
         """Whether no step follows. A state that breaks an invariant or a proved range is an error."""
-        model, values = self.model, dict(zip(self.model.variables, state[0].tolist(), strict=True))
+        model, values = self.model, valuation(self.model.variables, state[0].tolist())
         legal, terminal = self._status(state)[0]
         if not legal or any(v in model.ranges and x not in model.ranges[v] for v, x in values.items()):
             raise InputError(f"the state {describe(values)} cannot be reached from the start")

@@ -16,6 +16,7 @@ from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import encode, named_state
+from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 from factored_abs.policies.policy import Controller, DeterministicPolicy, Policy
 
@@ -54,7 +55,7 @@ class FunctionPolicy(Policy):
             try:
                 actions[row] = self._numbered(chosen)
             except InputError as error:
-                shown = describe(dict(zip(self.model.variables, state, strict=True)))
+                shown = describe(valuation(self.model.variables, state))
                 fault = error.diagnostics[0].message
                 raise InputError(f"the policy gave {chosen!r} in the state {shown}, but {fault}") from None
         return actions

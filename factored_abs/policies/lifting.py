@@ -17,6 +17,7 @@ from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import named_action, spell
+from factored_abs.model.rows import as_rows, valuation
 from factored_abs.options import option
 from factored_abs.policies.policy import Controller, DeterministicPolicy, Policy, actions_as_written
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -32,7 +33,7 @@ class Lifting:
         """The reduced states, and whether the reduction's assumption holds in each."""
         values = self._encode(states)
         holds = values[:, -1] != 0
-        return np.where(holds[:, None], values[:, :-1], 0).astype(np.int64), holds
+        return as_rows(self.reduction.model.variables, np.where(holds[:, None], values[:, :-1], 0)), holds
 
     def encode_reachable(self, states: Ints) -> Ints:
         """The reduced states. One outside the assumption is an error."""
@@ -49,7 +50,7 @@ class Lifting:
 
     def require(self, fine: Bools, states: Ints, complaint: str) -> None:
         if not fine.all():
-            state = describe(dict(zip(self.reduction.original.variables, states[fine.argmin()], strict=True)))
+            state = describe(valuation(self.reduction.original.variables, states[fine.argmin()]))
             raise InputError(f"the policy has no action for the state {state}: it {complaint}")
 
     def require_reachable(self, fine: Bools, states: Ints) -> None:

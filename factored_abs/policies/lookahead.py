@@ -14,7 +14,7 @@ from factored_abs.budget import Budget
 from factored_abs.explicit import faults, segments
 from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.evaluator import Evaluator
-from factored_abs.explicit.step import Step
+from factored_abs.explicit.step import SuccessorGenerator
 from factored_abs.explicit.tabular import TableDynamics
 from factored_abs.limits import reserve
 from factored_abs.model import build
@@ -100,8 +100,8 @@ class Lookahead:
         return self._legal.joint_actions[numbers]
 
     @cached_property
-    def _step(self) -> Step:
-        return Step(self._projected, self._legal.layout)
+    def _step(self) -> SuccessorGenerator:
+        return SuccessorGenerator(self._projected, self._legal.layout)
 
     @cached_property
     def _table(self) -> TableDynamics:

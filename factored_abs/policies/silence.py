@@ -15,6 +15,7 @@ from factored_abs.model.closure import closure, outputs, restricted
 from factored_abs.model.mdp import Model
 from factored_abs.model.narrowing import Box, Evaluation
 from factored_abs.model.ranges import interval_fixpoint
+from factored_abs.model.rows import bounding_box
 from factored_abs.policies.baselines import Noop
 from factored_abs.policies.chain import PolicyChain
 from factored_abs.policies.policy import Controller, DeterministicController, Policy
@@ -42,8 +43,7 @@ def _by_intervals(model: Model, states: Ints, is_idle: bool) -> bool:
     if is_idle:
         model = model.rewrite(build.Substitution.of_values({a: a.default for a in model.actions}))
     needed = closure(model.transitions, [model.reward])
-    ends = zip(model.variables, states.min(axis=0).tolist(), states.max(axis=0).tolist(), strict=True)
-    initial: Box = {variable: (low, high) for variable, low, high in ends if variable in needed}
+    initial = {v: bounds for v, bounds in bounding_box(model.variables, states).items() if v in needed}
     given: Box = {v: (values[0], values[-1]) for v in needed if (values := model.values_of(v))}
     reached = interval_fixpoint(model, initial, Budget(doing="simulating"), given=given)
     return Evaluation({**given, **reached}, model.reward).bounds(model.reward) == (0, 0)

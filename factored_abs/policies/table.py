@@ -12,11 +12,11 @@ import numpy as np
 from factored_abs.arrays import Bools, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
-from factored_abs.explicit.layout import Layout
+from factored_abs.explicit.layout import ANY_REAL, Layout
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.explicit.states import StateSet
-from factored_abs.model.expr import INT, Variable
+from factored_abs.model.expr import INT, REAL, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.options import option
 from factored_abs.policies.lifting import Lifting, StateIndex
@@ -148,7 +148,10 @@ class TablePolicy(DeterministicPolicy):
     @classmethod
     def from_parts(cls, model: Model, parts: Mapping[str, Any]) -> Self:
         columns = zip(parts["names"], parts["ranges"], strict=True)
-        states = StateSet(Layout({Variable(name, type=INT): range(*ends) for name, ends in columns}))
+        ranges = {name: range(*ends) for name, ends in columns}
+        states = StateSet(
+            Layout({Variable(n, type=REAL if r == ANY_REAL else INT): r for n, r in ranges.items()})
+        )
         states.table.add(parts["states"].reshape(-1, states.layout.width))
         *features, assumption = parts["features"]
         reduction = Reduction(

@@ -13,7 +13,7 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.limits import checkpoint, reserve
 from factored_abs.model import build
 from factored_abs.model.display import show
-from factored_abs.model.expr import BOOL, Expr, Op, Variable
+from factored_abs.model.expr import BOOL, REAL, Expr, Op, Variable
 
 _MOST_THRESHOLDS = 32
 _LONGEST = 1 << 20
@@ -25,8 +25,8 @@ class _Column:
 
     variable: Variable
     feature: Expr
-    values: Ints
-    distinct: Ints
+    values: Ints | Floats
+    distinct: Ints | Floats
 
     def passes(self, value: int, members: Ints | slice = slice(None)) -> Bools:
         """The test is that a label equals the value, or that a number is at most that."""
@@ -39,7 +39,7 @@ class _Column:
             return f"~{name}" if passed else name
         if self.variable.type.labels:
             return self._say_labels(passed or [x for x in self.distinct.tolist() if x not in failed])
-        if failed and passed and max(failed) + 1 == min(passed):
+        if self.variable.type is not REAL and failed and passed and max(failed) + 1 == min(passed):
             return f"{name} == {min(passed)}"
         bounds = [f"{name} > {max(failed)}"] if failed else []
         return " ^ ".join(bounds + ([f"{name} <= {min(passed)}"] if passed else []))
@@ -100,7 +100,8 @@ class Tree:
         self._tests: list[tuple[_Column, int]] = []
         self._wide: list[_Column] = []
         """Numbers with so many values that each leaf picks its own thresholds."""
-        for variable, values in zip(variables, states.T, strict=True):
+        for variable, cells in zip(variables, states.T, strict=True):
+            values = cells.view(np.float64) if variable.type is REAL else cells
             column = _Column(variable, encoding.get(variable, variable), values.copy(), np.unique(values))
             if variable.type.labels or len(column.distinct) <= _MOST_THRESHOLDS:
                 tried = column.distinct if variable.type.labels else column.distinct[:-1]

@@ -12,9 +12,10 @@ import numpy as np
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit.explore import explore, faults_as_written
 from factored_abs.model import build
-from factored_abs.model.expr import INT, Variable
+from factored_abs.model.expr import INT, REAL, Variable
 from factored_abs.model.mdp import Model, Starts
 from factored_abs.model.ranges import Ranges
+from factored_abs.model.rows import bounding_box, valuation
 from factored_abs.policies.evaluation import Estimate, ValueFunction
 from factored_abs.policies.lifting import Lifting
 from factored_abs.policies.lookahead import Lookahead
@@ -154,19 +155,21 @@ def solve_from(model: Model, states: Ints, horizon: int | None) -> Solved:
     They must be legal, and within the model's ranges.
     """
     states = np.unique(states, axis=0)
-    ends = dict(
-        zip(model.variables, zip(states.min(0).tolist(), states.max(0).tolist(), strict=True), strict=True)
-    )
+    ends = bounding_box(model.variables, states)
+    if any(v.type is REAL and low < high for v, (low, high) in ends.items()):
+        return Solved.of(Reduction(model, model), horizon, states)  # Pruning needs starts that fix each real.
     fixed = {variable: low for variable, (low, high) in ends.items() if low == high}
     among = build.any_of(
         build.all_of(
             build.equal(variable, build.constant(value, variable.type))
-            for variable, value in zip(model.variables, state, strict=True)
+            for variable, value in valuation(model.variables, state).items()
             if variable not in fixed
         )
         for state in states.tolist()
     )
-    ranges = {v: range(low, high + 1) for v, (low, high) in ends.items() if v.type is INT and low < high}
+    ranges = {
+        v: range(int(low), int(high) + 1) for v, (low, high) in ends.items() if v.type is INT and low < high
+    }
     moved = replace(model, starts=Starts(model.variables, fixed, among, ranges=ranges), horizon=horizon)
     if model.reduction:  # Its ranges may hold for its own starts only. Those of its actions must stay.
         actions = {action: model.ranges[action] for action in model.actions if action in model.ranges}

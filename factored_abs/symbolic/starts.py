@@ -16,6 +16,7 @@ from factored_abs.model import build
 from factored_abs.model.closure import components
 from factored_abs.model.expr import INT, Expr, Op, Variable
 from factored_abs.model.mdp import Model, describe
+from factored_abs.model.rows import as_rows, cell
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -38,7 +39,7 @@ def start_distribution(model: Model) -> tuple[Ints, Floats]:
     at_start = model.start_values
     if model.starts.is_single:
         require_starts(model)
-        return np.array([[node.tag for node in at_start.values()]], dtype=np.int64), np.ones(1)
+        return np.array([[cell(v, node.tag) for v, node in at_start.items()]], dtype=np.int64), np.ones(1)
 
     column = {variable: index for index, variable in enumerate(model.variables)}
     parts = [
@@ -47,13 +48,13 @@ def start_distribution(model: Model) -> tuple[Ints, Floats]:
     size = math.prod(len(counts) for _, counts in parts)
     _reserve(size, len(column))
     states, weights = np.empty((size, len(column)), dtype=np.int64), np.ones(size)
-    states[:] = [node.tag if node.op is Op.CONSTANT else 0 for node in at_start.values()]
+    states[:] = [0 if node.reads else cell(v, node.tag) for v, node in at_start.items()]
     period = size
     for kept, counts in parts:
         period //= len(counts)
         rows, total = sorted(counts), sum(counts.values())
         picks = np.arange(size) // period % len(rows)
-        states[:, [column[variable] for variable in kept]] = np.array(rows, dtype=np.int64)[picks]
+        states[:, [column[variable] for variable in kept]] = as_rows(kept, np.array(rows))[picks]
         weights *= np.array([counts[row] / total for row in rows])[picks]
     return states, weights
 
@@ -69,14 +70,14 @@ def sample_starts(model: Model, count: int, rng: Generator) -> Ints:
         return np.repeat(start_distribution(model)[0], count, axis=0)
     column = {variable: index for index, variable in enumerate(model.variables)}
     states = np.empty((count, len(column)), dtype=np.int64)
-    states[:] = [0 if node.reads else node.tag for node in model.start_values.values()]
+    states[:] = [0 if node.reads else cell(v, node.tag) for v, node in model.start_values.items()]
     for part, kept in _independent_parts(model, model.start_values):
         free, values = part.starts.variables, [model.start_values[variable] for variable in kept]
         drawn = _sample(part, free, count, rng)
         if tuple(values) != free:
             rows, places = np.unique(drawn, axis=0, return_inverse=True)
             given = (build.Substitution.of_values(dict(zip(free, row, strict=True))) for row in rows.tolist())
-            drawn = np.array([[at(node).tag for node in values] for at in given], dtype=np.int64)[places]
+            drawn = as_rows(kept, np.array([[at(node).tag for node in values] for at in given]))[places]
         states[:, [column[variable] for variable in kept]] = drawn
     return states
 

@@ -1,32 +1,26 @@
 """Exploring against brute force: the same states, legal actions, rewards and transition probabilities."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
 
-from factored_abs.explicit import rows
 from factored_abs.explicit.explore import explore
 from factored_abs.explicit.rows import ContractedOperator
 from factored_abs.explicit.sampler import Sampler
-from factored_abs.explicit.step import Step
+from factored_abs.explicit.step import SuccessorGenerator
 from tests.models import corpus_problem, decode, encode, random_problem, seeds
 from tests.oracle.brute import Oracle
 
-
-@pytest.fixture(scope="module", params=["sparse", "contraction"])
-def either_operator(request):
-    """Small models would always get the sparse matrix, so make the contraction look free."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "contraction":
-            patch.setattr(rows, "_worth_contracting", lambda cost, entries: True)
-        yield
+either_operator = pytest.mark.parametrize("contraction_cost", [math.inf, 0], ids=["sparse", "contraction"])
 
 
-@pytest.mark.usefixtures("either_operator")
-@given(seeds)
-def test_the_flat_model_is_the_oracles(seed):
+@either_operator
+@given(seed=seeds)
+def test_the_flat_model_is_the_oracles(seed, contraction_cost):
     problem = random_problem(seed)
-    oracle, mdp = Oracle(problem.program), explore(problem.model)
+    oracle, mdp = Oracle(problem.program), explore(problem.model, contraction_cost=contraction_cost)
     states = decode(mdp.states.variables, mdp.states.values())
     actions = decode(mdp.action_variables, mdp.joint_actions)
     assert sorted(map(str, states)) == sorted(map(str, oracle.reachable))
@@ -46,10 +40,11 @@ def test_the_flat_model_is_the_oracles(seed):
             assert found == pytest.approx(oracle.successors(state, action))
 
 
-@pytest.mark.usefixtures("either_operator")
-@given(seeds)
-def test_a_lumped_operator_gives_the_means_of_block_values(seed):
-    mdp, rng = explore(random_problem(seed).model), np.random.default_rng(seed)
+@either_operator
+@given(seed=seeds)
+def test_a_lumped_operator_gives_the_means_of_block_values(seed, contraction_cost):
+    mdp = explore(random_problem(seed).model, contraction_cost=contraction_cost)
+    rng = np.random.default_rng(seed)
     kept = mdp.states.values()[:, rng.random(len(mdp.states.variables)) < 0.5]
     by_variables = np.unique(np.c_[kept, np.zeros(mdp.size)], axis=0, return_inverse=True)[1]
     for blocks in (by_variables, rng.integers(3, size=mdp.size)):
@@ -63,7 +58,7 @@ def test_a_lumped_operator_gives_the_means_of_block_values(seed):
 def test_steps_and_samples_follow_the_oracles_distribution(seed):
     problem = random_problem(seed)
     model, oracle, samples = problem.model, Oracle(problem.program), 4000
-    step, sampler, rng = Step(model), Sampler(model), np.random.default_rng(seed)
+    step, sampler, rng = SuccessorGenerator(model), Sampler(model), np.random.default_rng(seed)
     for state in oracle.reachable[:3]:
         for action in oracle.actions(state)[-2:]:
             pair = encode(model.variables, [state]), encode(model.actions, [action])

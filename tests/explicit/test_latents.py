@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from factored_abs.explicit.step import Step
+from factored_abs.explicit.step import SuccessorGenerator
 from tests.models import problem_of
 
 
@@ -37,7 +37,7 @@ def farm(wet, ripe):
     ],
 )
 def test_thirty_shared_draws_make_few_branches(wet, ripe, count):
-    step = Step(farm(wet, ripe))
+    step = SuccessorGenerator(farm(wet, ripe))
     state, action = np.zeros((1, 60), int), (np.arange(30) < 2)[None]
     branches = step.branches(np.hstack([step.states.pack(state), step.actions.pack(action)]))
     assert (len(branches.products), branches.rewards[0]) == (count, pytest.approx(1))

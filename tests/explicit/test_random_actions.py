@@ -40,10 +40,7 @@ def test_each_legal_action_is_equally_likely(seed, rounds):
     mdp, legal = explore(model), LegalActions(model)
     states = mdp.states.values(np.flatnonzero(np.diff(mdp.offsets))[-3:])
     offsets, numbers = legal(states)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(random_actions, "_FEW_PAIRS", 0)
-        patch.setattr(random_actions, "_ROUNDS", rounds)
-        drawn = random_actions.RandomActions(model).stream(rng)(np.tile(states, (1500, 1)))
+    drawn = random_actions.RandomActions(model, 0, rounds).stream(rng)(np.tile(states, (1500, 1)))
     for place in range(len(states)):
         counts = Counter(map(tuple, drawn[place :: len(states)]))
         assert set(counts) == set(

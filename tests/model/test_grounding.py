@@ -157,7 +157,7 @@ def test_a_binomial_with_bounded_trials_is_finite(alive):
 @pytest.mark.parametrize(
     ("fluents", "cpfs", "words"),
     [
-        ("state real heat", "heat' = heat;", "'heat' is real-valued"),
+        ("state real heat", "heat' = Normal(heat, 1);", "'heat' is real-valued"),
         ("state bool on; observ bool seen", "on' = on; seen = on';", "'seen' makes the model partially"),
         ("state bool on", "on' = Normal(0, 1) > 0;", ":2:.*Normal"),
         ("state int n", "n' = Binomial(n + 1, 0.5);", "Binomial"),

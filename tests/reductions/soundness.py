@@ -7,7 +7,7 @@ import pytest
 
 from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.explore import explore
-from factored_abs.explicit.step import Step
+from factored_abs.explicit.step import SuccessorGenerator
 from factored_abs.model import build
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee
@@ -32,7 +32,7 @@ def checked(problem, pruning):
     assert dict(zip(map(tuple, states.tolist()), weights, strict=True)) == _merged(oracle.starts, images)
 
     legal = LegalActions(model)
-    step = Step(model, legal.layout)
+    step = SuccessorGenerator(model, legal.layout)
     for state, image in images.items():
         values = dict(zip(model.variables, image, strict=True))
         assert build.evaluate(model.legal, values)

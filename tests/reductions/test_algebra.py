@@ -32,13 +32,13 @@ def random_sum(rng):
 @given(seeds)
 def test_simplifying_keeps_every_value(seed):
     total = random_sum(Random(seed))
-    simpler = Algebra(lambda work: None).simplified(total)
+    simpler = Algebra(lambda work: None, continuous=True).simplified(total)
     for row in itertools.product((0, 1), (0, 1), (-1.5, 2.0), (0, 3)):
         values = dict(zip([*FLAGS, *NUMBERS], row, strict=True))
         assert build.evaluate(simpler, values) == pytest.approx(build.evaluate(total, values))
 
 
 def test_a_number_is_not_its_own_square():
-    (rain, _), (depth, _), algebra = FLAGS, NUMBERS, Algebra(lambda work: None)
+    (rain, _), (depth, _), algebra = FLAGS, NUMBERS, Algebra(lambda work: None, continuous=True)
     assert not algebra.cancelled(build.subtract(build.multiply([rain, rain]), rain)).reads
     assert algebra.cancelled(build.subtract(build.multiply([depth, depth]), depth)).reads == {depth}

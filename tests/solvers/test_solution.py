@@ -184,11 +184,11 @@ def test_numbers_too_large_are_refused(text, complaint):
         fa.solve(problem_of(text))
 
 
-def test_a_clock_with_no_horizon_is_refused(monkeypatch):
-    monkeypatch.setattr("factored_abs.explicit.explore._MOST_STEPS_UNBOUNDED", 20)
+def test_a_clock_with_no_horizon_is_refused():
     with pytest.raises(fa.LimitError, match="'n' has no known bounds"):
-        fa.solve(problem_of(model(horizon="pos-inf"), discount=0.9))
-    assert fa.solve(problem_of(model("min[n + up, 50]", horizon="pos-inf"), discount=0.9)).states == 51
+        fa.explore(problem_of(model(horizon="pos-inf"), discount=0.9).model, most_steps=20)
+    clipped = problem_of(model("min[n + up, 50]", horizon="pos-inf"), discount=0.9)
+    assert fa.explore(clipped.model, most_steps=20).size == fa.solve(clipped).states == 51
 
 
 def test_a_size_that_can_be_foreseen_is_refused_before_it_is_built():

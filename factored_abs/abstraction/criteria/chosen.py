@@ -17,6 +17,7 @@ from factored_abs.explicit.table import KeyTable
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, REAL, Expr, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 
 StateFunction = Callable[[Mapping[str, Value]], Hashable]
@@ -93,7 +94,7 @@ def _described(partition: Partition, ground: Ground, terms: Mapping[str, Expr]) 
 def _describe(partition: Partition, ground: Ground, terms: Mapping[str, Expr], block: int) -> str:
     """A block by the values that the terms have in it."""
     row = ground.mdp.states.values(partition.representatives[[block]])[0]
-    state = dict(zip(ground.variables, row.tolist(), strict=True))
+    state = valuation(ground.variables, row.tolist())
     equations = (_equation(text, node, build.evaluate(node, state)) for text, node in terms.items())
     return " ^ ".join(equations) or "true"
 

@@ -17,12 +17,14 @@ from factored_abs.model.build import LARGEST_EXACT_INT
 
 LANES = 256
 
-# An instruction is (operation, target, a, b, c). "Bit" names the version for byte registers.
+# An instruction is (operation, target, a, b, c). "Bit" names the version for byte registers,
+# and "float" the one for a word of a key that holds the bits of a float.
 (
     NOT, AND, OR, SAME_BIT, IF_BIT, SELECT_BIT, LOAD_BIT, STORE_BIT,
     EQUAL, LESS, LESS_EQUAL,
     ADD, MULTIPLY, DIVIDE, MIN, MAX, IF, SELECT, CALL, FROM_BIT, LOAD, LOAD_REAL, STORE, OUTPUT,
-) = range(24)  # fmt: skip
+    LOAD_FLOAT, STORE_FLOAT,
+) = range(26)  # fmt: skip
 
 FUNCTIONS = (
     "abs", "ceil", "floor", "round", "sgn", "div", "mod", "fmod", "exp", "ln", "log", "pow", "sqrt", "hypot",
@@ -76,7 +78,11 @@ def run(
     packed: Keys,
     outputs: Floats,
 ) -> None:
-    """Run the code for each key. The first registers hold false and true, and the constants."""
+    """Run the code for each key. The first registers hold false and true, and the constants.
+
+    code (lines, 5); tables (options,); fields (fields, 4); constants (constants,); bit and num (registers,
+    lanes); keys (n, words); reals (reals, n). It writes packed (n, words) and outputs (outputs, n).
+    """
     lanes = np.uint64(min(LANES, len(keys)))
     for i in range(lanes):
         bit[0, i], bit[1, i] = 0, 1
@@ -85,6 +91,7 @@ def run(
             num[register, i] = constants[register]
     loaded = np.empty((keys.shape[1], lanes), np.int64)
     stored = np.empty((packed.shape[1], lanes), np.int64)
+    loaded_floats, stored_floats = loaded.view(np.float64), stored.view(np.float64)
     for first in range(0, len(keys), LANES):
         # Unsigned indices spare numba the test for negative ones, which would prevent vectorising.
         start, n = np.uint64(first), np.uint64(min(LANES, len(keys) - first))
@@ -167,6 +174,12 @@ def run(
                 elif op == LOAD:
                     for i in range(n):
                         num[t, i] = (loaded[word, i] >> shift & mask) + low
+                elif op == LOAD_FLOAT:
+                    for i in range(n):
+                        num[t, i] = loaded_floats[word, i]
+                elif op == STORE_FLOAT:
+                    for i in range(n):
+                        stored_floats[word, i] = num[a, i] + 0.0
                 elif op == STORE_BIT:
                     for i in range(n):
                         stored[word, i] |= (np.int64(bit[a, i]) - low & mask) << shift

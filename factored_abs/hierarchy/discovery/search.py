@@ -64,7 +64,7 @@ class Discovery(Result):
 
 
 def discover_hierarchy(model: Model) -> Discovery:
-    require_finite(model)
+    require_finite(model, reals=False)
     if model.reduction:
         model = for_hierarchy(replace(model, origin=replace(model.origin, hierarchy=None)))
         if not isinstance(model.reduction, PlainPruning):

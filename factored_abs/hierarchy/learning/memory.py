@@ -16,8 +16,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from factored_abs.arrays import Bools, Floats, Ints, Keys
+from factored_abs.explicit.kernels.keys import hash_key, same_key
 from factored_abs.explicit.kernels.machine import run
-from factored_abs.explicit.table import home, same_key
 from factored_abs.jit import lean_kernel
 
 ZERO_ENTRY = 0
@@ -165,7 +165,7 @@ def _execute(memory: Memory, program: int, state: Keys, packed: Keys) -> None:
 def observe(memory: Memory, state: Keys) -> None:
     """Make this state, of shape (1, variables), the current one."""
     cache = memory.cache
-    row = home(state, 0) & len(cache.filled) - 1
+    row = hash_key(state, 0) & len(cache.filled) - 1
     memory.current[_ROW] = row
     memory.current[_SEEN] += 1
     if not (cache.filled[row] and same_key(cache.states, row, state, 0)):
@@ -238,7 +238,7 @@ def _find(entries: Entries, features: Keys, row: int, masks: Keys, table: int) -
     keys[size, 0] = table
     for word in range(masks.shape[1]):
         keys[size, 1 + word] = features[row, word] & masks[table, word]
-    slot = home(keys, size) & len(slots) - 1
+    slot = hash_key(keys, size) & len(slots) - 1
     while slots[slot] != ZERO_ENTRY and not same_key(keys, slots[slot], keys, size):
         slot = slot + 1 & len(slots) - 1
     if slots[slot] == ZERO_ENTRY and size < len(entries.values):

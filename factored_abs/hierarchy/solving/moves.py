@@ -19,7 +19,7 @@ from factored_abs.explicit import faults, segments
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.states import StateSet
-from factored_abs.explicit.step import Step
+from factored_abs.explicit.step import SuccessorGenerator
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.solving.absorption import Absorption
 from factored_abs.hierarchy.solving.search import Move, Outcomes, search
@@ -61,7 +61,7 @@ class ActionMove:
     is_primitive = True
 
     def __init__(self, leaf: Leaf, variables: Sequence[Variable]) -> None:
-        self._step = Step(acting(leaf, variables))
+        self._step = SuccessorGenerator(acting(leaf, variables))
         self._action = np.array([list(leaf.action.values())], np.int64)
 
     def __call__(self, states: Ints) -> Outcomes:

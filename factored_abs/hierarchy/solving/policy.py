@@ -22,6 +22,7 @@ from factored_abs.hierarchy.stack import ENDED, STRANDED, StackPolicy
 from factored_abs.model import build
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.naming import numbered_state
+from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.space import StateSpace
@@ -128,7 +129,7 @@ class HierarchicalPolicy(StackPolicy):
         if self.pruned is None:
             if solver := self._solver_of_model():
                 return solver
-            state = describe(dict(zip(model.variables, missing, strict=True)))
+            state = describe(valuation(model.variables, missing))
             raise InputError(
                 f"the policy has no action for the state {state}: its file is from an earlier version, "
                 "and lacks the tasks' conditions; load the model with the same hierarchy, or solve again"

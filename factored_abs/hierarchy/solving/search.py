@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.errors import LimitError
-from factored_abs.explicit.layout import ANY_INTEGER
+from factored_abs.explicit.layout import ANY_INTEGER, ANY_REAL
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.explicit.states import StateSet
 from factored_abs.limits import reserve
@@ -98,9 +98,9 @@ def search(
 def _require_bounds(states: StateSet, doing: str) -> None:
     """An unbounded counter adds few states in each batch, so the memory limit would stop it too late."""
     for variable, values in states.layout.ranges.items():
-        if values == ANY_INTEGER:
+        if values in (ANY_INTEGER, ANY_REAL):
             raise LimitError(
-                f"{doing} still finds new states after {len(states):,}, and the integer '{variable}' has no "
+                f"{doing} still finds new states after {len(states):,}, and the number '{variable}' has no "
                 f"known bounds; cap it, as in {variable}' = min[..., 100]"
             )
 

@@ -31,6 +31,7 @@ from factored_abs.hierarchy.stack import ENDED, STRANDED
 from factored_abs.model.closure import closure
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model, describe
+from factored_abs.model.rows import valuation
 from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution
 
@@ -209,7 +210,7 @@ class TaskSolver(TaskTable):
         return scores
 
     def _describe(self, state: Ints) -> str:
-        return describe(dict(zip(self._model.variables, state, strict=True)))
+        return describe(valuation(self._model.variables, state))
 
     @cached_property
     def _legality(self) -> Legality:

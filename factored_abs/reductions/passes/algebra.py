@@ -26,10 +26,13 @@ _ONE: _Polynomial = {frozenset(): 1}
 
 
 class Algebra:
-    """Rewrites trees of independent draws, and tells ``spend`` how much work that is."""
+    """Rewrites trees of independent draws, and tells ``spend`` how much work that is.
 
-    def __init__(self, spend: Callable[[int], None]) -> None:
-        self._spend = spend
+    Only in a ``continuous`` model may real state be cancelled: where states are listed, rounding counts.
+    """
+
+    def __init__(self, spend: Callable[[int], None], continuous: bool) -> None:
+        self._spend, self._continuous = spend, continuous
         self._simpler: dict[Expr, Expr] = {}
         self._expansions: dict[Expr, tuple[_Polynomial, set[Expr]]] = {}
         """A node's polynomial, and the atoms that went into it."""
@@ -41,7 +44,7 @@ class Algebra:
             simpler = self._one_branch(build.rebuild(node, [self._simpler[arg] for arg in node.args]))
             # A finite model may compare a sum of fractions, and then its rounding decides.
             reals = (read for read in simpler.reads if read.type is REAL and read.role is not Role.AUXILIARY)
-            may_cancel = simpler.type is not REAL or any(reals)
+            may_cancel = simpler.type is not REAL or (self._continuous and any(reals))
             self._simpler[node] = self.cancelled(simpler) if may_cancel else simpler
         return self._simpler[tree]
 

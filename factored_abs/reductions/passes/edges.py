@@ -65,7 +65,7 @@ class _Simplifier:
     def __init__(self, context: Context, known: Sequence[Constraints]) -> None:
         self._context, self._encoder, self._known = context, context.encoder, known
         self._simpler: dict[Expr, Expr] = {}
-        self._algebra = Algebra(self._encoder.spend)
+        self._algebra = Algebra(self._encoder.spend, context.model.written.is_continuous)
 
     def cancelled(self, total: Expr) -> Expr:
         with self._encoder.attempt():

@@ -22,6 +22,7 @@ from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint
 from factored_abs.model.mdp import describe
+from factored_abs.model.rows import valuation
 from factored_abs.options import option
 from factored_abs.solvers.dp.backup import backup
 from factored_abs.solvers.dp.chain import NEGLIGIBLE
@@ -43,7 +44,7 @@ class NoFiniteTotalError(InputError):
     def __init__(self, mdp: ExplicitMDP, state: int, fault: str) -> None:
         self.state = int(state)
         values = mdp.states.values(np.array([state]))[0]
-        named = dict(zip(mdp.states.variables, values, strict=True))
+        named = valuation(mdp.states.variables, values)
         shown = f"the state {describe(named)}" if named else "the start"
         super().__init__(
             f"the total reward {fault.format(shown)}; "
