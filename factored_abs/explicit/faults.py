@@ -65,9 +65,6 @@ def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitE
     for draw in draws:
         if is_valid(draw) is build.FALSE:
             return invalid_draw(draw, place)
-    for overflow in overflows(model):
-        if bounds(given(overflow.condition))[1] is not build.FALSE:
-            return inexact_integer(overflow, place)
     for variable, following in step.transitions.items():
         ends = [end.tag for end in bounds(following)]
         if not all(map(math.isfinite, ends)):
@@ -78,6 +75,9 @@ def invalid_step(model: Model, state: Ints, action: Ints) -> InputError | LimitE
                 f"the integer '{variable}' passes the limit of 2^52 {place}; "
                 f"bound it, or lower {option('horizon')}"
             )
+    for overflow in overflows(model):
+        if bounds(given(overflow.condition))[1] is not build.FALSE:
+            return inexact_integer(overflow, place)
     for draw in draws:
         if bounds(is_valid(draw))[0] is not build.TRUE:
             return InputError(

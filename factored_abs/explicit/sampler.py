@@ -15,7 +15,7 @@ from factored_abs.explicit.layout import ANY_INTEGER
 from factored_abs.model import build
 from factored_abs.model.expr import REAL, Expr, Op, Role, Variable, walk
 from factored_abs.model.mdp import Model
-from factored_abs.model.validity import checked_reward, is_valid
+from factored_abs.model.validity import checked_step, is_valid
 
 
 class Sampler:
@@ -23,7 +23,8 @@ class Sampler:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        roots = [*model.transitions.values(), checked_reward(model)]
+        transitions, reward = checked_step(model)
+        roots = [*transitions.values(), reward]
         self.uniforms: list[Variable] = []
         self._drawn: dict[Expr, Expr] = {}
         self._sound: dict[Expr, Expr] = {}

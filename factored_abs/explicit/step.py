@@ -19,7 +19,7 @@ from factored_abs.model.expr import BOOL, INT, Expr, Op, Variable, walk
 from factored_abs.model.latents import fewer_latents, variables_read
 from factored_abs.model.mdp import Model
 from factored_abs.model.residue import ROUNDOFF, without_residue
-from factored_abs.model.validity import checked_reward
+from factored_abs.model.validity import checked_step
 
 
 class Branches(NamedTuple):
@@ -38,7 +38,7 @@ class SuccessorGenerator:
         self.model = model
         self.states = Layout.of(model, model.variables)
         self.actions = actions or Layout.of(model, model.actions)
-        factored = fewer_latents(step_distribution(model.transitions, checked_reward(model)))
+        factored = fewer_latents(step_distribution(*checked_step(model)))
         known = [self.states, self.actions]
         self._latents = []
         for layer in factored.latents:

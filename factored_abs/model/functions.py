@@ -22,6 +22,7 @@ _WITHOUT_NUMPY: dict[str, Callable[..., float]] = {
     "min": min,
     "mod": operator.mod,
     "round": round,
+    "fmod": lambda x, y: float(x % y),
     "sgn": lambda x: (x > 0) - (x < 0),
 }
 """The common functions. Importing numpy takes longer than grounding most models."""

@@ -117,6 +117,7 @@ class _Effects:
             case Op.CALL if node.tag in ("min", "max"):
                 return [_UP] * count
             case Op.MULTIPLY if all(a.op is Op.CONSTANT or self._intervals(a)[0].tag >= 0 for a in node.args):
-                return [_DOWN if node.args[0].op is Op.CONSTANT and node.args[0].tag < 0 else _UP] * count
+                negatives = sum(arg.op is Op.CONSTANT and arg.tag < 0 for arg in node.args)
+                return [_DOWN if negatives % 2 else _UP] * count
             case _:
                 return [_EITHER] * count

@@ -93,7 +93,9 @@ def _combined(node: Expr, parts: Sequence[_Estimate]) -> _Estimate:
     match node.op:
         case Op.CONSTANT:
             is_short = (math.frexp(node.tag)[0] * 2**_BITS_OF_AN_EXACT_CONSTANT).is_integer()
-            error = 0 if is_short or not math.isfinite(node.tag) else _ROUNDINGS_IN_A_LEAF * abs(node.tag)
+            is_whole = node.tag.is_integer() and abs(node.tag) < build.LARGEST_EXACT_INT
+            is_exact = is_short or is_whole or not math.isfinite(node.tag)
+            error = 0 if is_exact else _ROUNDINGS_IN_A_LEAF * abs(node.tag)
             return _Estimate(node, build.constant(error), _sign(node))
         case Op.ADD:
             return reduce(_sum, parts)

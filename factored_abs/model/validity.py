@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from factored_abs.errors import InputError, Position
 from factored_abs.model import build
@@ -21,6 +22,9 @@ from factored_abs.model.residue import may_be_negative
 _ROUNDING = 1e-9
 _SUM_TOLERANCE = 1e-5
 _HUGE = 2**24
+_FEW = 256
+_CANCELLED = 2.0**-16
+"""A difference below this share of its terms may show their rounding."""
 _DRAWS = (Op.BERNOULLI, Op.DISCRETE)
 _COMPARISONS = (Op.EQUAL, Op.LESS, Op.LESS_EQUAL)
 
@@ -87,7 +91,9 @@ def overflows(model: Model) -> Iterator[Rule]:
     lines += [(model.reward, model.reward_position), *((rule.condition, rule.position) for rule in rules)]
     if all(_is_inexact(node, bounds) is FALSE for node in walk(root for root, _ in lines)):
         return
-    any_action = Intervals({action: declared_interval(model, action) for action in model.actions})
+    # An action that only the state bounds has a huge range, which no step offers. It counts as it is taken.
+    ends = {action: declared_interval(model, action) for action in model.actions}
+    any_action = Intervals({action: each for action, each in ends.items() if _largest(each) <= _HUGE})
     after, conditions = build.Substitution(model.transitions), {rule.condition for rule in rules}
     for root, position in lines:
         overflow = _overflow(root, bounds)
@@ -115,13 +121,38 @@ def require_exact_start(model: Model) -> None:
             raise inexact_integer(rule, "at the start")
 
 
-def checked_reward(model: Model) -> Expr:
-    """The reward, made NaN wherever the step overflows, so that the kernels report it."""
-    poisons = [build.if_else(rule.condition, build.constant(math.nan), ZERO) for rule in overflows(model)]
-    if not poisons:
-        return model.reward
+def checked_step(model: Model) -> tuple[Mapping[Variable, Expr], Expr]:
+    """The transitions and the reward for the kernels. The reward is NaN wherever the step overflows."""
+    if not any(overflows(model)):
+        return model.transitions, model.reward
     require_exact_start(model)
-    return build.add([model.reward, *poisons])
+    model = tabulated(model)
+    poisons = [build.if_else(rule.condition, build.constant(math.nan), ZERO) for rule in overflows(model)]
+    return model.transitions, build.add([model.reward, *poisons])
+
+
+def tabulated(model: Model) -> Model:
+    """The model with a table of exact results for each part of a step that may overflow and has few cases."""
+    bounds = Intervals({v: _held_interval(model, v) for v in (*model.variables, *model.actions)})
+
+    def table(node: Expr) -> Expr:
+        if not node.reads:
+            return node
+        variable = min(node.reads)
+        values = model.values_of(variable) or range(0)
+        cases = [table(build.Substitution.of_values({variable: value})(node)) for value in values]
+        return build.select(build.add([variable, build.constant(-values.start)]), cases)
+
+    def exact(node: Expr) -> Expr:
+        if node.random or _is_inexact(node, bounds) is FALSE:
+            return node
+        return (
+            table(node) if 0 < math.prod(len(model.values_of(v) or ()) for v in node.reads) <= _FEW else node
+        )
+
+    rewrite = build.rewriter(exact)
+    transitions = {variable: rewrite(node) for variable, node in model.transitions.items()}
+    return replace(model, transitions=transitions, reward=rewrite(model.reward))
 
 
 def can_regroup(model: Model, terms: Sequence[Expr]) -> bool:
@@ -185,21 +216,33 @@ def _overflow(root: Expr, bounds: Intervals) -> Expr:
 
 
 def _is_inexact(node: Expr, bounds: Intervals) -> Expr:
-    """Whether the node needs all digits of an integer that is too large. A product alone is only rounded."""
-    if node.op in _COMPARISONS:
-        groups = [[arg] for arg in node.args if arg.type is INT and arg.op is not Op.CONSTANT]
-    elif node.op is Op.CALL and node.tag in ("div", "mod"):
-        groups = [[arg] for arg in node.args]
-    elif node.op is Op.ADD and node.type is INT:
-        groups = [list(node.args)] if any(arg.type is INT for arg in node.args) else []
-    else:
+    """Whether the node needs the last digits of an integer that is too large.
+
+    A product, a sum in which little cancels, and a comparison of numbers that are far apart do not.
+    """
+    is_call = node.op is Op.CALL and node.tag in ("div", "mod", "fmod")
+    if not is_call and node.op is not Op.ADD and node.op not in _COMPARISONS:
         return FALSE
-    tests = []
+    whole = [arg for arg in node.args if arg.type is INT or (is_call and node.type is INT)]
+    if node.op in _COMPARISONS:
+        may_be_close = whole and all(_largest(bounds(arg)) >= LARGEST_EXACT_INT / 2 for arg in node.args)
+        whole = [arg for arg in whole if may_be_close and arg.op is not Op.CONSTANT]
+    elif node.op is Op.ADD and whole and all(build.less_equal(ZERO, bounds(a)[0]) is TRUE for a in node.args):
+        return FALSE
+    groups = [whole] if node.op is Op.ADD else [[arg] for arg in whole]
+    limit, tests = build.constant(LARGEST_EXACT_INT), []
     for group in groups:
-        if sum(_largest(bounds(arg)) for arg in group) >= LARGEST_EXACT_INT:
-            for signed in (group, map(build.minus, group)):  # No partial sum exceeds the terms of one sign.
-                size = build.add(build.call("max", [arg, ZERO]) for arg in signed)
-                tests.append(build.less_equal(build.constant(LARGEST_EXACT_INT), size))
+        if sum(_largest(bounds(arg)) for arg in group) < LARGEST_EXACT_INT:
+            continue
+        for signed in (group, map(build.minus, group)):  # No partial sum exceeds the terms of one sign.
+            size = build.add(build.call("max", [arg, ZERO]) for arg in signed)
+            slack, matters = build.multiply([build.constant(_CANCELLED), size]), TRUE
+            if node.op is Op.ADD:
+                matters = build.less(build.call("abs", [node]), build.call("max", [limit, slack]))
+            elif not is_call:
+                matters = build.less(build.call("abs", [build.subtract(*node.args)]), slack)
+            is_finite = build.less(size, build.constant(math.inf))  # A division by 0 is another fault.
+            tests.append(build.all_of([build.less_equal(limit, size), is_finite, matters]))
     return build.any_of(tests)
 
 

@@ -157,12 +157,14 @@ def test_huge_terms_that_cancel_are_not_regrouped(prune):
 
 
 @both
-@pytest.mark.parametrize("changes", [False, True])
+@pytest.mark.parametrize("changes", [0, 4, 1000])
 @pytest.mark.parametrize(
     ("parts", "line"),
     [
         ({"reward": "mod[n * n, 2] == 1"}, 10),
         ({"reward": "n * n - (n - 1) * (n + 1)"}, 10),
+        ({"reward": "n * n - (n - 1) * (n + 1) + 0.5 * y"}, 10),
+        ({"reward": "fmod[n * n, 2]"}, 10),
         ({"reward": "n * n > (n - 1) * (n + 1)"}, 10),
         ({"reward": "y'", "y": "div[n * n * n, n * n] == n ^ n * n ~= n * n - 1"}, 8),
         ({"reward": "a", "rules": "action-preconditions { a * n * n ~= (n - 1) * (n + 1); };"}, 11),
@@ -170,21 +172,42 @@ def test_huge_terms_that_cancel_are_not_regrouped(prune):
     ],
 )
 def test_large_integers_are_exact_or_an_error(parts, line, changes, prune):
-    problem = model(**parts, start=100000001, n="min[n + 2, 100000005]" if changes else "n")
-    try:
-        outcome = fa.solve(problem, prune=prune).value
-    except fa.InputError as error:
-        outcome = ("2^53" in str(error), error.diagnostics[0].position.line)
-    assert outcome in (3, (True, line))
-    with pytest.raises(fa.InputError, match=r"2\^53") as error:
-        fa.simulate(problem, "noop", episodes=1)
-    assert line_of(error) == line
+    problem = model(**parts, start=100000001, n=f"min[n + 2, {100000001 + changes}]")
+
+    def outcome(run):
+        try:
+            return run()
+        except fa.InputError as error:
+            return "2^53" in str(error), error.diagnostics[0].position.line
+
+    is_tabulated = changes < 100 and line < 11
+    expected = 3 if is_tabulated else (True, line)
+    assert outcome(lambda: fa.solve(problem, prune=prune).value) in (3, expected)
+    assert outcome(lambda: fa.simulate(problem, "noop", episodes=1).mean) == expected
 
 
 @both
 def test_a_large_product_that_is_not_met_or_only_rounded_is_no_error(prune):
     assert fa.solve(model("if (n < 9) then mod[n * n, 2] else 1", start=10**9), prune=prune).value == 3
     assert fa.solve(model("n * n / 1e18", start=10**9), prune=prune).value == 3
+
+
+@both
+@pytest.mark.parametrize(
+    ("reward", "rules"),
+    [
+        ("n * n > 5", ""),
+        ("(n * n + n - a) / 1e18", ""),
+        ("1 + a", "action-preconditions { a * n * n <= 7; };"),
+        ("1", "termination { n * n + 1 < n; };"),
+        ("4 * (1e15 * x + 0.25 * x - 1e15 * (x | y))", ""),
+    ],
+)
+def test_large_numbers_whose_last_digits_decide_nothing_are_no_error(reward, rules, prune):
+    problem = model(reward, n="min[n + a, 1000000001]", start=10**9, rules=rules)
+    solution = fa.solve(problem, prune=prune)
+    assert solution.value == pytest.approx(3)
+    assert fa.simulate(problem, solution.policy, episodes=2).mean == pytest.approx(3)
 
 
 def test_constants_fold_exactly():

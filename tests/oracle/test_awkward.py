@@ -3,7 +3,7 @@
 from functools import cache
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 import factored_abs as fa
 from tests.models import problem_of, seeds
@@ -53,13 +53,12 @@ def test_decimal_fractions_round_as_written(seed):
 
 @few
 @given(seed=seeds)
+@example(seed=4)
+@example(seed=9)
 def test_very_small_and_very_large_numbers(seed):
-    draft, refusal = awkward.extreme_draft(seed), None
-    try:
-        assert_solved(draft.text(), scale=float(draft.reward.partition(" ")[0]))
-    except fa.InputError as error:
-        refusal = str(error)
-    assert refusal is None or ("2^53" in refusal and "(1000 + " not in draft.reward)
+    draft = awkward.extreme_draft(seed)
+    assert_solved(draft.text(), scale=float(draft.reward.partition(" ")[0]))
+    fa.simulate(problem_of(draft.text()), "random", episodes=20)
 
 
 @few

@@ -168,7 +168,7 @@ def test_the_first_of_many_draws_is_found_without_listing_them(operator, passed_
 
 
 def test_a_remainder_of_a_rounded_product_is_refused():
-    with pytest.raises(fa.InputError, match=r"mod of 2\^53"):
+    with pytest.raises(fa.InputError, match=r"reaches 2\^53"):
         fa.solve(problem_of(model("mod[1103515245 * n + 12345, 2147483648]")))
 
 
