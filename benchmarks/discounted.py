@@ -18,9 +18,9 @@ from itertools import pairwise
 import numpy as np
 
 from factored_abs.arrays import Floats
+from factored_abs.dp.discounted import solve
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.segments import owners
-from factored_abs.solvers.dp.discounted import solve
 from tests.solvers.tables import grid, scattered
 
 MODELS = {

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from factored_abs.api.toolchain import agent as agent
     from factored_abs.api.toolchain import environment as environment
     from factored_abs.api.toolchain import observe as observe
+    from factored_abs.dp.dispatch import optimise as optimise
     from factored_abs.errors import InputError as InputError
     from factored_abs.errors import LimitError as LimitError
     from factored_abs.explicit.explore import explore as explore
@@ -52,7 +53,6 @@ if TYPE_CHECKING:
     from factored_abs.reductions.reduction import Guarantee as Guarantee
     from factored_abs.reductions.reduction import Reduction as Reduction
     from factored_abs.result import Result as Result
-    from factored_abs.solvers.dp.dispatch import optimise as optimise
     from factored_abs.solvers.solution import Solution as Solution
 
 _VERBS = ("check", "analyze", "solve", "simulate", "maxq", "learn", "discover", "abstract", "export", "sweep")
@@ -80,7 +80,7 @@ _HOMES = {
     "FunctionPolicy": "policies.function",
     "Solution": "solvers.solution",
     "explore": "explicit.explore",
-    "optimise": "solvers.dp.dispatch",
+    "optimise": "dp.dispatch",
     "InputError": "errors",
     "LimitError": "errors",
     "RDDLWarning": "api.load",

@@ -26,11 +26,11 @@ from factored_abs.abstraction.dynamics.witness import explain, find_witness
 from factored_abs.abstraction.memory.history import Windows
 from factored_abs.abstraction.partition import name_of
 from factored_abs.abstraction.plans import Memoryless, Plan
+from factored_abs.dp.dispatch import optimise
+from factored_abs.dp.optimum import Optimum
 from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.options import option
-from factored_abs.solvers.dp.dispatch import optimise
-from factored_abs.solvers.dp.optimum import Optimum
 
 if TYPE_CHECKING:
     from factored_abs.abstraction.memory.beliefs import BeliefMDP
@@ -226,7 +226,7 @@ def _between_others(abstraction: Abstraction) -> Answer:
 
 
 def _optimum(mdp: ExplicitMDP) -> Optimum:
-    from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError
+    from factored_abs.dp.undiscounted import NoFiniteTotalError
 
     try:
         return optimise(mdp)

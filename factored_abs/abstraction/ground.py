@@ -9,6 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.dispatch import optimise
+from factored_abs.dp.optimum import Optimum
 from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore, faults_as_written
@@ -22,8 +24,6 @@ from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 from factored_abs.policies.lifting import StateIndex
 from factored_abs.reductions.reduction import Guarantee, Reduction
-from factored_abs.solvers.dp.dispatch import optimise
-from factored_abs.solvers.dp.optimum import Optimum
 
 _STATES_AT_ONCE = 1 << 14
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from factored_abs.abstraction.tables import reachable_part, restricted
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.dispatch import optimise
+from factored_abs.dp.induction import stages
+from factored_abs.dp.optimum import for_steps_left
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.policies.controller import FiniteStateController
-from factored_abs.solvers.dp.dispatch import optimise
-from factored_abs.solvers.dp.induction import stages
-from factored_abs.solvers.dp.optimum import for_steps_left
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Memoryless:
     @cached_property
     def value(self) -> float:
         """What it truly earns from the starts."""
-        from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError
+        from factored_abs.dp.undiscounted import NoFiniteTotalError
 
         with suppress(NoFiniteTotalError):
             return self.mdp.at_start(deque(self.values(), maxlen=1)[0])

@@ -16,6 +16,7 @@ from factored_abs.abstraction.dynamics.witness import find_witness
 from factored_abs.abstraction.families import gap, iterates_slowly
 from factored_abs.abstraction.grouping import firsts, number, number_segments
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.greedy import highest, near_best
 from factored_abs.explicit import segments
 from factored_abs.explicit.tabular import table_model
 from factored_abs.limits import checkpoint
@@ -23,7 +24,6 @@ from factored_abs.model import build
 from factored_abs.model.expr import BOOL, REAL, Expr, Variable
 from factored_abs.model.rows import as_numbers
 from factored_abs.reductions.reduction import Guarantee, Reduction
-from factored_abs.solvers.dp.greedy import highest, near_best
 
 _TIE = 1e-9
 """Wider than any solver's, so that the loss holds however ties are broken."""

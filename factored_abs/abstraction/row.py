@@ -15,7 +15,7 @@ from factored_abs.abstraction.families import Answer, robust
 from factored_abs.abstraction.plans import Memoryless, Plan
 from factored_abs.arrays import Ints
 from factored_abs.policies.controller import ControllerPolicy
-from factored_abs.policies.evaluation import Estimate, Evaluation, ValueFunction
+from factored_abs.policies.evaluation.values import Estimate, Evaluation, ValueFunction
 from factored_abs.policies.lifting import Lifting
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.table import TablePolicy

@@ -18,9 +18,9 @@ from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
 from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.naming import named_state
+from factored_abs.policies.evaluation.simulation import Simulator
 from factored_abs.policies.function import FunctionPolicy
 from factored_abs.policies.policy import Controller, Policy
-from factored_abs.policies.simulation import Simulator
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.starts import sample_starts
 

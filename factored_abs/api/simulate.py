@@ -18,10 +18,10 @@ from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
 from factored_abs.policies import baselines, saving
+from factored_abs.policies.evaluation.simulation import Simulation, Simulator
 from factored_abs.policies.function import ArrayPolicy, FunctionPolicy
 from factored_abs.policies.lifting import LiftedPolicy, RestrictedPolicy
 from factored_abs.policies.policy import Policy
-from factored_abs.policies.simulation import Simulation, Simulator
 from factored_abs.reductions.reduction import Guarantee, Reduction
 
 PolicyLike = Policy | Callable[..., Any] | PathLike | Ints | Sequence[int]

@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 
 from factored_abs.arrays import Ints
+from factored_abs.dp.greedy import first
+from factored_abs.dp.optimum import for_steps_left
 from factored_abs.explicit import segments
 from factored_abs.explicit.table import KeyTable
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
 from factored_abs.policies.policy import DeterministicPolicy
 from factored_abs.policies.table import TablePolicy
-from factored_abs.solvers.dp.greedy import first
-from factored_abs.solvers.dp.optimum import for_steps_left
 
 LOST = -1
 """The memory of an episode that the controller has no node for."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.optimum import for_steps_left
 from factored_abs.explicit import faults
 from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.evaluator import Evaluator
@@ -21,7 +22,6 @@ from factored_abs.model.concurrency import joint_action_count, with_implied_limi
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
-from factored_abs.solvers.dp.optimum import for_steps_left
 
 Scores = NDArray[np.float32]
 _Moves = tuple[Ints, ...]

@@ -27,7 +27,7 @@ from factored_abs.policies.graphs import flatten, flatten_reduction, restore, re
 from factored_abs.policies.policy import Policy
 from factored_abs.reductions.reduction import Reduction
 
-FORMAT, VERSION = "factored-abs policy", 1
+FORMAT, VERSION = "factored-abs policy", 2
 KINDS = {
     "table": "policies.table.TablePolicy",
     "lifted": "policies.lifting.LiftedPolicy",

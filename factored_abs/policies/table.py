@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from factored_abs.arrays import Bools, Ints
+from factored_abs.dp.optimum import for_steps_left
 from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import ANY_REAL, Layout
@@ -20,9 +21,9 @@ from factored_abs.model.expr import INT, REAL, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.options import option
 from factored_abs.policies.lifting import Lifting, StateIndex
+from factored_abs.policies.planning import plan_from
 from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
 from factored_abs.reductions.reduction import Reduction
-from factored_abs.solvers.dp.optimum import for_steps_left
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,8 +105,6 @@ class TablePolicy(DeterministicPolicy):
 
     def _replan(self, states: Ints, steps_left: int | None) -> Ints:
         """The actions of the first table that holds each state, after solving from those that none holds."""
-        from factored_abs.solvers.exact import solve_from  # It imports this module.
-
         actions, waiting = np.empty((len(states), len(self.model.actions)), np.int64), np.arange(len(states))
         for table in (self, *self._replanned):
             if table.horizon is None or (steps_left or 0) <= table.horizon:
@@ -116,7 +115,8 @@ class TablePolicy(DeterministicPolicy):
         if len(waiting):
             # Even the identity assumes the invariants and the proved ranges, which solving relies on.
             Lifting(Reduction(self.model, self.model)).encode_reachable(states[waiting])
-            table = solve_from(self.model, states[waiting], self.horizon and steps_left).policy
+            reduction, optimum = plan_from(self.model, states[waiting], self.horizon and steps_left)
+            table = TablePolicy.of(reduction, optimum.mdp, optimum.picks)
             actions[waiting] = table._look_up(states[waiting], table.index(states[waiting]), steps_left)
             self._replanned.append(table)
         return actions

@@ -1,1 +1,1 @@
-"""Optimal values and policies, written once against one operator."""
+"""The solvers: each is a function from a ``Model`` to a ``Solution``."""

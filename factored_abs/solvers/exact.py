@@ -10,23 +10,20 @@ from functools import cached_property
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints
-from factored_abs.explicit.explore import explore, faults_as_written
+from factored_abs.dp.optimum import Optimum
+from factored_abs.dp.stages import StageValues
 from factored_abs.model import build
-from factored_abs.model.expr import INT, REAL, Variable
-from factored_abs.model.mdp import Model, Starts
-from factored_abs.model.ranges import Ranges
-from factored_abs.model.rows import bounding_box, valuation
-from factored_abs.policies.evaluation import Estimate, ValueFunction
+from factored_abs.model.expr import Variable
+from factored_abs.model.mdp import Model
+from factored_abs.policies.evaluation.lookahead import Lookahead
+from factored_abs.policies.evaluation.values import Estimate, ValueFunction
 from factored_abs.policies.lifting import Lifting
-from factored_abs.policies.lookahead import Lookahead
+from factored_abs.policies.planning import plan, plan_from
 from factored_abs.policies.rules import PolicyRules, policy_rules
 from factored_abs.policies.table import TablePolicy
 from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.reductions.shrinking import shrink
-from factored_abs.solvers.dp.dispatch import optimise
-from factored_abs.solvers.dp.optimum import Optimum
-from factored_abs.solvers.dp.stages import StageValues
 from factored_abs.solvers.solution import Solution
 
 
@@ -72,8 +69,7 @@ class ExactSolution(Solution):
 def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math.inf) -> ExactSolution:
     began = time.perf_counter()
     small = shrink(model) if prune and not model.table else Reduction(model, model)
-    solved = Solved.of(small, model.horizon, most_states=most_states)
-    optimum = solved.optimum
+    solved = Solved(small, optimum := plan(small, model.horizon, most_states=most_states))
     return ExactSolution(
         solved.policy,
         value=optimum.value,
@@ -96,21 +92,6 @@ class Solved:
 
     reduction: Reduction
     optimum: Optimum
-
-    @classmethod
-    def of(
-        cls,
-        reduction: Reduction,
-        horizon: int | None,
-        starts: Ints | None = None,
-        most_states: float = math.inf,
-    ) -> Solved:
-        """From the reduced model's starts, or from these states of it."""
-        model = replace(reduction.model, horizon=horizon)
-        weighted = None if starts is None else (starts, np.full(len(starts), 1 / len(starts)))
-        with faults_as_written(reduction.original, horizon, then=optimise):
-            mdp = explore(model, depth=horizon, starts=weighted, best_only=True, most_states=most_states)
-            return cls(reduction, optimise(mdp))
 
     @cached_property
     def policy(self) -> TablePolicy:
@@ -147,34 +128,6 @@ class Solved:
     @cached_property
     def _stages(self) -> StageValues:
         return StageValues(self.optimum)
-
-
-def solve_from(model: Model, states: Ints, horizon: int | None) -> Solved:
-    """Solve the model anew with these states as its starts, since what pruning proves depends on those.
-
-    They must be legal, and within the model's ranges.
-    """
-    states = np.unique(states, axis=0)
-    ends = bounding_box(model.variables, states)
-    if any(v.type is REAL and low < high for v, (low, high) in ends.items()):
-        return Solved.of(Reduction(model, model), horizon, states)  # Pruning needs starts that fix each real.
-    fixed = {variable: low for variable, (low, high) in ends.items() if low == high}
-    among = build.any_of(
-        build.all_of(
-            build.equal(variable, build.constant(value, variable.type))
-            for variable, value in valuation(model.variables, state).items()
-            if variable not in fixed
-        )
-        for state in states.tolist()
-    )
-    ranges = {
-        v: range(int(low), int(high) + 1) for v, (low, high) in ends.items() if v.type is INT and low < high
-    }
-    moved = replace(model, starts=Starts(model.variables, fixed, among, ranges=ranges), horizon=horizon)
-    if model.reduction:  # Its ranges may hold for its own starts only. Those of its actions must stay.
-        actions = {action: model.ranges[action] for action in model.actions if action in model.ranges}
-        moved = replace(moved, ranges={**Ranges(moved), **actions})
-    return Solved.of(shrink(moved), horizon)
 
 
 class _OptimalValues(ValueFunction):
@@ -219,11 +172,10 @@ class _OptimalValues(ValueFunction):
         missing, first = np.isnan(values), self._solved[0]
         indices = first.policy.index.find(states[missing])
         if (indices >= 0).all():  # They are only too near the horizon, so the reduction holds for them.
-            solved = Solved.of(
-                first.reduction, steps_left, first.optimum.mdp.states.values(np.unique(indices))
-            )
+            starts = first.optimum.mdp.states.values(np.unique(indices))
+            solved = Solved(first.reduction, plan(first.reduction, steps_left, starts))
         else:
-            solved = solve_from(self.model, states[missing], steps_left)
+            solved = Solved(*plan_from(self.model, states[missing], steps_left))
         self._solved.append(solved)
         values[missing] = solved.values(solved.policy.index(states[missing]), steps_left)
         return values

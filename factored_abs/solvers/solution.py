@@ -11,10 +11,10 @@ from factored_abs.errors import InputError
 from factored_abs.model import build
 from factored_abs.model.naming import named_action
 from factored_abs.model.values import Value
-from factored_abs.policies.evaluation import Estimate, Evaluation, ValueFunction
+from factored_abs.policies.evaluation.simulation import Moment, Simulator
+from factored_abs.policies.evaluation.values import Estimate, Evaluation, ValueFunction
 from factored_abs.policies.lifting import Lifting
 from factored_abs.policies.policy import Policy, situation
-from factored_abs.policies.simulation import Moment, Simulator
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.result import Result
 

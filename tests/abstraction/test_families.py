@@ -23,7 +23,7 @@ from factored_abs.abstraction.memory.point_based import point_plan
 from factored_abs.abstraction.memory.points import Points
 from factored_abs.abstraction.memory.sawtooth import upper_bound
 from factored_abs.abstraction.partition import Criterion, Partition
-from factored_abs.solvers.dp.dispatch import optimise
+from factored_abs.dp.dispatch import optimise
 from tests.abstraction.brute import Case, random_case, unfolded
 from tests.models import seeds
 from tests.oracle import tabular

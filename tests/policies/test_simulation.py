@@ -110,9 +110,11 @@ def test_a_familys_policy_saves_itself(tmp_path):
 
 def test_a_later_format_asks_for_an_upgrade(saved):
     arrays = dict(np.load(saved))
-    header = json.loads(arrays["header"].tobytes()) | {"version": 2}
+    header = json.loads(arrays["header"].tobytes())
+    assert header["version"] == 2
+    header["version"] = 3
     np.savez(saved, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
-    with pytest.raises(fa.InputError, match="format version 2; upgrade"):
+    with pytest.raises(fa.InputError, match="format version 3; upgrade"):
         fa.load_policy(saved, problem_of(model()))
 
 

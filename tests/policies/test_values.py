@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 
 import factored_abs as fa
-from factored_abs.policies.evaluation import Evaluation
+from factored_abs.dp.stages import StageValues
+from factored_abs.policies.evaluation.values import Evaluation
 from factored_abs.reductions import shrinking
-from factored_abs.solvers.dp.stages import StageValues
 from tests.models import problem_of, random_problem, seeds
 from tests.oracle import tabular
 from tests.oracle.brute import Assignment, Oracle

@@ -5,13 +5,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from factored_abs.dp.dispatch import optimise
 from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.explore import explore
 from factored_abs.explicit.step import SuccessorGenerator
 from factored_abs.model import build
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee
-from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.symbolic.starts import start_distribution
 from tests.models import encode
 from tests.oracle.brute import Oracle

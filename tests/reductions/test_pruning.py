@@ -3,12 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import factored_abs as fa
+from factored_abs.dp.dispatch import optimise
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore
 from factored_abs.reductions.explain.verdicts import Kind, verdicts
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee
-from factored_abs.solvers.dp.dispatch import optimise
 from factored_abs.symbolic import context
 from tests.models import problem_of, random_problem, seeds
 from tests.oracle.generator import Draft

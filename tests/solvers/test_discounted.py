@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis.strategies import sampled_from
 
+from factored_abs.dp.discounted import solve
 from factored_abs.explicit.explore import explore
-from factored_abs.solvers.dp.discounted import solve
 from tests.models import random_problem, seeds
 from tests.oracle.brute import Oracle
 from tests.oracle.tabular import optimal_values

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 
 from factored_abs.api.load import read
+from factored_abs.dp.dispatch import optimise
+from factored_abs.dp.undiscounted import NoFiniteTotalError, solve
 from factored_abs.errors import LimitError
 from factored_abs.explicit.explore import explore
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.solvers.dp.dispatch import optimise
-from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError, solve
 from tests.models import corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
 from tests.oracle.tabular import optimal_values

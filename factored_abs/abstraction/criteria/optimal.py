@@ -12,8 +12,8 @@ from factored_abs.abstraction.criteria.equality import NOISE, reward_noise
 from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp import induction
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.solvers.dp import induction
 
 _SOLVER_ROUNDING, _USUAL_SPREAD = 1e-14, 1e3
 
@@ -95,7 +95,7 @@ def _stationary(ground: Ground) -> Stage:
     if mdp.discount < 1:
         return stage
     # A cycle of tied choices never collects its value. In one, only the solver's choices count as optimal.
-    from factored_abs.solvers.dp.graph import ChoiceGraph
+    from factored_abs.dp.graph import ChoiceGraph
 
     graph = ChoiceGraph(mdp)
     valuable = (np.abs(values) > noise)[graph.owners]

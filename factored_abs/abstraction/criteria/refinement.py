@@ -25,12 +25,12 @@ from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import number
 from factored_abs.abstraction.partition import Criterion, Partition
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp.induction import stages
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, progress, seconds_left
 from factored_abs.options import option
-from factored_abs.solvers.dp.induction import stages
 
 _GROWTH = 0.2
 """The share of the blocks that one round may split."""

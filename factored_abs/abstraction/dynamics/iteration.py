@@ -15,10 +15,10 @@ import numpy as np
 
 from factored_abs.abstraction.budget import SkippedError
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.induction import backward_induction
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import progress
 from factored_abs.options import option
-from factored_abs.solvers.dp.induction import backward_induction
 
 Backup = Callable[[Floats], tuple[Floats, Ints]]
 """From the values of blocks to those with one more step left, and the picks that attain them."""

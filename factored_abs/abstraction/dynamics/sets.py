@@ -16,12 +16,12 @@ from factored_abs.abstraction.dynamics.iteration import iterate
 from factored_abs.abstraction.plans import Memoryless
 from factored_abs.abstraction.tables import table_like
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.greedy import TIE
+from factored_abs.dp.optimum import Optimum
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import Composition, SparseOperator
 from factored_abs.jit import kernel
-from factored_abs.solvers.dp.greedy import TIE
-from factored_abs.solvers.dp.optimum import Optimum
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,12 +21,12 @@ from factored_abs.abstraction.dynamics.sets import Dynamics, Solved, extremes
 from factored_abs.abstraction.grouping import grouped
 from factored_abs.abstraction.tables import reachable_part
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp.dispatch import optimise
+from factored_abs.dp.undiscounted import NoFiniteTotalError
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator
 from factored_abs.limits import checkpoint
-from factored_abs.solvers.dp.dispatch import optimise
-from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError
 
 NEARLY_ONE = 1 - 1e-6
 _SWEEPS_A_ROUND = 50

@@ -17,10 +17,10 @@ from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.memory.beliefs import Observations
 from factored_abs.abstraction.memory.points import Points, Rows, rows_of
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.backup import backup
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import progress, reserve
-from factored_abs.solvers.dp.backup import backup
 
 
 def upper_bound(points: Points) -> float:

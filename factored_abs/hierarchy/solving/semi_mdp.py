@@ -14,13 +14,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp.chain import Chain
+from factored_abs.dp.graph import STOP, ChoiceGraph
+from factored_abs.dp.greedy import near_best
+from factored_abs.dp.improvement import PolicyIteration, UnboundedError
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.hierarchy.solving.search import Choices
-from factored_abs.solvers.dp.chain import Chain
-from factored_abs.solvers.dp.graph import STOP, ChoiceGraph
-from factored_abs.solvers.dp.greedy import near_best
-from factored_abs.solvers.dp.improvement import PolicyIteration, UnboundedError
 
 _LEAST_RISK = 1e-300
 _NOTABLE_RISK = 1e-3

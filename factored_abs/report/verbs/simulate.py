@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from factored_abs.policies.simulation import Simulation
+from factored_abs.policies.evaluation.simulation import Simulation
 from factored_abs.report.document import Block, Details, Document, Paragraph, Table, code
 from factored_abs.report.numbers import count, number
 from factored_abs.report.verbs.solve import objective, run_table

@@ -8,9 +8,9 @@ from typing import Any
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
 from factored_abs.model.values import Value
+from factored_abs.policies.evaluation.simulation import Moment
 from factored_abs.policies.rules import PolicyRules
 from factored_abs.policies.saving import save_policy
-from factored_abs.policies.simulation import Moment
 from factored_abs.report.document import Block, Cell, Details, Document, Paragraph, Table, code, listed
 from factored_abs.report.numbers import count, number
 from factored_abs.report.output import Writer

@@ -16,8 +16,8 @@ from factored_abs.limits import counting_compilation, is_interrupt, limits, seco
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
 from factored_abs.policies.baselines import Random
-from factored_abs.policies.evaluation import Estimate, ValueFunction
-from factored_abs.policies.simulation import Moment
+from factored_abs.policies.evaluation.simulation import Moment
+from factored_abs.policies.evaluation.values import Estimate, ValueFunction
 from factored_abs.reductions import pruning
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.decomposition.confidence import CONFIDENCE

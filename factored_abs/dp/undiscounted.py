@@ -18,18 +18,18 @@ from __future__ import annotations
 import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp.backup import backup
+from factored_abs.dp.chain import NEGLIGIBLE
+from factored_abs.dp.graph import STOP, ChoiceGraph
+from factored_abs.dp.implicit import graph_of, iteration_on
+from factored_abs.dp.improvement import BALANCED, PolicyIteration, UnboundedError
+from factored_abs.dp.optimum import Optimum
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint
 from factored_abs.model.mdp import describe
 from factored_abs.model.rows import valuation
 from factored_abs.options import option
-from factored_abs.solvers.dp.backup import backup
-from factored_abs.solvers.dp.chain import NEGLIGIBLE
-from factored_abs.solvers.dp.graph import STOP, ChoiceGraph
-from factored_abs.solvers.dp.implicit import graph_of, iteration_on
-from factored_abs.solvers.dp.improvement import BALANCED, PolicyIteration, UnboundedError
-from factored_abs.solvers.dp.optimum import Optimum
 
 _GAINS = "is unbounded: a policy can go on gaining for ever from {}"
 _OSCILLATES = "is undefined: gains and losses can follow each other for ever from {}"

@@ -15,12 +15,12 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.graph import unsigned_rows
 from factored_abs.errors import LimitError
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint
 from factored_abs.options import option
-from factored_abs.solvers.dp.graph import unsigned_rows
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import SuperLU

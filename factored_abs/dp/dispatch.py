@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from factored_abs.dp.optimum import Optimum
 from factored_abs.errors import LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.solvers.dp.optimum import Optimum
 
 
 def optimise(mdp: ExplicitMDP) -> Optimum:
@@ -17,11 +17,11 @@ def optimise(mdp: ExplicitMDP) -> Optimum:
     7.93
     """
     if mdp.horizon is not None:
-        from factored_abs.solvers.dp.finite import solve
+        from factored_abs.dp.finite import solve
     elif mdp.discount < 1:
-        from factored_abs.solvers.dp.discounted import solve
+        from factored_abs.dp.discounted import solve
     else:
-        from factored_abs.solvers.dp.undiscounted import solve
+        from factored_abs.dp.undiscounted import solve
     optimum = solve(mdp)
     if not math.isfinite(optimum.value):
         raise LimitError("the total reward is too large for floating point; scale the rewards down")

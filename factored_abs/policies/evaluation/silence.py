@@ -17,7 +17,7 @@ from factored_abs.model.narrowing import Box, Evaluation
 from factored_abs.model.ranges import interval_fixpoint
 from factored_abs.model.rows import bounding_box
 from factored_abs.policies.baselines import Noop
-from factored_abs.policies.chain import PolicyChain
+from factored_abs.policies.evaluation.chain import PolicyChain
 from factored_abs.policies.policy import Controller, DeterministicController, Policy
 
 _MOST_OUTCOMES = 4e6
@@ -53,7 +53,7 @@ def _under_any_actions(model: Model, states: Ints) -> bool:
     needed = closure(model.transitions, outputs(model))
     starts = np.unique(states[:, [variable in needed for variable in model.variables]], axis=0)
     if table := model.table:
-        from factored_abs.solvers.dp.graph import ChoiceGraph  # SciPy is slow to import.
+        from factored_abs.dp.graph import ChoiceGraph  # SciPy is slow to import.
 
         graph, paid = ChoiceGraph(table), table.rewards != 0
         return bool(np.isinf(graph.distances(np.ones_like(paid), graph.states_with(paid))[states]).all())

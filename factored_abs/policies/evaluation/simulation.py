@@ -21,9 +21,9 @@ from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named_action, named_state
 from factored_abs.model.values import Value
 from factored_abs.options import option
-from factored_abs.policies.chain import episodic
+from factored_abs.policies.evaluation.chain import episodic
+from factored_abs.policies.evaluation.silence import earns_no_more
 from factored_abs.policies.policy import Controller, Policy
-from factored_abs.policies.silence import earns_no_more
 from factored_abs.result import Result
 from factored_abs.symbolic.starts import sample_starts
 

@@ -19,11 +19,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.backup import backup
+from factored_abs.dp.optimum import Optimum
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator
 from factored_abs.limits import progress
-from factored_abs.solvers.dp.backup import backup
-from factored_abs.solvers.dp.optimum import Optimum
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -117,8 +117,8 @@ class _Solver:
 
     def improve(self, estimate: _Estimate) -> _Estimate:
         """Policy iteration. Should its Krylov method fall short, backups finish: they always converge."""
-        from factored_abs.solvers.dp.graph import STOP
-        from factored_abs.solvers.dp.implicit import graph_of, iteration_on
+        from factored_abs.dp.graph import STOP
+        from factored_abs.dp.implicit import graph_of, iteration_on
 
         iteration = iteration_on(graph_of(self.mdp), self.mdp.rewards, ~self.acting)
         policy = np.where(self.acting, self.mdp.offsets[:-1] + estimate.picks, STOP)

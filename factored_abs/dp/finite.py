@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from factored_abs.arrays import Floats, Ints
+from factored_abs.dp.backup import backup
+from factored_abs.dp.induction import backward_induction
+from factored_abs.dp.optimum import Optimum
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.solvers.dp.backup import backup
-from factored_abs.solvers.dp.induction import backward_induction
-from factored_abs.solvers.dp.optimum import Optimum
 
 
 def solve(mdp: ExplicitMDP) -> Optimum:

@@ -12,11 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp.chain import NEGLIGIBLE, AnyChain
+from factored_abs.dp.graph import STOP, ChoiceGraph
+from factored_abs.dp.improvement import PolicyIteration
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint, memory_left, reserve
-from factored_abs.solvers.dp.chain import NEGLIGIBLE, AnyChain
-from factored_abs.solvers.dp.graph import STOP, ChoiceGraph
-from factored_abs.solvers.dp.improvement import PolicyIteration
 
 _SMALL_MATRIX = 2e6
 _BYTES_AN_ENTRY = 60

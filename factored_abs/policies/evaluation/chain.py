@@ -13,15 +13,15 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.budget import Budget
+from factored_abs.dp.dispatch import optimise
 from factored_abs.explicit import faults, segments
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.model import build
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.policies.lookahead import Lookahead
+from factored_abs.policies.evaluation.lookahead import Lookahead
 from factored_abs.policies.policy import DeterministicPolicy, Policy
-from factored_abs.solvers.dp.dispatch import optimise
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

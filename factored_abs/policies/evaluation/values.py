@@ -17,11 +17,11 @@ from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.model.closure import restricted
 from factored_abs.model.mdp import Model, describe
 from factored_abs.model.rows import valuation
-from factored_abs.policies.chain import PolicyChain, episodic
+from factored_abs.policies.evaluation.chain import PolicyChain, episodic
+from factored_abs.policies.evaluation.lookahead import Lookahead
+from factored_abs.policies.evaluation.simulation import Simulator, standard_error
 from factored_abs.policies.lifting import Lifting
-from factored_abs.policies.lookahead import Lookahead
 from factored_abs.policies.policy import DeterministicPolicy, Policy
-from factored_abs.policies.simulation import Simulator, standard_error
 from factored_abs.symbolic.starts import sample_starts, start_distribution
 
 _MOST_FREE_BITS = 20
@@ -97,7 +97,7 @@ class Evaluation(ValueFunction):
 
     def at_start(self) -> Estimate:
         """Over the model's starts and its horizon."""
-        from factored_abs.solvers.dp.undiscounted import NoFiniteTotalError  # SciPy is slow to import.
+        from factored_abs.dp.undiscounted import NoFiniteTotalError  # SciPy is slow to import.
 
         try:
             if (starts := self._starts()) and (

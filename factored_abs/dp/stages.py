@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from factored_abs.arrays import Floats
+from factored_abs.dp.backup import backup
+from factored_abs.dp.optimum import Optimum
 from factored_abs.limits import checkpoint
-from factored_abs.solvers.dp.backup import backup
-from factored_abs.solvers.dp.optimum import Optimum
 
 _FEWEST_KEPT = 4
 

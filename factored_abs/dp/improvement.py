@@ -13,10 +13,10 @@ from itertools import count
 import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp.chain import NEGLIGIBLE, ROUNDING, AnyChain, Chain
+from factored_abs.dp.graph import STOP, ChoiceGraph
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, progress
-from factored_abs.solvers.dp.chain import NEGLIGIBLE, ROUNDING, AnyChain, Chain
-from factored_abs.solvers.dp.graph import STOP, ChoiceGraph
 
 BALANCED = 1e-10
 """A cycle's rewards cancel if their sum is below this share of their sizes."""

@@ -11,11 +11,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp import greedy
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, reserve
-from factored_abs.solvers.dp import greedy
 
 STOP = -1
 """In a policy, which gives each state a choice: the episode ends here, at no reward."""

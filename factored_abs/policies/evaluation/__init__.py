@@ -1,0 +1,1 @@
+"""What a policy earns: simulated, or computed from its Markov chain."""
