@@ -8,7 +8,9 @@ in a notebook, and has ``save(path)``.
 4
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -55,45 +57,19 @@ if TYPE_CHECKING:
     from factored_abs.result import Result as Result
     from factored_abs.solvers.solution import Solution as Solution
 
-_VERBS = ("check", "analyze", "solve", "simulate", "maxq", "learn", "discover", "abstract", "export", "sweep")
-_HOMES = {
-    "load": "api.load",
-    "modify": "api.modify",
-    "Builder": "frontends.python.builder",
-    **{verb: f"api.{verb}" for verb in _VERBS},
-    "load_policy": "api.simulate",
-    "subtask": "api.subtask",
-    "domains": "api.bundled",
-    **dict.fromkeys(["environment", "observe", "agent"], "api.toolchain"),
-    **dict.fromkeys(["from_arrays", "from_gymnasium"], "frontends.arrays"),
-    "Problem": "frontends.rddl.problem",
-    "Model": "model.mdp",
-    **dict.fromkeys(["Reduction", "Guarantee"], "reductions.reduction"),
-    "Result": "result",
-    "Criterion": "abstraction.partition",
-    "Partition": "abstraction.partition",
-    "Ground": "abstraction.ground",
-    "Abstraction": "abstraction.aggregation",
-    "Answer": "abstraction.families",
-    **dict.fromkeys(["Policy", "DeterministicPolicy"], "policies.policy"),
-    "TablePolicy": "policies.table",
-    "FunctionPolicy": "policies.function",
-    "Solution": "solvers.solution",
-    "explore": "explicit.explore",
-    "optimise": "dp.dispatch",
-    "InputError": "errors",
-    "LimitError": "errors",
-    "RDDLWarning": "api.load",
-}
-
 if not TYPE_CHECKING:  # A type checker would take any name at all for one that this supplies.
+    _HOMES = {  # The module of each name, read off the imports above.
+        node.names[0].name: node.module
+        for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(__name__)
+    }
     __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> Any:
         """Import a name when it is first used, so that no verb pays for another's libraries."""
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        found = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        found = getattr(import_module(_HOMES[name]), name)
         if isinstance(found, FunctionType):
             found = import_module(f"{__name__}.arguments").checked(found)
             found.__module__, found.__qualname__ = __name__, name  # Where pickle finds it again.

@@ -1,41 +1,60 @@
-"""Checks the arguments of a public function against its annotations, so that a wrong one is an InputError.
+"""Checks the arguments of a public function, so that one of the wrong type is an InputError.
 
-It errs on the side of accepting: any iterable passes for a sequence, and values are left to the function.
+A parameter's name says what it takes, in every function. Values are left to the function to judge.
 """
 
 from __future__ import annotations
 
-import ast
 import inspect
 import os
 import reprlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import wraps
-from numbers import Integral, Real
-from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from numbers import Real
+from typing import Any, TypeVar, cast
 
 from factored_abs.errors import InputError
+from factored_abs.words import series
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_WORDS: dict[object, str] = {
-    bool: "True or False",
-    int: "a whole number",
-    float: "a number",
-    str: "a string",
-    NoneType: "None",
-    os.PathLike: "a path",
-    Callable: "a function",
+_TAKES = {
+    "best_only check prune strict": ["True or False"],
+    "depth episodes jobs max_blocks most_steps runs seed steps window": ["a whole number"],
+    "contraction_cost discount epsilon horizon max_loss memory most_states seconds temperature": ["a number"],
+    "command family first_axis instance scheduler task text load.starts modify.starts": ["a string"],
+    "models more path table": ["a string", "a path"],
+    "conditions keep learners options symbolic why": ["a string", "a list of strings"],
+    "init_state non_fluents": ["a dictionary from names to values", "a list of assignments", "a string"],
+    "cooling rate": ["a number", "a dictionary from names to numbers"],
+    "grid": ["a dictionary"],
+    "objects": ["a dictionary from names to lists"],
+    "display": ["a function"],
+    "passes": ["a list of functions"],
+    "method": ["a string", "a function"],
+    "criterion": ["a string", "a function", "a Criterion"],
+    "families": ["a string", "a function", "a list of strings and functions"],
+    "abstract.by": ["a string", "a function", "a list"],
+    "learn.by": ["a string", "a list of strings", "a function", "a Comparison"],
+    "weights": ["a string", "a function", "a list", "a Policy"],
+    "shown": ["a string", "a list of strings", "a function", "a Relevance", "a Comparison"],
+    "env": ["an Env"],
+    "space": ["a Space"],
+    "model": ["a Model"],
+    "mdp": ["an ExplicitMDP"],
 }
+"""Each also takes ``None`` where that is its default. A problem and a policy have checks of their own."""
+_KINDS = {name: kinds for names, kinds in _TAKES.items() for name in names.split()}
 
 
 def checked(function: Function) -> Function:
     """
     >>> @checked
-    ... def walk(steps: int | None): ...
-    >>> walk("3")
+    ... def walk(*, steps: int | None = None):
+    ...     return steps
+    >>> walk(steps=1e3)
+    1000
+    >>> walk(steps="3")
     Traceback (most recent call last):
     factored_abs.errors.InputError: error: walk(): steps must be a whole number or None, not '3'
     """
@@ -47,124 +66,63 @@ def checked(function: Function) -> Function:
             given = signature.bind_partial(*arguments, **keywords).arguments
         except TypeError as error:
             raise TypeError(f"{function.__name__}() {error}") from None
-        for name, value in given.items():
-            parameter = signature.parameters[name]
-            # ``api.given.as_model`` refuses what is no model, with advice.
-            if isinstance(parameter.annotation, str) and "ModelLike" not in parameter.annotation:
-                several: dict[object, Any] = {
-                    parameter.VAR_POSITIONAL: tuple,
-                    parameter.VAR_KEYWORD: dict.values,
-                }
-                for each in several[parameter.kind](value) if parameter.kind in several else [value]:
-                    _check(function, name, parameter.annotation, each)
+        for name, value in (given | keywords).items():
+            kinds = _KINDS.get(f"{function.__name__}.{name}") or _KINDS.get(name, [])
+            parameter = signature.parameters.get(name)  # There is none for what ``**keywords`` collects.
+            allowed = [*kinds, "None"] if parameter is None or parameter.default is None else kinds
+            for each in value if parameter and parameter.kind is parameter.VAR_POSITIONAL else [value]:
+                if kinds and not any(_fits(each, kind) for kind in allowed):
+                    expected = series(allowed, len(allowed), "or")
+                    raise InputError(f"{function.__name__}(): {name} must be {expected}, not {_shown(each)}")
+            if kinds == ["a whole number"] and keywords.get(name) is not None:
+                keywords[name] = int(value)
         return function(*arguments, **keywords)
 
     return cast(Function, check_and_call)
 
 
-def _check(function: Callable[..., Any], name: str, annotation: str, value: object) -> None:
-    """``annotation`` is our own source text. Deferred imports are made only on a mismatch."""
-    scope = inspect.unwrap(function).__globals__
-    kind = eval(annotation, scope, _StandIns(scope))
-    if _fits(value, kind):
-        return
-    with suppress(ImportError):  # An extra, such as Gymnasium, is not installed.
-        kind = eval(annotation, scope, _StandIns(_with_deferred_imports(scope)))
-    if not _fits(value, kind):
-        plain = isinstance(value, str | bytes | Real | list | tuple | dict | set | None)
-        shown = reprlib.repr(value) if plain else _a(type(value).__name__)
-        *others, last = dict.fromkeys(map(_describe, _members(kind)))
-        expected = " or ".join(filter(None, [", ".join(others), last]))
-        raise InputError(f"{function.__name__}(): {name} must be {expected}, not {shown}")
+def _fits(value: Any, kind: str) -> bool:
+    """A kind with no test is a class. It is known by its name, since importing it may load numba."""
+    value = value.item() if getattr(value, "ndim", None) == 0 else value  # A scalar of numpy's.
+    if kind in _TESTS:
+        return _TESTS[kind](value)
+    return any(base.__name__ == kind.split()[-1] for base in type(value).__mro__)
 
 
-class _StandIn(type):
-    """A class that is imported only for type checkers. It is recognised by its name."""
-
-    def __instancecheck__(cls, value: object) -> bool:
-        return any(base.__name__ == cls.__name__ for base in type(value).__mro__)
-
-    def __getitem__(cls, parameters: object) -> _StandIn:
-        return cls
+def _is_list(value: Any, *kinds: str) -> bool:
+    items = value if kinds and isinstance(value, Collection) else ()  # Reading an iterator would use it up.
+    is_iterable = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return is_iterable and all(any(_fits(item, kind) for kind in kinds) for item in items)
 
 
-class _StandIns(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        return self["__builtins__"].get(name) or _StandIn(name, (), {})
+def _is_dictionary(value: Any, *kinds: str) -> bool:
+    return isinstance(value, Mapping) and _is_list(value, "a string") and _is_list(value.values(), *kinds)
 
 
-def _with_deferred_imports(scope: dict[str, Any]) -> dict[str, Any]:
-    """A module's names, with those under its ``if TYPE_CHECKING``."""
-    scope = dict(scope)
-    with open(scope["__file__"], "rb") as file:  # noqa: PTH123
-        for statement in ast.parse(file.read()).body:
-            match statement:
-                case ast.If(ast.Name("TYPE_CHECKING"), body):
-                    exec(compile(ast.Module(body, []), file.name, "exec"), scope)
-    return scope
+_TESTS: dict[str, Callable[[Any], bool]] = {
+    "None": lambda value: value is None,
+    "True or False": lambda value: isinstance(value, int) and value in (0, 1),
+    "a whole number": lambda value: _fits(value, "a number") and value % 1 == 0,
+    "a number": lambda value: isinstance(value, Real) and not isinstance(value, bool) and value == value,
+    "a string": lambda value: isinstance(value, str),
+    "a path": lambda value: isinstance(value, os.PathLike),
+    "a function": callable,
+    "a list": lambda value: _is_list(value) and not isinstance(value, Mapping),
+    "a list of assignments": lambda value: _fits(value, "a list") and _is_list(value, "a string"),
+    "a list of strings": lambda value: _is_list(value, "a string"),
+    "a list of functions": lambda value: _is_list(value, "a function"),
+    "a list of strings and functions": lambda value: _is_list(value, "a string", "a function"),
+    "a dictionary": _is_dictionary,
+    "a dictionary from names to lists": lambda value: _is_dictionary(value, "a list"),
+    "a dictionary from names to numbers": lambda value: _is_dictionary(value, "a number"),
+    "a dictionary from names to values": lambda value: _is_dictionary(
+        value, "a bool", "a number", "a string"
+    ),
+}
 
 
-def _members(kind: Any) -> list[Any]:
-    kind = getattr(kind, "__value__", kind)  # An alias made by the ``type`` statement.
-    if get_origin(kind) in (Union, UnionType):
-        return [member for part in get_args(kind) for member in _members(part)]
-    return [kind]
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    return any(_fits_member(value, member) for member in _members(kind))
-
-
-def _fits_member(value: Any, kind: Any) -> bool:
-    base, parameters = get_origin(kind) or kind, get_args(kind)
-    if base in (bool, int, float):
-        number = value.item() if getattr(value, "shape", None) == () else value  # A scalar of numpy's.
-        if base is bool:
-            return isinstance(number, Integral) and number in (0, 1)
-        wanted = Integral if base is int else Real
-        return isinstance(number, wanted) and not isinstance(number, bool) and number == number
-    if base is Literal:
-        return isinstance(value, Collection) == isinstance(parameters[0], str) and value in parameters
-    if base is Any or not isinstance(base, type):
-        return True
-    if getattr(base, "_is_protocol", False) and base is not os.PathLike:
-        return not isinstance(value, str | Real | None)
-    if issubclass(base, Mapping):
-        pairs = (
-            zip((value.keys(), value.values()), parameters, strict=False) if hasattr(value, "keys") else None
-        )
-        return pairs is not None and all(_all_fit(items, item) for items, item in pairs)
-    if _is_list(base):
-        unlike = str | bytes | Mapping if base is Sequence else str | bytes
-        item = parameters[0] if len(parameters) == 1 else Any
-        return isinstance(value, Iterable) and not isinstance(value, unlike) and _all_fit(value, item)
-    return isinstance(value, base)
-
-
-def _all_fit(items: Iterable[Any], kind: Any) -> bool:
-    """An iterator must not be used up. Numbers that label states may be of any type."""
-    return kind in (int, Any) or not isinstance(items, Collection) or all(_fits(i, kind) for i in items)
-
-
-def _is_list(base: type) -> bool:
-    standard = base.__module__ in ("builtins", "collections.abc", "numpy")
-    return standard and issubclass(base, Iterable) and base not in (str, bytes)
-
-
-def _describe(kind: Any) -> str:
-    base, parameters = get_origin(kind) or kind, get_args(kind)
-    if base is Literal:
-        return ", ".join(map(repr, parameters))
-    if base in _WORDS:
-        return _WORDS[base]
-    if issubclass(base, Mapping):
-        return "a dictionary" + " from names to values" * (parameters[:1] == (str,))
-    if getattr(base, "_is_protocol", False) and base.__module__.startswith(("numpy", "collections")):
-        return "an array"
-    if _is_list(base):
-        return "a list" + " of strings" * (parameters == (str,))
-    return _a(base.__name__)
-
-
-def _a(noun: str) -> str:
-    return f"{'an' if noun[0] in 'AEIOUaeiou' else 'a'} {noun}"
+def _shown(value: object) -> str:
+    if isinstance(value, str | bytes | Real | list | tuple | dict | set | None):
+        return reprlib.repr(value)
+    name = type(value).__name__
+    return f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"

@@ -79,6 +79,21 @@ def test_numpy_scalars_paths_and_iterators_are_taken(tmp_path):
     assert problem.model.horizon == 3
 
 
+def test_a_whole_float_is_a_whole_number():
+    taxi = fa.load("taxi", horizon=3)
+    assert len(fa.simulate(taxi, "random", episodes=1e1, seed=np.float64(2)).returns) == 10
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_each_optional_parameter_refuses_an_arbitrary_object(name):
+    function = getattr(fa, name)
+    checked_later = ("problem", "terminal", *["starts"] * (name not in ("load", "modify")))
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.default is not parameter.empty and parameter.name not in checked_later:
+            with pytest.raises(fa.InputError, match=f"{parameter.name} must be"):
+                function(**{parameter.name: object()})
+
+
 def test_checking_arguments_imports_no_solver():
     code = "import factored_abs as fa, sys; fa.analyze(fa.load('taxi'), prune=True)"
     code += "; assert 'numba' not in sys.modules"
