@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from factored_abs.limits import checkpoint
 
@@ -18,7 +19,7 @@ class OverBudgetError(Exception):
 class Budget:
     """The work that is ``left``, in a unit that its user chooses. Spending also checks the limits.
 
-    ``doing`` names the work in a limit's message. ``error`` makes the exception from the text ``on``.
+    ``doing`` names the work in a limit's message. ``error`` makes the exception from what it is spent ``on``.
 
     >>> budget = Budget(100, "searching")
     >>> with budget.at_most(10):
@@ -31,13 +32,13 @@ class Budget:
 
     left: float = math.inf
     doing: str = "working"
-    error: Callable[[str], Exception] = OverBudgetError
+    error: Callable[[Any], Exception] = OverBudgetError
     spent: float = 0
     stride: float = 0
     """The work between two checks of the limits, for a user that spends very often."""
     _checked: float = 0
 
-    def spend(self, cost: float, on: str = "") -> None:
+    def spend(self, cost: float, on: object = "") -> None:
         """Charge for work, and raise if that overdraws the budget. Every later call then raises too."""
         self.left -= cost
         self.spent += cost
@@ -47,12 +48,12 @@ class Budget:
             self._checked = self.spent
             checkpoint(self.doing)
 
-    def require(self, cost: float, on: str = "") -> None:
+    def require(self, cost: float, on: object = "") -> None:
         """Raise unless this much is left. Nothing is charged."""
         if cost > self.left:
             raise self.error(on)
 
-    def prepay(self, cost: float, on: str = "") -> None:
+    def prepay(self, cost: float, on: object = "") -> None:
         """Charge for work that has not begun. A refusal costs nothing, so cheaper work can follow."""
         self.require(cost, on)
         self.spend(cost, on)

@@ -2,7 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
+
+
+def as_list(given: str | Iterable[_Item] | None) -> list[str | _Item]:
+    """
+    >>> as_list("at(a, b)"), as_list(("x", "y")), as_list(None)
+    (['at(a, b)'], ['x', 'y'], [])
+    """
+    return [] if given is None else [given] if isinstance(given, str) else list(given)
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """
+    >>> grouped(["x", "at", "y"], len)
+    {1: ['x', 'y'], 2: ['at']}
+    """
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def comma_separated(given: str | Iterable[str]) -> list[str]:

@@ -22,10 +22,11 @@ from factored_abs.errors import InputError, near_miss
 from factored_abs.model.expr import Expr
 from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
+from factored_abs.model.naming import variables_named
 from factored_abs.model.values import Value
 from factored_abs.options import option, source_name
 from factored_abs.policies.policy import Policy
-from factored_abs.words import comma_separated
+from factored_abs.words import as_list, comma_separated
 
 Names = str | Sequence[str]
 Weights = str | Policy | Callable[..., float | Mapping[str, Value]] | Sequence[float] | Floats
@@ -112,10 +113,10 @@ def _criterion(
             f"{option('criterion')} and {option('epsilon')} compute the blocks, "
             f"so they go without {option('keep')} and {option('by')}"
         )
-    given = [] if by is None or callable(by) else [by] if isinstance(by, str) else list(by)
+    given = [] if callable(by) else as_list(by)
     texts = [text for text in given if isinstance(text, str)]
     if not callable(by) and len(texts) == len(given):
-        kept = chosen.variables_named(model.variables, [keep] if isinstance(keep, str) else keep or ())
+        kept = variables_named(model.variables, as_list(keep))
         return chosen.by_values(kept, {text: _expression(model, text, source_name("by")) for text in texts})
     if keep is not None:
         raise InputError("a function or labels make the blocks alone, so they go without keep")

@@ -12,6 +12,7 @@ from factored_abs.options import option
 from factored_abs.reductions.explain.lifted import LiftedRelevance
 from factored_abs.reductions.explain.relevance import Relevance, relevance
 from factored_abs.reductions.pruning import Pass
+from factored_abs.words import as_list
 
 
 def analyze(
@@ -36,7 +37,7 @@ def analyze(
     >>> result.variables[0].reason
     'the reward reads it'
     """
-    why, symbolic = _names(why), _names(symbolic)
+    why, symbolic = as_list(why), as_list(symbolic)
     passes = list(passes)
     if passes and not prune:
         raise InputError("passes are part of pruning, so they cannot run without it")
@@ -50,7 +51,3 @@ def analyze(
                 raise LimitError(f"{reason}; use an instance with fewer objects")
             return lifted_relevance(problem.program, why, reason)
     return relevance(as_model(problem), why, symbolic, prune, passes)
-
-
-def _names(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)

@@ -19,10 +19,11 @@ from factored_abs.model.expr import REAL, Expr
 from factored_abs.model.fingerprint import fingerprint
 from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
+from factored_abs.model.naming import variables_named
 from factored_abs.model.values import Value
 from factored_abs.options import option
 from factored_abs.reductions.reduction import Reduction
-from factored_abs.words import comma_separated
+from factored_abs.words import as_list, comma_separated
 
 Names = str | Sequence[str]
 Abstraction = Names | Callable[[Mapping[str, Value]], Hashable] | Comparison
@@ -75,7 +76,7 @@ def learn(
     if model.origin.hierarchy or seen:
         model = for_hierarchy(model, seen)
     seen = {model.own(node, None): name for node, name in seen.items()}
-    experiment = Experiment(model, names, parse_conditions(conditions), seen, int(steps), runs, seed)
+    experiment = Experiment(model, names, parse_conditions(conditions), seen, steps, runs, seed)
     if temperature is None:
         temperature = schedules.TEMPERATURE * reward_unit(model)
     return experiment.run(schedules.schedules(experiment.task_names, rate, temperature, cooling))
@@ -84,14 +85,14 @@ def learn(
 def _features(model: Model, keep: Names | None, by: Abstraction | None) -> dict[Expr, str]:
     """What the learner ``aggregated`` sees, with a name for each."""
     written = model.written
-    variables = chosen.variables_named(written.variables, [keep] if isinstance(keep, str) else keep or ())
+    variables = variables_named(written.variables, as_list(keep))
     seen: dict[Expr, str] = {variable: variable.name for variable in variables}
     if isinstance(by, Comparison):
         seen[_block(written, by)] = "block"
     elif callable(by):
         seen[features.block_by_function(written, by)] = "block"
     else:
-        for text in [by] if isinstance(by, str) else by or ():
+        for text in as_list(by):
             if (node := chosen.state_expression(written, text, option("by"))).type is REAL:
                 raise InputError(f"a table cannot be keyed by the real number '{text}'; round it")
             seen[node] = text

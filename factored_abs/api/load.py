@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from factored_abs.api.bundled import bundled
 from factored_abs.errors import Diagnostic, InputError, Source, near_miss
@@ -12,6 +13,7 @@ from factored_abs.files import PathLike, read_source
 from factored_abs.frontends.rddl.load import Overrides
 from factored_abs.frontends.rddl.problem import Problem
 from factored_abs.model.values import Value, spell_value
+from factored_abs.words import as_list
 
 Assignments = Mapping[str, Value] | Sequence[str]
 Objects = Mapping[str, Iterable[str]]
@@ -77,54 +79,24 @@ def warn(problem: Problem, known: Iterable[Diagnostic] = ()) -> None:
             warnings.warn(text, RDDLWarning, stacklevel=4)  # Past the check of the arguments.
 
 
-def read(
-    models: Sequence[PathLike],
-    text: str | None = None,
-    *,
-    instance: str | None = None,
-    horizon: float | None = None,
-    discount: float | None = None,
-    non_fluents: Assignments = (),
-    starts: str | None = None,
-    objects: Objects | None = None,
-    init_state: Assignments = (),
-) -> Problem:
+def read(models: Sequence[PathLike], text: str | None = None, **changes: Any) -> Problem:
     """As ``load``, leaving the warnings in the program for the caller to show."""
-    if not models and text is None:
-        raise InputError("no model was given")
     known = bundled()
     names = [model for model in models if _is_bundled(model, known)]
     sources = [read_source(model) for model in models if model not in names]
     if text is not None:
         sources.append(Source("<text>", text.removeprefix("\ufeff").replace("\r\n", "\n")))
     fallbacks = [Source(f"{name}.rddl", read_source(known[str(name)]).text) for name in dict.fromkeys(names)]
-    overrides = overrides_of(horizon, discount, non_fluents, starts, instance, objects, init_state)
-    return Problem.read(sources, overrides, fallbacks)
+    return Problem.read(sources, overrides_of(**changes), fallbacks)
 
 
 def overrides_of(
-    horizon: float | None,
-    discount: float | None,
-    non_fluents: Assignments,
-    starts: str | None,
-    instance: str | None,
-    objects: Objects | None,
-    init_state: Assignments,
+    non_fluents: Assignments = (), objects: Objects | None = None, init_state: Assignments = (), **rest: Any
 ) -> Overrides:
     """The keywords of ``load``, as the front end takes them."""
-    objects = objects or {}
-    if not isinstance(objects, Mapping) or not all(
-        isinstance(names, Iterable) and not isinstance(names, str) for names in objects.values()
-    ):
-        raise InputError("objects= takes a list of names for each type, as in {'room': ['a', 'b']}")
-    if not isinstance(starts, str | None):
-        raise InputError(
-            "starts= takes an RDDL condition as text; give the values of one state as init_state="
-        )
-    listed = {str(type): tuple(map(str, names)) for type, names in objects.items()}
-    return Overrides(
-        horizon, discount, _assignments(non_fluents), starts, instance, listed, _assignments(init_state)
-    )
+    listed = {type: tuple(map(str, names)) for type, names in (objects or {}).items()}
+    facts, state = _assignments(non_fluents), _assignments(init_state)
+    return Overrides(non_fluents=facts, objects=listed, init_state=state, **rest)
 
 
 def _is_bundled(model: PathLike, known: Iterable[str]) -> bool:
@@ -141,5 +113,5 @@ def _is_bundled(model: PathLike, known: Iterable[str]) -> bool:
 
 def _assignments(given: Assignments) -> tuple[str, ...]:
     if not isinstance(given, Mapping):
-        return (given,) if isinstance(given, str) else tuple(given)
+        return tuple(as_list(given))
     return tuple(f"{name}={spell_value(value)}" for name, value in given.items())

@@ -39,7 +39,9 @@ def modify(
     >>> fa.solve(fa.modify(taxi, init_state=there)).action
     {'dropoff': True}
     """
-    changes = overrides_of(horizon, discount, non_fluents, starts, None, objects, init_state)
+    changes = overrides_of(
+        non_fluents, objects, init_state, horizon=horizon, discount=discount, starts=starts
+    )
     if isinstance(problem, Problem):
         changed = problem.changed(changes)
         warn(changed, known=problem.program.warnings)
@@ -75,7 +77,5 @@ def _changed(model: Model, changes: Overrides) -> Model:
             raise InputError(
                 f"'{free[0]}' has several start values, so {option('init_state')} must give it one"
             )
-        return started(
-            model, Starts(model.variables, {variable: values[variable] for variable in model.variables})
-        )
+        return started(model, Starts(model.variables, {v: values[v] for v in model.variables}))
     return model

@@ -51,6 +51,13 @@ HORIZON = _Parsed("N|inf", _horizon, "a whole number of steps, or inf")
 SECONDS = _Parsed("SECONDS", _positive, "a positive number of seconds")
 SIZE = _Parsed("SIZE", _size, "a size such as 8GiB or 500MB")
 
+
+def count(flag: str, default: int, help: str | None = None) -> Callable[[Any], Any]:
+    """An option that takes a whole number from 1 up."""
+    at_least_one = click.IntRange(min=1)
+    return click.option(flag, type=at_least_one, default=default, show_default=True, metavar="N", help=help)
+
+
 models = click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 instance = click.option("--instance", metavar="NAME", help="Use this instance, if the files hold several.")
 horizon = click.option("--horizon", type=HORIZON, metavar="N|inf", help="Replace the instance's horizon.")

@@ -27,7 +27,7 @@ from factored_abs.dp.optimum import Optimum
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint
-from factored_abs.model.mdp import describe
+from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
 from factored_abs.options import option
 

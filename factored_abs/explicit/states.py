@@ -8,7 +8,8 @@ from factored_abs.arrays import Ints
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.table import KeyTable
 from factored_abs.model.expr import Variable
-from factored_abs.model.mdp import Model, describe
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
 
 

@@ -20,7 +20,8 @@ from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.pruned import PlainPruning
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Variable
-from factored_abs.model.mdp import Model, describe
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
 from factored_abs.policies.policy import DeterministicPolicy
 from factored_abs.reductions.reduction import Reduction

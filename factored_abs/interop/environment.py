@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium import spaces
 
 from factored_abs.arrays import Ints
-from factored_abs.errors import InputError, near_miss
 from factored_abs.explicit import faults
 from factored_abs.explicit.layout import ANY_INTEGER
 from factored_abs.interop.action_spaces import MOST_NUMBERED, Mask, Numbered, action_space
@@ -80,13 +79,7 @@ class Environment(gymnasium.Env[Ints, Any]):
 
     def action(self, fluents: Mapping[str, Value]) -> int | Ints:
         """The element of the action space that sets these action fluents, as a policy names them."""
-        by_name = {action.name: action for action in self.model.actions}
-        values = {action: int(action.default) for action in self.model.actions}
-        for name, value in fluents.items():
-            if name not in by_name:
-                raise InputError(f"'{name}' is not an action variable{near_miss(name, by_name)}")
-            values[by_name[name]] = naming.encode(by_name[name], value)
-        return self._actions.action(np.array([*values.values()], np.int64))
+        return self._actions.action(np.array(naming.numbered_action(self.model, fluents), np.int64))
 
     def __getstate__(self) -> Info:
         """A copy is built afresh, for the buffers are views of one another."""

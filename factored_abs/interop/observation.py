@@ -19,8 +19,8 @@ from factored_abs.interop.environment import Environment, space_of
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import INT, Variable
 from factored_abs.model.fingerprint import fingerprint
-from factored_abs.model.mdp import Model, describe
-from factored_abs.model.naming import encode, named
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe, encode, named
 from factored_abs.model.rows import as_numbers, as_rows, valuation
 from factored_abs.model.values import Value
 from factored_abs.policies.lifting import StateIndex

@@ -194,19 +194,3 @@ class Model:
     def __repr__(self) -> str:
         sizes = f"{len(self.variables)} state variables, {len(self.actions)} action variables"
         return f"<Model {self.name}: {sizes}>"
-
-
-def describe(values: Mapping[Variable, float]) -> str:
-    """A state or an action as RDDL facts, for a message. A false variable goes unsaid.
-
-    >>> describe({Variable("wet"): 1, Variable("rain"): 0})
-    '{wet}'
-    >>> describe({Variable("wet"): 0})
-    '{everything false}'
-    """
-    facts = (
-        variable.name if variable.type is BOOL else f"{variable.name} = {variable.type.spell(value)}"
-        for variable, value in values.items()
-        if value or variable.type is not BOOL
-    )
-    return "{" + (", ".join(facts) or ("everything false" if values else "")) + "}"

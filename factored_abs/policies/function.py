@@ -11,11 +11,10 @@ from typing import Any, Self
 import numpy as np
 
 from factored_abs.arrays import Ints
-from factored_abs.errors import InputError, near_miss
+from factored_abs.errors import InputError
 from factored_abs.limits import checkpoint
-from factored_abs.model.expr import Variable
-from factored_abs.model.mdp import Model, describe
-from factored_abs.model.naming import encode, named_state
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe, named_action, named_state, numbered_action
 from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 from factored_abs.policies.policy import Controller, DeterministicPolicy, Policy
@@ -63,19 +62,10 @@ class FunctionPolicy(Policy):
     def _numbered(self, chosen: object) -> list[int]:
         if not isinstance(chosen, Mapping):
             raise InputError("an action is a dictionary from action fluents to values; {} does nothing")
-        numbers = {action: int(action.default) for action in self.model.actions}
-        for name, value in chosen.items():
-            if (action := self._by_name.get("".join(str(name).split()))) is None:
-                raise InputError(f"'{name}' is not an action variable{near_miss(str(name), self._by_name)}")
-            numbers[action] = encode(action, value)
-        most = self.model.max_actions
-        if most is not None and sum(number != a.default for a, number in numbers.items()) > most:
+        numbers, most = numbered_action(self.model, chosen), self.model.max_actions
+        if most is not None and len(named_action(self.model, numbers)) > most:
             raise InputError(f"max-nondef-actions is {most}")
-        return list(numbers.values())
-
-    @cached_property
-    def _by_name(self) -> dict[str, Variable]:
-        return {action.name: action for action in self.model.actions}
+        return numbers
 
     @cached_property
     def _takes_steps(self) -> bool:

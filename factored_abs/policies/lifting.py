@@ -15,8 +15,8 @@ from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.states import StateSet
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
-from factored_abs.model.mdp import Model, describe
-from factored_abs.model.naming import named_action, spell
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe, named_action, spell
 from factored_abs.model.rows import as_rows, valuation
 from factored_abs.options import option
 from factored_abs.policies.policy import Controller, DeterministicPolicy, Policy, actions_as_written

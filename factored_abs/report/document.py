@@ -18,7 +18,7 @@ from factored_abs.report.numbers import number
 from factored_abs.words import series
 
 if TYPE_CHECKING:
-    from factored_abs.report.figures.drawing import Drawing
+    from factored_abs.report.figures.picture import Picture
 
 Cell = str | bool | float | None
 """Leave numbers as numbers: they are aligned, rounded for reading, and exact in CSV."""
@@ -92,7 +92,7 @@ class Figure:
     """A picture, drawn only by the formats that show it. The document's first is its main figure."""
 
     caption: str
-    draw: Callable[[], Drawing]
+    draw: Callable[[], Picture]
 
 
 @dataclass(frozen=True)

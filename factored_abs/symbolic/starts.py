@@ -14,8 +14,9 @@ from factored_abs.errors import InputError, LimitError
 from factored_abs.limits import checkpoint, reserve
 from factored_abs.model import build
 from factored_abs.model.closure import components
-from factored_abs.model.expr import INT, Expr, Op, Variable
-from factored_abs.model.mdp import Model, describe
+from factored_abs.model.expr import INT, Expr, Op, Variable, walk
+from factored_abs.model.mdp import Model, Starts
+from factored_abs.model.naming import describe
 from factored_abs.model.rows import as_rows, cell
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from factored_abs.symbolic.encoder import Encoder
 
 _MOST_TRIED = 1_000_000
+_NODES_TRIED = 1000
 _BYTES_FOR_A_VALUE = 24
 _NO_START = "no legal state satisfies this condition on the starts"
 _Counts = Mapping[tuple[float, ...], int]
@@ -96,6 +98,8 @@ def require_starts(model: Model) -> None:
     if starts.is_single:
         require_legal_start(model, {variable: node.tag for variable, node in model.start_values.items()})
         return
+    if _has_early_start(starts):
+        return
 
     from factored_abs.symbolic.encoder import Encoder, Undecided
 
@@ -103,6 +107,14 @@ def require_starts(model: Model) -> None:
     with suppress(Undecided):
         if not encoder.truth(starts.condition).satisfiable():
             raise InputError(_NO_START, starts.position)
+
+
+def _has_early_start(starts: Starts) -> bool:
+    """Whether one of the first few assignments is a start, which is quicker than loading the BDD library."""
+    tries, free = _NODES_TRIED // sum(1 for _ in walk([starts.condition])), sorted(starts.condition.reads)
+    values = [starts.ranges.get(v, range(len(v.type.labels) or 2))[:tries] for v in free]
+    rows = (dict(zip(free, row, strict=True)) for row in itertools.islice(itertools.product(*values), tries))
+    return any(build.Substitution.of_values(row)(starts.condition) is build.TRUE for row in rows)
 
 
 def _independent_parts(

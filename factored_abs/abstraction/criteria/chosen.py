@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import rounded
 from factored_abs.abstraction.partition import Criterion, Partition, name_of
-from factored_abs.errors import InputError, Position, Source, near_miss
+from factored_abs.errors import Position, Source
 from factored_abs.explicit.table import KeyTable
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, REAL, Expr, Variable
@@ -21,22 +20,6 @@ from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 
 StateFunction = Callable[[Mapping[str, Value]], Hashable]
-
-_BETWEEN_NAMES = re.compile(r",(?![^(]*\))")
-
-
-def variables_named(variables: Sequence[Variable], names: Sequence[str]) -> tuple[Variable, ...]:
-    """A lifted name stands for all its groundings, and one text may hold several names between commas."""
-    known: dict[str, list[Variable]] = {}
-    for variable in variables:
-        for name in {variable.name, variable.fluent}:
-            known.setdefault(name, []).append(variable)
-    chosen: set[Variable] = set()
-    for name in (name for text in names for name in _BETWEEN_NAMES.split("".join(text.split()))):
-        if name not in known:
-            raise InputError(f"'{name}' is not a state variable{near_miss(name, sorted(known))}")
-        chosen.update(known[name])
-    return tuple(variable for variable in variables if variable in chosen)
 
 
 def state_expression(model: Model, text: str, option: str) -> Expr:

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-import factored_abs
+import factored_abs as fa
 from factored_abs.cli import options
-from factored_abs.cli.verb import check_writable, verb
-from factored_abs.result import Result
-
-if TYPE_CHECKING:
-    from factored_abs.frontends.rddl.problem import Problem
-
+from factored_abs.cli.verb import Work, check_writable, verb
+from factored_abs.report.output import extension
 
 _BLOCK_OPTIONS = (
     click.option(
@@ -46,7 +42,7 @@ _BLOCK_OPTIONS = (
 )
 
 
-def block_options(command: Callable[..., Result]) -> Callable[..., Result]:
+def block_options(command: Work) -> Work:
     """The options that make the blocks and weigh their states."""
     for option in reversed(_BLOCK_OPTIONS):
         command = option(command)
@@ -79,27 +75,21 @@ def block_options(command: Callable[..., Result]) -> Callable[..., Result]:
 )
 @options.no_prune
 def command(
-    problem: Problem,
+    problem: fa.Problem,
     keep: Sequence[str],
     by: Sequence[str],
     families: Sequence[str],
     map_path: Path | None,
     **settings: Any,
-) -> Result:
+) -> fa.Result:
     """Aggregate states, and compare what each family of abstraction makes of the blocks."""
-    from factored_abs.report.output import extension
     from factored_abs.report.verbs.abstract import write_map
 
     if map_path:
         extension(map_path, [".csv"])
         check_writable(map_path)
-    result = factored_abs.abstract(
-        problem,
-        keep=keep or None,
-        by=by or None,
-        families=",".join(families) if families else None,
-        **settings,
-    )
+    named = ",".join(families) if families else None
+    result = fa.abstract(problem, keep=keep or None, by=by or None, families=named, **settings)
     if map_path:
         write_map(result, map_path)
     return result

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-import factored_abs
+import factored_abs as fa
 from factored_abs.cli.verb import verb
-from factored_abs.result import Result
-
-if TYPE_CHECKING:
-    from factored_abs.frontends.rddl.problem import Problem
 
 
 @verb("check")
-def command(problem: Problem) -> Result:
+def command(problem: fa.Problem) -> fa.Result:
     """Parse, type-check and ground a model, and count its variables."""
-    return factored_abs.check(problem)
+    return fa.check(problem)

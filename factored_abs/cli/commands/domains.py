@@ -9,6 +9,7 @@ import click
 
 from factored_abs.api.bundled import bundled, domains
 from factored_abs.cli import options
+from factored_abs.cli.verb import check_writable
 from factored_abs.errors import InputError, near_miss
 from factored_abs.files import write_text
 from factored_abs.report.data import strict_json
@@ -45,11 +46,8 @@ def _list(as_json: bool) -> None:
     from factored_abs.report.terminal import show
 
     if as_json:
-        click.echo(
-            strict_json(
-                {"domains": [{"name": name, "description": about} for name, about in domains().items()]}
-            )
-        )
+        entries = [{"name": name, "description": about} for name, about in domains().items()]
+        click.echo(strict_json({"domains": entries}))
         return
     table = Table(["name", "model"], [[code(name), about] for name, about in domains().items()])
     hint = Paragraph("To start a model of your own from one: `factored-abs domains NAME -o mine.rddl`")
@@ -60,8 +58,6 @@ def _list(as_json: bool) -> None:
 
 
 def _copy(text: str, output: Path) -> None:
-    from factored_abs.cli.verb import check_writable
-
     check_writable(output)
     if output.exists():  # A copy is made to be edited, so an older one holds somebody's work.
         raise InputError(f"cannot write {output}: it exists already")

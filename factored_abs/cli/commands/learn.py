@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-import factored_abs
+import factored_abs as fa
 from factored_abs.cli import options
 from factored_abs.cli.commands.maxq import conditions_option
 from factored_abs.cli.verb import verb
 from factored_abs.hierarchy.learning.schedules import COOLING, LEARNERS, RATE, TEMPERATURE
-from factored_abs.result import Result
-
-if TYPE_CHECKING:
-    from factored_abs.frontends.rddl.problem import Problem
 
 
 def _tuning(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, float]:
@@ -24,22 +20,8 @@ def _tuning(context: click.Context, option: click.Parameter, texts: Sequence[str
 
 
 @verb("learn")
-@click.option(
-    "--steps",
-    type=click.IntRange(min=1),
-    default=100_000,
-    show_default=True,
-    metavar="N",
-    help="Actions in each run.",
-)
-@click.option(
-    "--runs",
-    type=click.IntRange(min=1),
-    default=10,
-    show_default=True,
-    metavar="N",
-    help="Runs of each learner.",
-)
+@options.count("--steps", 100_000, "Actions in each run.")
+@options.count("--runs", 10, "Runs of each learner.")
 @options.seed
 @conditions_option
 @click.option("--learners", metavar="LIST", help=f"Run only some of {', '.join(LEARNERS)}.")
@@ -65,6 +47,6 @@ def _tuning(context: click.Context, option: click.Parameter, texts: Sequence[str
     metavar="[LEARNER[.TASK]=]F",
     help=f"Multiplies a task's temperature whenever it ends. Repeatable.  [default: {COOLING}]",
 )
-def command(problem: Problem, keep: Sequence[str], by: Sequence[str], **settings: Any) -> Result:
+def command(problem: fa.Problem, keep: Sequence[str], by: Sequence[str], **settings: Any) -> fa.Result:
     """Compare flat Q-learning with MAXQ-Q. -o FILE.svg or FILE.csv saves the curves."""
-    return factored_abs.learn(problem, keep=keep or None, by=by or None, **settings)
+    return fa.learn(problem, keep=keep or None, by=by or None, **settings)

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
-import factored_abs
+import factored_abs as fa
 from factored_abs.cli.verb import verb
-from factored_abs.result import Result
-
-if TYPE_CHECKING:
-    from factored_abs.frontends.rddl.problem import Problem
 
 conditions_option = click.option(
     "--conditions",
@@ -23,6 +17,6 @@ conditions_option = click.option(
 
 @verb("maxq")
 @conditions_option
-def command(problem: Problem, conditions: str | None) -> Result:
+def command(problem: fa.Problem, conditions: str | None) -> fa.Result:
     """Prove what each MAXQ subtask may ignore, and count its tables."""
-    return factored_abs.maxq(problem, conditions)
+    return fa.maxq(problem, conditions)

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-import factored_abs
+import factored_abs as fa
 from factored_abs.cli import options
 from factored_abs.cli.commands.maxq import conditions_option
-from factored_abs.cli.verb import verb
-from factored_abs.result import Result
+from factored_abs.cli.verb import Work, verb
 from factored_abs.solvers.methods import SOLVERS
 
-if TYPE_CHECKING:
-    from factored_abs.frontends.rddl.problem import Problem
 
-
-def solving_options(command: Callable[..., Result]) -> Callable[..., Result]:
+def solving_options(command: Work) -> Work:
     """The options of ``factored_abs.solve``."""
     method = click.option(
         "--method",
@@ -33,7 +28,7 @@ def solving_options(command: Callable[..., Result]) -> Callable[..., Result]:
 
 @verb("solve")
 @solving_options
-def command(problem: Problem, **solving: Any) -> Result:
+def command(problem: fa.Problem, **solving: Any) -> fa.Result:
     """Find the optimal value and policy. -o FILE.npz saves the policy."""
-    solution: Result = factored_abs.solve(problem, **solving)
+    solution: fa.Result = fa.solve(problem, **solving)
     return solution

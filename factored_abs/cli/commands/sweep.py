@@ -40,9 +40,7 @@ _SWEPT = ("check", "analyze", "solve", "simulate", "maxq", "learn", "discover", 
     metavar="NAME=A,B,...",
     help="Try each value of an option of the command, or else of a non-fluent. Repeatable.",
 )
-@click.option(
-    "--jobs", type=click.IntRange(min=1), default=1, show_default=True, metavar="N", help="Runs at once."
-)
+@options.count("--jobs", 1, "Runs at once.")
 @click.option(
     "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must see the same files."
 )
@@ -78,9 +76,7 @@ def command(
     for axis, values in (_axis(text, flags) for text in axes):
         grid.setdefault(axis, []).extend(values)
     for setting in [[], *(as_options(axis, value) for axis, values in grid.items() for value in values)]:
-        swept.make_context(
-            name, [*fixed, *setting, *models], context.parent
-        )  # Refuse bad usage before any run.
+        swept.make_context(name, [*fixed, *setting, *models], context.parent)  # Refuses bad usage early.
     check_writable(table)
     bars = ProgressBars(visible=sys.stderr.isatty())
     try:

@@ -161,11 +161,11 @@ class Builder:
             raise fault(f"the model reads '{strangers[0]}', which another builder declared")
         if any(node.op is Op.SAMPLE and node.tag.distribution == "Binomial" for node in nodes):
             model = replace(model, origin=replace(origin, unexpanded=model))
-        if given:
-            return started(
-                model, starts_where(model.variables, given.condition, model.invariants, given.position)
-            )
-        return started(model, model.starts)
+        if given is None:
+            return started(model, model.starts)
+        return started(
+            model, starts_where(model.variables, given.condition, model.invariants, given.position)
+        )
 
     def if_else(self, condition: object, then: object, *rest: object) -> Term:
         """``if_else(c, a, b)``, or with more branches ``if_else(c1, a1, c2, a2, ..., otherwise)``."""
@@ -235,13 +235,9 @@ class Builder:
             if not values or values.step != 1:
                 raise fault(f"the range of '{name}' must have a value, and a step of 1")
             default = (0 if 0 in values else values[0]) if default is None else default
-        type = (
-            INT
-            if isinstance(values, range)
-            else _NUMBERS.get(values)
-            if callable(values)
-            else self._own(values)
-        )
+            type: Type | None = INT
+        else:
+            type = _NUMBERS.get(values) if callable(values) else self._own(values)
         if type is None:
             raise fault(f"the type of '{name}' must be bool, int, float, a range or an enum")
         number = build.constant(0, type).tag if default is None else number_of(default, type)

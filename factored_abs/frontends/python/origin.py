@@ -35,20 +35,8 @@ def built_origin(
         domain=name,
         instance=name,
         types={type.name: type.labels for type in types.values()},
-        supertypes={},
         fluents={fluent: declared(next(iter(variables.values()))) for fluent, variables in fluents.items()},
-        definitions={},
         reward=Literal(position, 0),
-        preconditions=(),
-        invariants=(),
-        terminations=(),
-        facts={},
-        starts=None,
-        max_actions=None,
-        horizon=None,
-        discount=1.0,
-        hierarchy=None,
-        warnings=(),
     )
     if hierarchy is not None:
         program = with_hierarchy(program, Source(source_name("hierarchy"), hierarchy))

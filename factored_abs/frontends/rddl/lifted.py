@@ -53,13 +53,8 @@ def lifted_relevance(program: Program, why: Sequence[str], not_grounded: str | N
         definition = Link(f"The next value of `{verdict.name}` is defined here.", verdict.position)
         explanations.append(Explanation(verdict.name, verdict.relevant, verdict.reason, [definition]))
     objects = {name: [program.types[type] for type in program.fluents[name].parameters] for name in found}
-    return LiftedRelevance(
-        program.domain,
-        objects if program.instance else None,
-        list(found.values()),
-        not_grounded,
-        explanations,
-    )
+    known = objects if program.instance else None
+    return LiftedRelevance(program.domain, known, list(found.values()), not_grounded, explanations)
 
 
 def lifted_verdicts(program: Program) -> tuple[LiftedVerdict, ...]:

@@ -9,7 +9,6 @@ from typing import Self
 
 from factored_abs.errors import Position, Source
 from factored_abs.frontends.rddl import load, program, syntax
-from factored_abs.frontends.rddl.fingerprint import program_digest
 from factored_abs.frontends.rddl.grounding.grounder import Grounder
 from factored_abs.frontends.rddl.program import Kind
 from factored_abs.model.expr import Expr, Variable
@@ -63,6 +62,8 @@ class RDDLOrigin(ReadingOrigin):
     """The origin of a model that was grounded from the program."""
 
     def digest(self, model: Model) -> str:
+        from factored_abs.frontends.rddl.fingerprint import program_digest  # It loads hashlib.
+
         return program_digest(self.grounder.program, model)
 
     def declaration(self, variable: Variable) -> Position | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from factored_abs.errors import Diagnostic, Position
@@ -78,25 +78,25 @@ class Program:
     """``None`` for a domain alone, whose object types are then empty."""
     types: Mapping[str, tuple[str, ...]]
     """The objects or enum values of each type, in declaration order. Those of its subtypes come last."""
-    supertypes: Mapping[str, str]
-    """The direct supertype of each type that has one."""
     fluents: Mapping[str, Fluent]
-    definitions: Mapping[str, Definition]
-    """By unprimed name; each comes after those that it reads in the same step."""
     reward: Expression
-    preconditions: tuple[Expression, ...]
+    supertypes: Mapping[str, str] = field(default_factory=dict)
+    """The direct supertype of each type that has one."""
+    definitions: Mapping[str, Definition] = field(default_factory=dict)
+    """By unprimed name; each comes after those that it reads in the same step."""
+    preconditions: tuple[Expression, ...] = ()
     """``action-preconditions`` and ``state-action-constraints``."""
-    invariants: tuple[Expression, ...]
-    terminations: tuple[Expression, ...]
-    facts: Mapping[str, Mapping[tuple[str, ...], Value]]
+    invariants: tuple[Expression, ...] = ()
+    terminations: tuple[Expression, ...] = ()
+    facts: Mapping[str, Mapping[tuple[str, ...], Value]] = field(default_factory=dict)
     """Non-fluent values and the initial state, by fluent and arguments. The rest is at its default."""
-    starts: Expression | None
+    starts: Expression | None = None
     """The condition that replaces the initial state, from the option or else the hierarchy."""
-    max_actions: int | None
-    horizon: int | None
+    max_actions: int | None = None
+    horizon: int | None = None
     """``None`` for no horizon."""
-    discount: float
-    hierarchy: Hierarchy | None
-    warnings: tuple[Diagnostic, ...]
+    discount: float = 1.0
+    hierarchy: Hierarchy | None = None
+    warnings: tuple[Diagnostic, ...] = ()
     written_facts: Mapping[str, Mapping[tuple[str, ...], Value]] | None = None
     """The facts before an option changed the initial state, which like ``starts`` keeps the fingerprint."""

@@ -20,7 +20,8 @@ from factored_abs.hierarchy.solving.moves import acting, restrict
 from factored_abs.hierarchy.solving.tasks import stuck_error
 from factored_abs.jit import CORES, in_parts
 from factored_abs.limits import Advance, memory_left
-from factored_abs.model.mdp import Model, describe
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe
 from factored_abs.symbolic.starts import sample_starts, start_distribution
 
 POINTS = 100

@@ -20,8 +20,8 @@ from factored_abs.hierarchy.solving.table import TaskTable
 from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.hierarchy.stack import ENDED, STRANDED, StackPolicy
 from factored_abs.model import build
-from factored_abs.model.mdp import Model, describe
-from factored_abs.model.naming import numbered_state
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe, numbered_state
 from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
 from factored_abs.reductions.reduction import Reduction

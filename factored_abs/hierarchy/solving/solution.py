@@ -19,7 +19,8 @@ from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolic
 from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.hierarchy.stack import STRANDED
 from factored_abs.model.build import ZERO
-from factored_abs.model.mdp import Model, describe
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe
 from factored_abs.policies.evaluation.values import Estimate, Evaluation, ValueFunction
 from factored_abs.reductions.draws import monitor_draws, monitors
 from factored_abs.solvers.exact import solve_exactly

@@ -30,7 +30,8 @@ from factored_abs.hierarchy.solving.table import TaskTable
 from factored_abs.hierarchy.stack import ENDED, STRANDED
 from factored_abs.model.closure import closure
 from factored_abs.model.expr import Variable
-from factored_abs.model.mdp import Model, describe
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
 from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution

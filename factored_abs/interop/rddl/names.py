@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from factored_abs.model.expr import Expr, Type, Variable, walk
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import ground_name
+from factored_abs.words import grouped
 
 _RESERVED = """
     action-fluent action-preconditions argmax argmin bool case cdfs cholesky col cpfs default derived-fluent
@@ -93,9 +94,7 @@ class Names:
 
     def _declarations(self, variables: Sequence[Variable], complete: bool = False) -> list[Declaration]:
         """With ``complete``, groundings that were dropped come back, so that the fluent keeps its name."""
-        groups: dict[str | Variable, list[Variable]] = {}
-        for variable in variables:
-            groups.setdefault(variable.fluent if variable in self._written else variable, []).append(variable)
+        groups = grouped(variables, lambda v: v.fluent if v in self._written else v)
         declarations = []
         for key, group in groups.items():
             types = self._parameters(group[0])

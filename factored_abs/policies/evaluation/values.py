@@ -15,7 +15,8 @@ from factored_abs.budget import Budget, OverBudgetError
 from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.model.closure import restricted
-from factored_abs.model.mdp import Model, describe
+from factored_abs.model.mdp import Model
+from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
 from factored_abs.policies.evaluation.chain import PolicyChain, episodic
 from factored_abs.policies.evaluation.lookahead import Lookahead

@@ -28,8 +28,6 @@ from factored_abs.report.theme import LIGHT, reason_colours
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Mark", "Network"]
-
 _MOST_UNBUNDLED = 32
 _PITCH, _HEIGHT, _SPAN, _MARGIN = 22, 17, 190, 12
 _COLOURS = {"action": "green", "chance": "muted", "state": "blue", "observation": "blue", "outcome": "orange"}

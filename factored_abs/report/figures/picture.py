@@ -5,10 +5,9 @@ from __future__ import annotations
 import io
 import re
 import warnings
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from factored_abs.report.figures.drawing import Drawing
 from factored_abs.report.theme import LIGHT
 
 if TYPE_CHECKING:
@@ -47,12 +46,19 @@ _UNDATED: dict[str, Any] = {
 _NAMES = {colour: name for name, colour in LIGHT.items()}
 
 
-class Picture(Drawing):
+class Picture(ABC):
+    """What every figure can do."""
+
     @abstractmethod
     def paint(self, figure: Figure) -> None:
         """Size the figure, and draw on it in the colours of ``LIGHT``."""
 
+    def dot(self) -> str | None:
+        """The figure in Graphviz's language, if it is a graph."""
+        return None
+
     def save(self, file: BinaryIO, format: str) -> None:
+        """Write the figure as ``svg``, ``png`` or ``pdf``."""
         import matplotlib.style
         from matplotlib.figure import Figure
 

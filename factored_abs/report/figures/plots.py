@@ -99,14 +99,9 @@ class Tradeoff(Picture):
         # Hollow marks of different shapes can be told apart where they nearly coincide.
         for (place, labels), colour, shape in zip(places.items(), cycle(SERIES), cycle("oD^vP")):
             name = textwrap.shorten(", ".join(dict.fromkeys(labels)), 60, placeholder=" ...")
-            style: dict[str, Any] = {
-                "color": LIGHT[colour],
-                "mfc": "none",
-                "mew": 1.6,
-                "ms": 8,
-                "clip_on": False,
-            }
-            axes.plot(*place, shape, label=name, **style)
+            axes.plot(
+                *place, shape, label=name, color=LIGHT[colour], mfc="none", mew=1.6, ms=8, clip_on=False
+            )
         if self.states:
             axes.plot(self.states, 0, "s", color=_MUTED, ms=7, label="the full model", clip_on=False)
         largest = max([1, self.states or 1, *(blocks for blocks, _ in places)])

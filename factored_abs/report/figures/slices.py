@@ -49,11 +49,7 @@ def rows_of(model: Model, verdicts: Mapping[Variable, Mark]) -> list[Row]:
     """Actions, shared draws, state variables, observations, and last the reward and the other outcomes."""
     graph = dbn(model)
     draws = [name for name in graph if graph.nodes[name]["kind"] == "chance"]
-    names = [
-        *(action.name for action in model.actions),
-        *draws,
-        *(variable.name for variable in model.variables),
-    ]
+    names = [*(action.name for action in model.actions), *draws, *(v.name for v in model.variables)]
     index = {name: number for number, name in enumerate(names)}
     behind: dict[str, set[int]] = {}
 
@@ -66,18 +62,9 @@ def rows_of(model: Model, verdicts: Mapping[Variable, Mark]) -> list[Row]:
         mark = verdicts.get(variable, Mark())
         now = None if kind == "observation" else variable.name
         path = [index[step.name] for step in mark.path if step is not variable and step.name in index]
-        reads = parents(next) if next else ()
-        return Row(
-            kind,
-            variable.fluent,
-            now,
-            next,
-            reads,
-            _known([variable.position]),
-            mark.group,
-            mark.reason,
-            path[0] if path else None,
-        )
+        reads, positions = parents(next) if next else (), _known([variable.position])
+        toward = path[0] if path else None
+        return Row(kind, variable.fluent, now, next, reads, positions, mark.group, mark.reason, toward)
 
     for draw in draws:
         behind[draw] = set(parents(draw))

@@ -10,18 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from factored_abs.files import replacing
 from factored_abs.options import option
-from factored_abs.report.document import (
-    Block,
-    Bullets,
-    Cell,
-    Details,
-    Document,
-    Figure,
-    Heading,
-    Paragraph,
-    Table,
-    code,
-)
+from factored_abs.report import document as doc
+from factored_abs.report.document import code
 from factored_abs.report.figures.plots import Bound, Bounds, Tradeoff
 from factored_abs.report.numbers import count, number
 from factored_abs.report.output import PICTURES
@@ -33,16 +23,7 @@ if TYPE_CHECKING:
 
 FORMATS = PICTURES
 
-_COLUMNS = (
-    "family",
-    "blocks",
-    "value",
-    "lower",
-    "upper",
-    "policy earns",
-    "certified loss",
-    "seconds",
-)
+_COLUMNS = ("family", "blocks", "value", "lower", "upper", "policy earns", "certified loss", "seconds")
 _BLOCKS_SHOWN, _STATES_READ = 200, 2_000_000
 """Describing a computed block reads every state, so fewer are shown of a large model."""
 _ON_BLOCKS = {"exact", "weighted", "interval", "robust", "history", "pomdp", "influence"}
@@ -59,35 +40,37 @@ _MEANINGS = {
 }
 
 
-def document(result: Comparison) -> Document:
+def document(result: Comparison) -> doc.Document:
     model = result.abstraction.ground.reduction.original
     subject = (
         "a table"
         if model.table
         else " of ".join(code(name) for name in (result.task, model.written.name) if name)
     )
-    blocks: list[Block] = [refinement.figure(result.refinement)] if result.refinement else []
+    blocks: list[doc.Block] = [refinement.figure(result.refinement)] if result.refinement else []
     if result.families:
         rows = [_cells(name, row, result) for name, row in result.families.items()]
         if result.optimal is not None:
             rows.append(["optimum", result.states, result.optimal, None, None, result.optimal, None, None])
-        blocks += [*_figures(result), Table(_COLUMNS, rows, main=True)]
-    blocks += map(Paragraph, _remarks(result))
+        blocks += [*_figures(result), doc.Table(_COLUMNS, rows, main=True)]
+    blocks += map(doc.Paragraph, _remarks(result))
     if result.refinement:
         blocks += refinement.sections(result.refinement)
     if result.skipped:
         blocks += [
-            Heading("Skipped"),
-            Bullets([f"{code(name)}: {why}." for name, why in result.skipped.items()]),
+            doc.Heading("Skipped"),
+            doc.Bullets([f"{code(name)}: {why}." for name, why in result.skipped.items()]),
         ]
     blocks += [
-        Details("What the families mean", [Bullets([_meaning(*item) for item in result.families.items()])]),
-        Details("The blocks", lambda: [_block_table(result)]),
+        doc.Details(
+            "What the families mean", [doc.Bullets([_meaning(*item) for item in result.families.items()])]
+        ),
+        doc.Details("The blocks", lambda: [_block_table(result)]),
     ]
-    highlights: list[tuple[str, Cell]] = [("states", result.states), ("blocks", result.blocks)]
+    highlights: list[tuple[str, doc.Cell]] = [("states", result.states), ("blocks", result.blocks)]
     if result.optimal is not None:
         highlights.append(("optimal value", result.optimal))
-    return Document(f"Abstraction of {subject}", _answer(result), blocks, highlights)
+    return doc.Document(f"Abstraction of {subject}", _answer(result), blocks, highlights)
 
 
 def as_json(result: Comparison) -> dict[str, Any]:
@@ -161,7 +144,7 @@ def _remarks(result: Comparison) -> list[str]:
     return remarks
 
 
-def _cells(name: str, row: Row, result: Comparison) -> list[Cell]:
+def _cells(name: str, row: Row, result: Comparison) -> list[doc.Cell]:
     values = row.value, row.lower, row.upper, row.policy_value
     return [name, _size(row, result), *values, row.certified_loss, round(row.seconds, 2)]
 
@@ -177,9 +160,9 @@ def _meaning(name: str, row: Row) -> str:
     return f"{code(name)}: {_MEANINGS.get(name, '')} {row.note}".replace("  ", " ").strip()
 
 
-def _figures(result: Comparison) -> list[Figure]:
+def _figures(result: Comparison) -> list[doc.Figure]:
     figures = [
-        Figure("Each family's value or bounds, and what its policy truly earns", lambda: _bounds(result))
+        doc.Figure("Each family's value or bounds, and what its policy truly earns", lambda: _bounds(result))
     ]
     losses = [
         (name, _size(row, result), row.certified_loss)
@@ -187,7 +170,9 @@ def _figures(result: Comparison) -> list[Figure]:
         if row.certified_loss is not None
     ]
     if losses:
-        figures.append(Figure("The most that each policy can lose", lambda: Tradeoff(losses, result.states)))
+        figures.append(
+            doc.Figure("The most that each policy can lose", lambda: Tradeoff(losses, result.states))
+        )
     return figures
 
 
@@ -203,11 +188,11 @@ def _bounds(result: Comparison) -> Bounds:
     return Bounds([bound(*item) for item in result.families.items()], result.optimal)
 
 
-def _block_table(result: Comparison) -> Table:
+def _block_table(result: Comparison) -> doc.Table:
     partition = result.abstraction.partition
     affordable = _BLOCKS_SHOWN if partition.describe else max(3, _STATES_READ // result.states)
     shown = range(min(result.blocks, _BLOCKS_SHOWN, affordable))
-    rows: list[list[Cell]] = [
+    rows: list[list[doc.Cell]] = [
         [block, int(partition.sizes[block]), code(result.describe(block))] for block in shown
     ]
     caption = (
@@ -215,4 +200,4 @@ def _block_table(result: Comparison) -> Table:
         if len(shown) == result.blocks
         else f"The first {len(shown)} blocks; `{option('map')}` writes them all"
     )
-    return Table(["block", "states", "holds"], rows, caption)
+    return doc.Table(["block", "states", "holds"], rows, caption)

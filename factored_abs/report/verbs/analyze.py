@@ -2,63 +2,51 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from factored_abs.reductions.explain.relevance import Relevance, Size
 from factored_abs.reductions.explain.verdicts import Verdict
-from factored_abs.report.document import (
-    Block,
-    Bullets,
-    Cell,
-    Details,
-    Document,
-    Figure,
-    Heading,
-    Paragraph,
-    Table,
-    code,
-    listed,
-    plain,
-)
-from factored_abs.report.figures.network import Mark, Network
+from factored_abs.report import document as doc
+from factored_abs.report.document import code, listed, plain
 from factored_abs.report.numbers import count, number
 from factored_abs.report.output import GRAPHS, PICTURES
 from factored_abs.report.verbs import explanation
+from factored_abs.words import grouped
 
 if TYPE_CHECKING:
     from factored_abs.reductions.parametric.conditions import Conditional
+    from factored_abs.report.figures.network import Network
 
 FORMATS = PICTURES | GRAPHS
 _LONGEST_PATH_DRAWN = 50
 _MOST_REASONS_SHOWN = 3
 
 
-def document(result: Relevance) -> Document:
+def document(result: Relevance) -> doc.Document:
     if result.why:
         return explanation.document(result.why)
     every = [*result.variables, *result.actions]
-    blocks: list[Block] = [
+    blocks: list[doc.Block] = [
         *_section("For which values", _conditions(result.conditions)),
-        Figure("The network as written, with what was dropped", lambda: _network(result)),
+        doc.Figure("The network as written, with what was dropped", lambda: _network(result)),
         *_section("Dropped", _examples(v for v in result.variables if not v.relevant)),
         *_section("Dropped actions", _examples(result.actions)),
         *_section("Kept", _examples(v for v in result.variables if v.relevant)),
         *_section("Stored as one variable", _groups(result.variables)),
         *_section("When they matter", _notes(result.variables, "matters only while", lambda v: v.when)),
         *_section("Values never taken", _notes(result.variables, "always satisfies", lambda v: v.values)),
-        Heading("The size after each step"),
+        doc.Heading("The size after each step"),
         *_sizes(result),
-        Details(
-            "Every variable", lambda: [Table(["variable", "verdict", "reason"], _rows(every), main=True)]
+        doc.Details(
+            "Every variable", lambda: [doc.Table(["variable", "verdict", "reason"], _rows(every), main=True)]
         ),
     ]
     first, last = result.sizes[0], result.sizes[-1]
-    highlights: list[tuple[str, Cell]] = [("state variables", first.variables), ("kept", result.kept)]
+    highlights: list[tuple[str, doc.Cell]] = [("state variables", first.variables), ("kept", result.kept)]
     highlights += [("states as written", first.states), ("after pruning", last.states)] * bool(first.states)
-    return Document(f"Analysis of {code(result.written.name)}", _answer(result), blocks, highlights)
+    return doc.Document(f"Analysis of {code(result.written.name)}", _answer(result), blocks, highlights)
 
 
 def as_json(result: Relevance) -> dict[str, Any]:
@@ -107,22 +95,15 @@ def _answer(result: Relevance) -> str:
     return f"Of {count(total, 'state variable')}, {verdict}.{storage}"
 
 
-def _section(title: str, items: Iterable[str]) -> list[Block]:
+def _section(title: str, items: Iterable[str]) -> list[doc.Block]:
     bullets = list(items)
-    return [Heading(title), Bullets(bullets)] if bullets else []
-
-
-def _grouped(verdicts: Iterable[Verdict], key: Callable[[Verdict], Hashable]) -> Iterable[list[Verdict]]:
-    groups = defaultdict(list)
-    for verdict in verdicts:
-        groups[key(verdict)].append(verdict)
-    return groups.values()
+    return [doc.Heading(title), doc.Bullets(bullets)] if bullets else []
 
 
 def _examples(verdicts: Iterable[Verdict]) -> Iterator[str]:
     """A line for each fluent and reason. Of many reasons of one kind, the first stands for all."""
-    for group in _grouped(verdicts, lambda verdict: (verdict.variable.fluent, verdict.kind)):
-        alike = list(_grouped(group, lambda verdict: verdict.summary))
+    for group in grouped(verdicts, lambda verdict: (verdict.variable.fluent, verdict.kind)).values():
+        alike = list(grouped(group, lambda verdict: verdict.summary).values())
         for part in alike if len(alike) <= _MOST_REASONS_SHOWN else [group]:
             reason, first = part[0].summary, code(part[0].name)
             if len(alike) > _MOST_REASONS_SHOWN:
@@ -148,12 +129,8 @@ def _names(verdicts: Sequence[Verdict]) -> str:
 
 
 def _groups(verdicts: Iterable[Verdict]) -> Iterator[str]:
-    groups = _grouped(
-        (verdict for verdict in verdicts if verdict.stored_as), lambda verdict: verdict.stored_as
-    )
-    alike = defaultdict(list)
-    for members in groups:
-        alike[tuple(dict.fromkeys(member.variable.fluent for member in members))].append(members)
+    groups = grouped((v for v in verdicts if v.stored_as), lambda v: v.stored_as).values()
+    alike = grouped(groups, lambda members: tuple(dict.fromkeys(v.variable.fluent for v in members)))
     for members, *others in alike.values():
         stored = members[0].stored_as
         assert stored is not None
@@ -164,7 +141,7 @@ def _groups(verdicts: Iterable[Verdict]) -> Iterator[str]:
 
 def _notes(verdicts: Iterable[Verdict], phrase: str, note: Callable[[Verdict], str | None]) -> Iterator[str]:
     """The shortest condition of each fluent."""
-    for group in _grouped(filter(note, verdicts), lambda verdict: verdict.variable.fluent):
+    for group in grouped(filter(note, verdicts), lambda verdict: verdict.variable.fluent).values():
         shown = min(group, key=lambda verdict: len(note(verdict) or ""))
         others = count(len(group) - 1, f"other {code(shown.variable.fluent)} variable")
         more = f" There is such a condition for {others}." if group[1:] else ""
@@ -174,39 +151,34 @@ def _notes(verdicts: Iterable[Verdict], phrase: str, note: Callable[[Verdict], s
 def _conditions(conditions: Sequence[Conditional] | None) -> Iterator[str]:
     if conditions is not None and not conditions:
         yield "No values of these non-fluents were found to make a variable irrelevant."
-    alike = defaultdict(list)
-    for found in conditions or ():
-        alike[found.condition, found.holds_here].append(found.variable)
-    for (condition, holds), names in alike.items():
+    for (condition, holds), alike in grouped(conditions or (), lambda c: (c.condition, c.holds_here)).items():
+        names = [found.variable for found in alike]
         when = "for all values" if condition == "true" else f"if {code(condition)}{', as here' * holds}"
         yield f"{listed(names, most=4)} {'is' if len(names) == 1 else 'are'} irrelevant {when}."
 
 
-def _sizes(result: Relevance) -> Iterator[Block]:
-    rows: list[list[Cell]] = [
-        [
-            size.step,
-            size.variables,
-            size.actions,
-            size.states or "unbounded",
-            size.guarantee and size.guarantee.value,
-        ]
-        for size in result.sizes
+def _sizes(result: Relevance) -> Iterator[doc.Block]:
+    rows: list[list[doc.Cell]] = [
+        [s.step, s.variables, s.actions, s.states or "unbounded", s.guarantee and s.guarantee.value]
+        for s in result.sizes
     ]
-    yield Table(["step", "variables", "actions", "states", "keeps"], rows)
+    yield doc.Table(["step", "variables", "actions", "states", "keeps"], rows)
     before, after = result.reachable
     if after is not None:
         written = f", against at most {number(before)} as written" if before and before != after else ""
-        yield Paragraph(f"At most {number(after)} of those states can be reached{written}.")
+        yield doc.Paragraph(f"At most {number(after)} of those states can be reached{written}.")
     if result.exhausted:
-        yield Paragraph("Some proofs ran out of their budget, so more may be irrelevant than is shown.")
+        yield doc.Paragraph("Some proofs ran out of their budget, so more may be irrelevant than is shown.")
 
 
-def _rows(verdicts: Iterable[Verdict]) -> list[list[Cell]]:
+def _rows(verdicts: Iterable[Verdict]) -> list[list[doc.Cell]]:
     return [[code(verdict.name), verdict.kind.value, verdict.reason] for verdict in verdicts]
 
 
 def _network(result: Relevance) -> Network:
+    from factored_abs.report.figures.network import Network
+    from factored_abs.report.figures.slices import Mark
+
     verdicts = {verdict.variable: verdict for verdict in (*result.variables, *result.actions)}
 
     def mark(verdict: Verdict) -> Mark:

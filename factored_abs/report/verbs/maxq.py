@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import filterfalse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from factored_abs.errors import Position
 from factored_abs.hierarchy.conditions.findings import MaxqReport, TableSummary, TaskSummary
@@ -15,11 +15,12 @@ from factored_abs.hierarchy.explanation.reason import Reason
 from factored_abs.options import option
 from factored_abs.report import document as doc
 from factored_abs.report.document import code, listed
-from factored_abs.report.figures.grid import KEPT, Grid, Verdict
-from factored_abs.report.figures.plots import Fall
-from factored_abs.report.figures.tasks import TaskGraph
 from factored_abs.report.numbers import count, number
 from factored_abs.report.output import GRAPHS, PICTURES
+from factored_abs.words import grouped
+
+if TYPE_CHECKING:
+    from factored_abs.report.figures.picture import Picture
 
 FORMATS = PICTURES | GRAPHS
 
@@ -36,7 +37,7 @@ _MOST_REASONS = 8
 
 
 def document(report: MaxqReport) -> doc.Document:
-    families = _families(report)
+    families = list(grouped(report.tables, lambda table: table.family).values())
     blocks = [
         *_faults(report),
         *_figures(report, families),
@@ -121,9 +122,7 @@ def _some(items: Sequence[str], summary: str, more: Sequence[str] = ()) -> Itera
 def _short(names: Sequence[str]) -> str:
     """Names for a cell. Of a long list, the groundings of each fluent are counted."""
     if len(names) > _MOST_NAMES:
-        fluents: dict[str, list[str]] = {}
-        for name in names:
-            fluents.setdefault(name.partition("(")[0] or name, []).append(name)
+        fluents = grouped(names, lambda name: name.partition("(")[0] or name)
         cells = [
             code(some[0]) if len(some) == 1 else f"{len(some):,} of {code(f)}" for f, some in fluents.items()
         ]
@@ -145,13 +144,6 @@ def _task_row(report: MaxqReport, task: TaskSummary) -> list[doc.Cell]:
     dropped = list(filterfalse(set(kept).__contains__, report.variables))
     keeps = _short(kept) + " (by binding)" * (kept != task.relevant)
     return [_repeated(task.name, task.bindings + task.copies), keeps, _short(dropped)]
-
-
-def _families(report: MaxqReport) -> list[list[TableSummary]]:
-    families: dict[str, list[TableSummary]] = {}
-    for table in report.tables:
-        families.setdefault(table.family, []).append(table)
-    return list(families.values())
 
 
 def _table_row(report: MaxqReport, family: Sequence[TableSummary]) -> list[doc.Cell]:
@@ -215,19 +207,28 @@ def _notes(report: MaxqReport) -> str:
 def _figures(report: MaxqReport, families: Sequence[Sequence[TableSummary]]) -> Iterator[doc.Figure]:
     yield doc.Figure("The task graph, with what each task keeps.", lambda: _task_graph(report))
     if report.savings and report.maxq != math.inf:
-        steps = [("plain MAXQ", report.maxq), *((f"+ {s.condition}", s.in_turn) for s in report.savings)]
-        caption = "The entries left as the conditions are added."
-        yield doc.Figure(caption, lambda: Fall(steps, reference=("flat", report.flat)))
+        yield doc.Figure("The entries left as the conditions are added.", lambda: _fall(report))
     yield doc.Figure("What each table keeps, and what drops the rest.", lambda: _grid(report, families))
 
 
-def _task_graph(report: MaxqReport) -> TaskGraph:
+def _fall(report: MaxqReport) -> Picture:
+    from factored_abs.report.figures.plots import Fall
+
+    steps = [("plain MAXQ", report.maxq), *((f"+ {s.condition}", s.in_turn) for s in report.savings)]
+    return Fall(steps, reference=("flat", report.flat))
+
+
+def _task_graph(report: MaxqReport) -> Picture:
+    from factored_abs.report.figures.tasks import TaskGraph
+
     notes = {task.name: f"keeps {doc.plain(str(_task_row(report, task)[1]))}" for task in report.tasks}
     return TaskGraph(children={task.name: list(task.children) for task in report.tasks}, notes=notes)
 
 
-def _grid(report: MaxqReport, families: Sequence[Sequence[TableSummary]]) -> Grid:
+def _grid(report: MaxqReport, families: Sequence[Sequence[TableSummary]]) -> Picture:
     """The first table of each family speaks for it, as it does in the reasons."""
+    from factored_abs.report.figures.grid import KEPT, Grid, Verdict
+
     whys = {
         (reason.condition, reason.subject, reason.variable and reason.variable.partition("(")[0]): reason.text
         for reason in reversed(report.reasons)

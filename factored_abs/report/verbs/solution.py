@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from factored_abs.report.document import Block, Details, Document, Paragraph, code
 from factored_abs.report.numbers import number
 from factored_abs.report.verbs import solve
 from factored_abs.solvers.solution import Solution
 
-FORMATS = solve.FORMATS
+FORMATS, as_json = solve.FORMATS, solve.common_json
 
 
 def document(solution: Solution) -> Document:
@@ -31,7 +29,3 @@ def document(solution: Solution) -> Document:
         [*blocks, Details("A sample run", lambda: [solve.run_table(solution.run)])],
         highlights=[(name, figure) for name, figure in figures.items() if figure is not None],
     )
-
-
-def as_json(solution: Solution) -> dict[str, Any]:
-    return solve.common_json(solution)

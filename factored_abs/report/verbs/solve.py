@@ -9,7 +9,6 @@ from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
 from factored_abs.model.values import Value
 from factored_abs.policies.evaluation.simulation import Moment
-from factored_abs.policies.rules import PolicyRules
 from factored_abs.policies.saving import save_policy
 from factored_abs.report.document import Block, Cell, Details, Document, Paragraph, Table, code, listed
 from factored_abs.report.numbers import count, number
@@ -35,13 +34,7 @@ def document(solution: ExactSolution) -> Document:
         f"The optimal value is {number(solution.value)}, {objective(model)}.{first_step(solution.action)}",
         [
             Paragraph(how),
-            Details(
-                "The policy as rules",
-                lambda: _rules(
-                    solution.rules, ranked=bool(solution.counted and solution.solved.reduction.decoding)
-                ),
-                open=True,
-            ),
+            Details("The policy as rules", lambda: _rules(solution), open=True),
             Details("A sample run", lambda: [run_table(solution.run)], open=True),
         ],
         highlights=[
@@ -53,11 +46,8 @@ def document(solution: ExactSolution) -> Document:
 
 
 def as_json(solution: ExactSolution) -> dict[str, Any]:
-    return common_json(solution) | {
-        "error": solution.error,
-        "states": solution.states,
-        "choices": solution.choices,
-    }
+    own = {"error": solution.error, "states": solution.states, "choices": solution.choices}
+    return common_json(solution) | own
 
 
 def common_json(solution: Solution) -> dict[str, Any]:
@@ -108,12 +98,13 @@ def run_table(run: Sequence[Moment]) -> Table:
     return Table(["step", "state, where it changed", "action", "reward"], rows)
 
 
-def _rules(summary: PolicyRules, ranked: bool) -> list[Block]:
+def _rules(solution: ExactSolution) -> list[Block]:
+    summary = solution.rules
     when = "" if summary.steps_left is None else f"With {count(summary.steps_left, 'step')} left, "
     states = "a sample of the stored states" if summary.sampled else "the stored states"
     fit = "all" if summary.agreement == 1 else f"{min(summary.agreement, 0.99):.0%}"
     sentence = f"{when}these rules give the policy's action in {fit} of {states}."
-    if ranked:
+    if solution.counted and solution.solved.reduction.decoding:
         sentence += " In an action, a counted object stands for its rank when they are sorted by state."
     rows: list[list[Cell]] = [
         [code(r.condition), action_text(r.action), r.states, r.agreeing] for r in summary.rules

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import takewhile
 from operator import itemgetter
 
+from factored_abs.budget import Budget
+from factored_abs.errors import Position
 from factored_abs.frontends.rddl import syntax
-from factored_abs.frontends.rddl.grounding import guards, operators
+from factored_abs.frontends.rddl.grounding import guards, operators, size
 from factored_abs.frontends.rddl.grounding.guards import Candidates, Environment, Guards
-from factored_abs.frontends.rddl.grounding.size import Effort
 from factored_abs.frontends.rddl.grounding.tables import Row, Table
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Type
@@ -31,7 +32,9 @@ class Compiler:
 
     def __init__(self, types: Mapping[str, Type], tables: Mapping[str, Table], guards: Guards) -> None:
         self._types, self._tables, self._guards = types, tables, guards
-        self._effort = Effort()
+        self._terms: Budget = Budget(
+            size.MAX_TERMS, "grounding", lambda at: size.too_many_terms(self._terms.spent, at), stride=10_000
+        )
 
     def compile(self, node: syntax.Expression, varying: Set[str]) -> Ground:
         """The node's function, which will be called for many values of the ``varying`` parameters."""
@@ -52,12 +55,16 @@ class Compiler:
                 own = {binding.parameter: self._types[binding.type] for binding in node.bindings}
                 scope = {name: scope[name] for name in syntax.free_parameters(node)} | own
                 total += math.prod(len(type.labels) for type in scope.values())
-                self._effort.foresee(total, node.position)
+                self._require(total, node.position)
             elif isinstance(node, syntax.Conditional | syntax.Switch) or (
                 isinstance(node, syntax.Chain) and node.operators[0] in ("^", "|", "=>", "*")
             ):
                 inside = inside[:1]  # Constants may spare us the rest.
             stack.extend((part, scope) for part in inside)
+
+    def _require(self, terms: int, position: Position) -> None:
+        if terms > self._terms.left:
+            raise size.too_many_terms(self._terms.spent + terms, position)
 
     def _translate(self, node: syntax.Expression, varying: Set[str]) -> Ground:
         def each(nodes: Sequence[syntax.Expression]) -> list[Ground]:
@@ -122,7 +129,7 @@ class Compiler:
         operator, types = node.operator, [self._types[binding.type] for binding in node.bindings]
         body = self.compile(node.body, varying | {binding.parameter for binding in node.bindings})
         loops = self._loops(node)
-        spend = self._effort.spend
+        spend = self._terms.spend
         unguarded = math.prod(len(values) for _, values, _ in takewhile(lambda loop: not loop[2], loops))
 
         # Guards may reorder the loops, but reals must be added and multiplied in the order as written.
@@ -142,7 +149,7 @@ class Compiler:
                     yield from terms(environment, depth + 1)
 
         def ground(environment: Environment) -> Expr:
-            self._effort.foresee(unguarded, node.position)
+            self._require(unguarded, node.position)
             inner = dict(environment)
             values: Iterable[Expr] = terms(inner)
             if is_reordered:

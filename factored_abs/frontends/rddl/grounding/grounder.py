@@ -58,11 +58,8 @@ class Grounder:
     ) -> Grounder:
         """A grounder whose types and variables exist already."""
         grounder = cls.__new__(cls)
-        grounder.program, grounder.types, grounder._variables = (
-            program,
-            {**_NUMBERS, **types},
-            dict(variables),
-        )
+        grounder.program, grounder.types = program, {**_NUMBERS, **types}
+        grounder._variables = dict(variables)
         grounder._compile()
         return grounder
 

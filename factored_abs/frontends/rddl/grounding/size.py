@@ -6,14 +6,11 @@ import math
 
 from factored_abs.errors import LimitError, Position
 from factored_abs.frontends.rddl.program import Fluent, Kind, Program
-from factored_abs.limits import checkpoint
 
 MAX_FLUENTS = 500_000
 """Ground state, action, intermediate and observation fluents. Non-fluents are sparse, and do not count."""
 MAX_TERMS = 3_000_000
 """Terms of sums and quantifiers that non-fluents do not rule out beforehand."""
-
-_TERMS_BETWEEN_CHECKPOINTS = 10_000
 
 
 def groundings(program: Program, fluent: Fluent) -> int:
@@ -40,22 +37,8 @@ class TooLargeToGroundError(LimitError):
     """The ground model would pass a limit of size. The lifted one can still be analysed."""
 
 
-class Effort:
-    """Counts the terms that aggregates expand to."""
-
-    def __init__(self) -> None:
-        self._spent = self._checked = 0
-
-    def foresee(self, terms: int, position: Position) -> None:
-        if self._spent + terms > MAX_TERMS:
-            raise TooLargeToGroundError(
-                f"sums and quantifiers expand to at least {self._spent + terms:,} terms with the one at "
-                f"{position}, and the limit is {MAX_TERMS:,}; use an instance with fewer objects"
-            )
-
-    def spend(self, terms: int, position: Position) -> None:
-        self._spent += terms
-        if self._spent > self._checked + _TERMS_BETWEEN_CHECKPOINTS:
-            self._checked = self._spent
-            self.foresee(0, position)
-            checkpoint("grounding")
+def too_many_terms(terms: float, position: Position) -> TooLargeToGroundError:
+    return TooLargeToGroundError(
+        f"sums and quantifiers expand to at least {terms:,} terms with the one at {position}, "
+        f"and the limit is {MAX_TERMS:,}; use an instance with fewer objects"
+    )

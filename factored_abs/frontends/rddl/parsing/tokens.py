@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pyparsing as pp
 
 from factored_abs.errors import InputError, Position, Source
+from factored_abs.words import series
 
 _REST = r"[\w-]*[A-Za-z0-9]"
 NAME = rf"(?>[A-Za-z](?:{_REST})?)"
@@ -55,9 +57,13 @@ class Terminal(pp.Token):
     ) -> None:
         super().__init__()
         self.pattern, self._make = pattern, make
-        self._match = re.compile(rf"({pattern})\s*", re.ASCII).match
         self.leave_whitespace().set_name(expected)
         self.mayIndexError = False
+
+    @cached_property
+    def _match(self) -> Callable[[str, int], re.Match[str] | None]:
+        """Compiled on first use, since most texts never reach many of the terminals."""
+        return re.compile(rf"({self.pattern})\s*", re.ASCII).match
 
     def parseImpl(self, text: Any, offset: int, do_actions: bool = True) -> tuple[int, Any]:  # noqa: N802
         found = self._match(text, offset)
@@ -111,8 +117,7 @@ def one_of(*words: str) -> str:
     >>> one_of("a", "b", "c")
     "'a', 'b' or 'c'"
     """
-    *others, last = (f"'{word}'" for word in words)
-    return f"{', '.join(others)} or {last}" if others else last
+    return series([f"'{word}'" for word in words], len(words), "or")
 
 
 def is_constant(value: str) -> bool:
