@@ -47,9 +47,9 @@ class LegalActions:
             self._states.fields, numbers, [*zip(tests, fields, strict=True)], words(fields)
         )
         self._signature_width = words(fields) + len(numbers)
-        self._forget()
+        self._clear()
 
-    def _forget(self) -> None:
+    def _clear(self) -> None:
         self.table, self._signatures = KeyTable(self.layout.width), KeyTable(self._signature_width)
         self._offsets: Ints = np.zeros(1, np.int64)
         self._legal: Ints = np.empty(0, np.int32)
@@ -68,14 +68,14 @@ class LegalActions:
         try:
             signatures = self._signatures.add(np.hstack([tests, numbers.T.view(np.uint64)]))
             if len(self._signatures) > known:
-                self._learn(states[first_places(signatures, known)])
+                self._list_actions(states[first_places(signatures, known)])
         except BaseException:  # A signature left without its actions would later be given another's.
-            self._forget()
+            self._clear()
             raise
         offsets, places = segments.spans(self._offsets[signatures], self._offsets[signatures + 1])
         return offsets, self._legal[places]
 
-    def _learn(self, states: Keys) -> None:
+    def _list_actions(self, states: Keys) -> None:
         owners, actions = self._search(states)
         numbers = self.table.add(actions)
         ends = self._offsets[-1] + np.cumsum(np.bincount(owners, minlength=len(states)))
@@ -110,8 +110,8 @@ class _Search:
         places, flips = self._fixed_changes or self._changes(self._possible_values(states))
         idle = np.arange(count), np.repeat(self._defaults, count, axis=0), np.zeros(count, np.int64)
         found: list[tuple[Ints, Keys]] = []
-        effort = np.zeros(count, np.int64)
-        frontier = [self._sift(states, *idle, found)]
+        tried = np.zeros(count, np.int64)
+        frontier = [self._test_partial(states, *idle, found)]
         for _ in range(self._most_changes):
             parents, frontier = frontier, []
             for owners, actions, decided in parents:
@@ -125,9 +125,9 @@ class _Search:
                         actions[parent] ^ flips[changes],
                         places[changes] + 1,
                     )
-                    frontier.append(self._sift(states, *children, found))
-                    effort += np.bincount(frontier[-1][0], minlength=count)
-                    if effort.max() > self._most:
+                    frontier.append(self._test_partial(states, *children, found))
+                    tried += np.bincount(frontier[-1][0], minlength=count)
+                    if tried.max() > self._most:
                         raise _too_many()
         return np.concatenate([owners for owners, _ in found]), np.concatenate([keys for _, keys in found])
 
@@ -155,7 +155,7 @@ class _Search:
             for action in self.layout.variables
         }
 
-    def _sift(
+    def _test_partial(
         self, states: Keys, owners: Ints, actions: Keys, decided: Ints, found: list[tuple[Ints, Keys]]
     ) -> tuple[Ints, Keys, Ints]:
         """Note the partial actions that are legal as they stand, and return those worth extending."""

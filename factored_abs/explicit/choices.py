@@ -63,7 +63,7 @@ class Choices:
     def finish(self, rows_of: Callable[[Keys], ProductRows]) -> tuple[Ints, Floats, Ints, Operator]:
         """The action, the reward and the row of each choice, and the operator."""
         rows = rows_of(self._products.keys)
-        del self._products  # Its slots are the largest thing that the operator does not need.
+        del self._products  # Frees its hash slots, which the operator does not need.
         places, operator = rows.operator()
         del rows
         if count := len(self._mixture_sizes):

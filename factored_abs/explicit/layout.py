@@ -19,7 +19,7 @@ ANY_REAL = range(2**64)
 
 
 class Field(NamedTuple):
-    """``bits`` bits of one word, which hold a value less ``low``."""
+    """``bits`` bits of one word, which hold a value minus ``low``."""
 
     word: int
     shift: int

@@ -60,7 +60,7 @@ class Products:
         return -1
 
     def local(self, variable: Variable) -> tuple[Ints, Floats]:
-        """The values, less their lowest, and the probabilities of each local distribution of a variable."""
+        """The values, as in the variable's field, and the probabilities of its local distributions."""
         records = self.tables[variable].keys
         return records[:, 0::2].view(np.int64), records[:, 1::2].view(np.float64)
 

@@ -24,7 +24,7 @@ from factored_abs.model.expr import BOOL
 from factored_abs.model.mdp import Model
 
 _FEW_PAIRS = 1 << 16
-"""Of an action and a way for the preconditions to see the state. So few are best listed, once."""
+"""Joint actions times the classes of states that the preconditions tell apart. So few are listed once."""
 _ROUNDS = 32
 _SMALLEST_BATCH = 256
 """How many candidates a round may hold, however few states there are."""

@@ -29,7 +29,6 @@ from factored_abs.reductions.reduction import Reduction
 Env = gymnasium.Env[Any, Any]
 StateFunction = Callable[[dict[str, Value]], Any]
 
-_FORWARDED = ("action_masks", "action", "named_action", "action_variables", "discount")
 _MOST_REMEMBERED = 1 << 16
 _MOST_LISTED = 1 << 20
 
@@ -52,7 +51,7 @@ class Reader:
         if isinstance(inner, Environment) and space == inner.observation_space:
             return cls(inner.given, inner.given.variables)
         if isinstance(inner, Observed) and isinstance(view := inner.view, Kept) and space == view.space:
-            return cls(view.model, view.variables)
+            return cls(view.model, view.kept)
         if isinstance(env.unwrapped, Environment):
             raise InputError("observe must see the state; apply it with the observations unchanged")
         if model is None:
@@ -97,6 +96,10 @@ class Reader:
             raise InputError(f"the abstraction reads {error}, which the environment does not show") from None
 
 
+def _forwarded(name: str) -> property:
+    return property(lambda wrapper: wrapper.env.get_wrapper_attr(name))
+
+
 class Observed(gymnasium.ObservationWrapper[Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
     """Shows a view of the state. The masks and the names of actions are those of the wrapped environment."""
 
@@ -104,18 +107,17 @@ class Observed(gymnasium.ObservationWrapper[Any, Any, Any], gymnasium.utils.Reco
         gymnasium.utils.RecordConstructorArgs.__init__(self, reader=reader, view=view, _disable_deepcopy=True)
         super().__init__(env)
         self.reader, self.view, self.observation_space = reader, view, view.space
+        self._gets_rows = env.observation_space.dtype == np.int64 and bool(env.observation_space.shape)
 
     def observation(self, observation: Any) -> Any:
-        return self.view(self.reader(observation))
+        return self.view(observation if self._gets_rows else self.reader(observation))
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _FORWARDED:
-            return self.env.get_wrapper_attr(name)
-        if name == "labels" and isinstance(self.view, Labels):
-            return list(self.view.numbers)
-        if name in ("variables", "named_state") and isinstance(self.view, Kept):
-            return [v.name for v in self.view.variables] if name == "variables" else self.view.named_state
-        raise AttributeError(f"this wrapper has no attribute '{name}'")
+    action_masks, action, named_action, action_variables, discount = map(
+        _forwarded, ("action_masks", "action", "named_action", "action_variables", "discount")
+    )
+    variables = property(lambda self: [variable.name for variable in self.view.kept])
+    named_state = property(lambda self: self.view.named_state)
+    labels = property(lambda self: list(self.view.numbers))
 
 
 class Kept:
@@ -124,14 +126,16 @@ class Kept:
     def __init__(self, reader: Reader, variables: Sequence[Variable]) -> None:
         if reader.model is None:
             raise InputError("this environment does not name its state variables; give its model as problem=")
-        self.model, self.variables, self._columns = reader.model, variables, reader.columns(variables)
+        self.model, self.kept, self._columns = reader.model, variables, reader.columns(variables)
         self.space = space_of(reader.model, variables)
+        self._has_reals = self.space.dtype == np.float64
 
     def __call__(self, row: Ints) -> Any:
-        return as_numbers(self.variables, row.take(self._columns))
+        cells = row.take(self._columns)
+        return as_numbers(self.kept, cells) if self._has_reals else cells
 
     def named_state(self, observation: Any) -> dict[str, Value]:
-        return named(dict(zip(self.variables, observation, strict=True)))
+        return named(dict(zip(self.kept, observation, strict=True)))
 
 
 class Blocks:
