@@ -19,8 +19,8 @@ from factored_abs.abstraction.partition import Criterion, Partition, name_of
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, near_miss
+from factored_abs.explicit.finite import require_finite
 from factored_abs.model.expr import Expr
-from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import variables_named
 from factored_abs.model.values import Value

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError, near_miss
+from factored_abs.explicit.finite import require_finite
 from factored_abs.files import PathLike, replacing, write_text
 from factored_abs.interop.export import Export, Written
 from factored_abs.interop.rddl.export import write_rddl
-from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
 from factored_abs.reductions.reduction import Guarantee

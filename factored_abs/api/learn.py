@@ -8,6 +8,7 @@ from factored_abs.abstraction.comparison import Comparison
 from factored_abs.abstraction.criteria import chosen
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError
+from factored_abs.explicit.finite import require_finite
 from factored_abs.hierarchy.conditions.tables import parse_conditions
 from factored_abs.hierarchy.learning import features, schedules
 from factored_abs.hierarchy.learning.experiment import Experiment, Learning
@@ -17,7 +18,6 @@ from factored_abs.hierarchy.pruned import for_hierarchy
 from factored_abs.model import build
 from factored_abs.model.expr import REAL, Expr
 from factored_abs.model.fingerprint import fingerprint
-from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import variables_named
 from factored_abs.model.values import Value

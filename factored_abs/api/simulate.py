@@ -13,9 +13,9 @@ import numpy as np
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
+from factored_abs.explicit.finite import require_finite
 from factored_abs.files import PathLike
 from factored_abs.model.fingerprint import fingerprint
-from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
 from factored_abs.policies import baselines, saving
 from factored_abs.policies.evaluation.simulation import Simulation, Simulator

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError, LimitError
-from factored_abs.model.finite import require_finite
+from factored_abs.explicit.finite import require_finite
 from factored_abs.model.mdp import Model
 from factored_abs.options import option
 from factored_abs.reductions.reduction import Reduction

@@ -10,7 +10,7 @@ from factored_abs.abstraction.comparison import Comparison
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.api.simulate import PolicyLike, as_policy
 from factored_abs.errors import InputError
-from factored_abs.model.finite import require_finite
+from factored_abs.explicit.finite import require_finite
 from factored_abs.model.naming import variables_named
 from factored_abs.policies.policy import Policy
 from factored_abs.reductions.explain.relevance import Relevance

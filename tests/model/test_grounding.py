@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 
 from factored_abs.errors import InputError, Source
+from factored_abs.explicit.finite import require_finite
 from factored_abs.frontends.rddl.grounding import size
 from factored_abs.frontends.rddl.grounding.grounder import Grounder
 from factored_abs.frontends.rddl.load import expression
@@ -13,7 +14,6 @@ from factored_abs.model import build
 from factored_abs.model.dbn import dbn
 from factored_abs.model.display import show
 from factored_abs.model.expr import Op, Role, Variable, walk
-from factored_abs.model.finite import require_finite
 from tests.model.small import domain_text, ground_step, model_text, numbers, objects
 from tests.models import problem_of, program_of, random_problem, seeds
 from tests.oracle.brute import Oracle

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from factored_abs.errors import InputError
+from factored_abs.explicit.finite import require_finite
 from factored_abs.hierarchy.conditions.findings import MaxqReport, findings
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
@@ -21,7 +22,6 @@ from factored_abs.hierarchy.pruned import PlainPruning, for_hierarchy
 from factored_abs.hierarchy.solving.solution import FlatOptimum, flat_optimum
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL
-from factored_abs.model.finite import require_finite
 from factored_abs.model.mdp import Model
 from factored_abs.result import Result
 from factored_abs.symbolic.space import EFFORT
