@@ -12,11 +12,9 @@ from factored_abs.abstraction.budget import ON_REQUEST, STORING, allowance
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.lumping import Lumping, with_common_actions
 from factored_abs.abstraction.partition import Partition
-from factored_abs.abstraction.tables import renamed, table_like
+from factored_abs.abstraction.tables import renamed, without_zeros
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
-from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import Operator
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -35,7 +33,14 @@ class Abstraction:
     legal in all its states. ``mdp`` is the ground MDP with the partition's abstract actions.
     """
 
-    def __init__(self, ground: Ground, partition: Partition, weighting: Weighting = uniform) -> None:
+    def __init__(
+        self,
+        ground: Ground,
+        partition: Partition,
+        weighting: Weighting = uniform,
+        *,
+        most_sweeps: int = 200_000,
+    ) -> None:
         if not isinstance(partition, Partition):
             raise InputError(
                 f"a criterion must return a Partition, not a {type(partition).__name__}; use Partition.by"
@@ -45,14 +50,14 @@ class Abstraction:
         if len(partition.representatives) != partition.size or partition.blocks.min() < 0:
             raise InputError("blocks must be numbered in the order of their first states; use Partition.by")
         self.ground, self.partition, self.weighting = ground, partition, weighting
-        self._origins: Ints | None
-        self.mdp, self._origins = (
-            (ground.mdp, None) if partition.renaming is None else renamed(ground.mdp, partition.renaming)
-        )
+        renaming = partition.renaming
+        self.mdp, self._origins = (ground.mdp, None) if renaming is None else renamed(ground.mdp, renaming)
         self.blocks = with_common_actions(self.mdp, partition.blocks)
         self.size = int(self.blocks.max()) + 1
         self.budget = allowance(ON_REQUEST)
         """What the family now running may still spend."""
+        self.most_sweeps = most_sweeps
+        """With no horizon, value iteration stops here at the latest, and widens its bounds."""
         self._parts: dict[Callable[[Abstraction], Any], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -111,15 +116,7 @@ class Abstraction:
 
     @cached_property
     def _matrix(self) -> csr_array:
-        matrix = self.mdp.operator.matrix()
-        matrix.eliminate_zeros()
-        return matrix
-
-    def table(
-        self, offsets: Ints, actions: Ints, rewards: Floats, rows: Ints, operator: Operator
-    ) -> ExplicitMDP:
-        """An MDP whose states are the blocks."""
-        return table_like(self.mdp, offsets, actions, rewards, rows, operator, self.starts)
+        return without_zeros(self.mdp.operator.matrix())
 
     def ground_choices(self, choices: Ints) -> Ints:
         """The choices of ``ground.mdp`` that those of ``mdp`` stand for."""

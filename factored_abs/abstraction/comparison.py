@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from factored_abs.abstraction.aggregation import Abstraction, Weighting
@@ -72,9 +72,8 @@ class Comparison(Result):
 
     def state_map(self) -> Iterator[tuple[dict[str, Value], int]]:
         """Each state of the pruned model, with its block."""
-        return zip(
-            self.abstraction.ground.named_states(limited=False), self.state_blocks.tolist(), strict=True
-        )
+        states = self.abstraction.ground.named_states(limited=False)
+        return zip(states, self.state_blocks.tolist(), strict=True)
 
     def block_of(self, state: Mapping[str, Value]) -> int:
         """A variable that is not named is as in the start state or, with several starts, at its default."""
@@ -122,76 +121,63 @@ def compare(
     *,
     requested: bool = False,
     check: bool = True,
+    effort: float | None = None,
 ) -> Comparison:
-    """Families that were ``requested`` by name may cost more. Without ``check``, no ground value is found."""
+    """Each family may spend ``effort``, which by default is more if they were ``requested`` by name.
+
+    Without ``check``, no ground value is found.
+    """
     began = time.perf_counter()
     abstraction = Abstraction(ground, criterion.partition(ground), weighting)
     abstraction.lumping  # noqa: B018  All families need it, so the first is not charged with it.
-    run = _Run(abstraction, requested, {"partition": time.perf_counter() - began, "check": 0.0})
-    ended_by = None
-    # What is cheap comes first, so that an early end leaves as much as possible.
-    quick = {name: family for name, family in families.items() if family in MEMORYLESS.values()}
-    try:
-        for name, family in quick.items():
-            run.solve(name, family)
-        if check:
-            run.find_optimum()
-        for name, family in (quick | dict(families)).items():
-            if name not in quick:
-                run.solve(name, family)
-            if check and name in run.rows:
-                run.evaluate(name)
-    except (LimitError, KeyboardInterrupt, SystemError) as error:
-        ended_by = "interrupt" if is_interrupt(error) else "time" if seconds_left() <= 0 else None
-        if not (ended_by and run.rows):
-            raise
-    rows = {name: run.rows[name] for name in families if name in run.rows}
-    unfinished = tuple(name for name in families if name not in rows and name not in run.skipped)
-    late = "it was interrupted" if ended_by == "interrupt" else "the time limit was reached"
-    skipped = {
-        name: run.skipped.get(name, f"{late} before it finished") for name in families if name not in rows
-    }
-    return Comparison(
-        abstraction, criterion.name, rows, skipped, run.optimal, run.seconds, None, unfinished, ended_by
-    )
+    seconds = {"partition": time.perf_counter() - began, "check": 0.0}
+    rows, reasons, optimal, ended_by = dict[str, Row](), dict[str, str](), None, None
 
-
-@dataclass
-class _Run:
-    """What a comparison has found so far."""
-
-    abstraction: Abstraction
-    requested: bool
-    seconds: dict[str, float]
-    rows: dict[str, Row] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
-    optimal: float | None = None
-
-    def solve(self, name: str, family: Family) -> None:
-        self.abstraction.budget = allowance(ON_REQUEST if self.requested else BY_DEFAULT)
-        began = time.perf_counter()
+    def solve(name: str) -> None:
+        abstraction.budget = allowance(effort or (ON_REQUEST if requested else BY_DEFAULT))
         try:
-            answer = family(self.abstraction)
+            rows[name] = _row(abstraction, name, families[name])
         except (SkippedError, LimitError) as obstacle:
             if isinstance(obstacle, LimitError) and seconds_left() <= 0:
                 raise
-            self.skipped[name] = _why(obstacle, name, self.requested)
-            return
-        if not isinstance(answer, Answer):
-            raise InputError(f"the family '{name}' must return an Answer, not a {type(answer).__name__}")
-        self.rows[name] = Row(answer, self.abstraction, name, time.perf_counter() - began)
+            reasons[name] = _why(obstacle, name, requested)
 
-    def find_optimum(self) -> None:
-        began = time.perf_counter()
-        self.optimal = self.abstraction.ground.optimum.value
-        self.seconds["check"] += time.perf_counter() - began
+    # What is cheap comes first, so that an early end leaves as much as possible.
+    quick = [name for name, family in families.items() if family in MEMORYLESS.values()]
+    try:
+        for name in quick:
+            solve(name)
+        if check:
+            began, optimal = time.perf_counter(), ground.optimum.value
+            seconds["check"] += time.perf_counter() - began
+        for name in dict.fromkeys([*quick, *families]):
+            if name not in quick:
+                solve(name)
+            if check and name in rows:
+                began, plan = time.perf_counter(), rows[name].plan
+                twins = (
+                    r.plan for r in rows.values() if isinstance(r.plan, Memoryless) and r.plan.acts_as(plan)
+                )
+                rows[name].checked = next(twins, plan).value
+                seconds["check"] += time.perf_counter() - began
+    except (LimitError, KeyboardInterrupt, SystemError) as error:
+        ended_by = "interrupt" if is_interrupt(error) else "time" if seconds_left() <= 0 else None
+        if not (ended_by and rows):
+            raise
+    late = "it was interrupted" if ended_by == "interrupt" else "the time limit was reached"
+    skipped = {name: reasons.get(name, f"{late} before it finished") for name in families if name not in rows}
+    unfinished = tuple(name for name in skipped if name not in reasons)
+    ordered = {name: rows[name] for name in families if name in rows}
+    return Comparison(
+        abstraction, criterion.name, ordered, skipped, optimal, seconds, None, unfinished, ended_by
+    )
 
-    def evaluate(self, name: str) -> None:
-        began, plan = time.perf_counter(), self.rows[name].plan
-        plans = (row.plan for row in self.rows.values())
-        twins = (other for other in plans if isinstance(other, Memoryless) and other.acts_as(plan))
-        self.rows[name].policy_value = next(twins, plan).value
-        self.seconds["check"] += time.perf_counter() - began
+
+def _row(abstraction: Abstraction, name: str, family: Family) -> Row:
+    began, answer = time.perf_counter(), family(abstraction)
+    if not isinstance(answer, Answer):
+        raise InputError(f"the family '{name}' must return an Answer, not a {type(answer).__name__}")
+    return Row(answer, abstraction, name, time.perf_counter() - began)
 
 
 def _why(obstacle: Exception, name: str, requested: bool) -> str:

@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,19 +38,19 @@ if TYPE_CHECKING:
 _CONVERGED = 1e-8
 _SLOW_DISCOUNT = 0.999
 """Above this, with no horizon, value iteration takes too many sweeps."""
-_EXACT_SHARE = 0.3
-"""Of the budget of ``pomdp``, what listing all beliefs may take before it gives way to a sample of them."""
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """A family's plan, and either its ``value`` or a ``lower`` and an ``upper`` bound."""
+    """A family's plan, and either its ``value`` or a ``lower`` and an ``upper`` bound on the optimum."""
 
     plan: Plan
     _: KW_ONLY
     value: float | None = None
     lower: float | None = None
     upper: float | None = None
+    upper_on_blocks: float | None = None
+    """No policy that sees only blocks earns more. Reports show it in place of ``upper``."""
     certified_loss: float | None = None
     """The plan earns the optimum less this at worst, which is known without solving the ground MDP."""
     note: str = ""
@@ -141,15 +141,15 @@ def over_windows(family: Family, length: int = 1) -> Family:
     return history
 
 
-def pomdp(abstraction: Abstraction) -> Answer:
-    """Exact if all beliefs can be listed, and otherwise point-based."""
+def pomdp(abstraction: Abstraction, exact_share: float = 0.3) -> Answer:
+    """Exact if this share of the budget can list all beliefs, and otherwise point-based."""
     from factored_abs.abstraction.memory.beliefs import BeliefMDP, EqualBeliefs
     from factored_abs.abstraction.memory.point_based import point_plan
     from factored_abs.abstraction.memory.points import Points
     from factored_abs.abstraction.memory.sawtooth import upper_bound
 
     try:
-        with abstraction.budget.at_most(_EXACT_SHARE * abstraction.budget.left):
+        with abstraction.budget.at_most(exact_share * abstraction.budget.left):
             if not abstraction.shared(find_witness):
                 return replace(exact(abstraction), note="Exact: on a bisimulation, memory adds nothing.")
             beliefs = BeliefMDP.of(abstraction, EqualBeliefs())
@@ -164,7 +164,9 @@ def pomdp(abstraction: Abstraction) -> Answer:
     points = Points(abstraction)
     plan, upper, size = point_plan(points, fallback), upper_bound(points), len(points.blocks)
     note = f"Point-based, on {size:,} beliefs. The bounds are on that, and not on the optimum."
-    return Answer(plan, lower=plan.value, upper=max(upper, plan.value), note=note, facts={"points": size})
+    return replace(
+        _earning(plan, abstraction, note), upper_on_blocks=max(upper, plan.value), facts={"points": size}
+    )
 
 
 def influence(abstraction: Abstraction) -> Answer:
@@ -196,11 +198,11 @@ def named(name: str, window: int = 1) -> Family:
     return families[name]
 
 
-def _by_weight(abstraction: Abstraction, kind: type[Members] | type[Game]) -> Answer:
+def _by_weight(abstraction: Abstraction, kind: type[Members | Game]) -> Answer:
     """Under weights nature has no choice, so the exact solvers apply."""
     if not iterates_slowly(abstraction):
         return estimate(abstraction, kind, neutral)
-    dynamics = cast("Members | Game", abstraction.shared(kind))
+    dynamics = abstraction.shared(kind)
     optimum = _optimum(dynamics.weighted())
     return Answer(dynamics.plan([dynamics.picks_from(optimum)]), value=optimum.value)
 
@@ -220,9 +222,14 @@ def _between_others(abstraction: Abstraction) -> Answer:
     plans = [robust(abstraction).plan]
     with suppress(SkippedError):
         plans.append(weighted(abstraction).plan)
-    best, upper = max(plans, key=lambda plan: plan.value), _optimum(abstraction.mdp).value
     note = "There are too many beliefs, so the bounds are a policy without memory and the optimum."
-    return Answer(best, lower=best.value, upper=max(upper, best.value), note=note)
+    return _earning(max(plans, key=lambda plan: plan.value), abstraction, note)
+
+
+def _earning(plan: Plan, abstraction: Abstraction, note: str) -> Answer:
+    """Between what the plan earns and the ground optimum."""
+    optimum = _optimum(abstraction.mdp) if abstraction.is_undiscounted else abstraction.ground.optimum
+    return Answer(plan, lower=plan.value, upper=max(optimum.value, plan.value), note=note)
 
 
 def _optimum(mdp: ExplicitMDP) -> Optimum:

@@ -47,9 +47,8 @@ class Ground:
                 raise InputError(
                     f"the probabilities of choice {faulty.argmax()} sum to {totals[faulty][0]:.10g}, not 1"
                 )
-            return cls(
-                replace(model.table, horizon=model.horizon, discount=model.discount, layers=None), reduction
-            )
+            table = replace(model.table, horizon=model.horizon, discount=model.discount, layers=None)
+            return cls(table, reduction)
         if prune:
             from factored_abs.reductions import pruning
 
@@ -67,11 +66,6 @@ class Ground:
         """From the model that was given to the pruned one, whose variables are those of ``mdp.states``."""
         return self.pruning or Reduction.behind(table_model(self.mdp))
 
-    @cached_property
-    def whole_reduction(self) -> Reduction:
-        """The same, from the model as written."""
-        return Reduction.behind(self.reduction.original).then(self.reduction)
-
     @property
     def model(self) -> Model:
         return self.reduction.model
@@ -83,7 +77,7 @@ class Ground:
     @cached_property
     def index(self) -> StateIndex:
         """Finds states of the model as written."""
-        return StateIndex(self.whole_reduction, self.mdp.states)
+        return StateIndex(Reduction.behind(self.model), self.mdp.states)
 
     @property
     def variables(self) -> tuple[Variable, ...]:

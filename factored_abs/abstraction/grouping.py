@@ -6,7 +6,7 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints, Keys
 from factored_abs.explicit import segments
-from factored_abs.explicit.table import KeyTable
+from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.jit import kernel
 
 _NOISY_BITS = 12
@@ -36,12 +36,17 @@ def number_segments(labels: Ints, offsets: Ints, *columns: Ints | Floats) -> Int
 
 def firsts(numbers: Ints) -> Ints:
     """Where each number first comes, given that they come in order."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+    return first_places(numbers, 0)
+
+
+def offsets_by(numbers: Ints, count: int) -> Ints:
+    """The segments that the numbers below ``count`` fill once they are sorted."""
+    return segments.offsets_of(np.bincount(numbers, minlength=count))
 
 
 def grouped(numbers: Ints, count: int) -> tuple[Ints, Ints]:
     """The places that hold each number below ``count``, as segments: offsets and places."""
-    offsets = segments.offsets_of(np.bincount(numbers, minlength=count))
+    offsets = offsets_by(numbers, count)
     return offsets, _counting_sort(np.ascontiguousarray(numbers, np.int64), offsets.copy())
 
 

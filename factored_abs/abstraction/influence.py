@@ -14,15 +14,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import STORING, SkippedError
-from factored_abs.abstraction.grouping import firsts, number
+from factored_abs.abstraction.grouping import firsts, keys_of, number
 from factored_abs.abstraction.memory.beliefs import BeliefMDP, EqualBeliefs, Observations
 from factored_abs.abstraction.memory.separation import Node, Unrolled
 from factored_abs.arrays import Ints
+from factored_abs.explicit.table import KeyTable
 from factored_abs.model.dbn import dbn, primed
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
@@ -67,7 +69,11 @@ def local_model(abstraction: Abstraction) -> LocalModel:
     needed = _states(v for node in (*read, model.reward, model.applicable) for v in node.reads)
     sources = tuple(variable for variable in needed if variable not in local)
     if not sources:
-        return LocalModel((), (), BeliefMDP.of(abstraction, _SameBlock(abstraction.size)))
+        blocks = KeyTable(1)  # With no sources there is nothing to remember.
+        beliefs = BeliefMDP.of(
+            abstraction, lambda time, nodes, actions, seen: blocks.add(keys_of(seen.blocks))
+        )
+        return LocalModel((), (), beliefs)
     if model.horizon is None:
         raise SkippedError(f"the influence changes from step to step, so it needs a `{option('horizon')}`")
     nodes = (len(model.variables) + len(model.actions)) * model.horizon
@@ -88,35 +94,17 @@ def _unrolled(
     """The DBN, with nodes for all else that the agent sees, and one that correlates the unknown starts."""
     graph, actions = dbn(model), [variable.name for variable in model.actions]
     across = {variable.name: list(graph.predecessors(primed(variable))) for variable in model.variables}
-    within = {
-        name: list(graph.predecessors(name))
-        for name in graph
-        if graph.nodes[name]["kind"] in ("chance", "action")
-    }
+    inner = (name for name in graph if graph.nodes[name]["kind"] in ("chance", "action"))
+    within = {name: list(graph.predecessors(name)) for name in inner}
     within[_RUNNING] = [variable.name for variable in _states(model.terminal.reads)]
     within[_BLOCK] = [variable.name for variable in (*local, *telling)] if telling else []
     spreads = np.ptp(abstraction.mdp.states.values(abstraction.mdp.starts), axis=0)
-    parents: dict[Node, list[Node]] = {Node(0, _START): []}
-    parents |= {
-        Node(0, name): [Node(0, _START)] for name, spread in zip(across, spreads, strict=True) if spread
-    }
+    parents = {Node(0, name): [Node(0, _START)] for name in compress(across, spreads)}
+    parents[Node(0, _START)] = []
     for time in range(model.horizon or 0):
         parents |= {Node(time, name): [Node(time, p) for p in read] for name, read in within.items()}
         parents |= {Node(time + 1, name): [Node(time, p) for p in read] for name, read in across.items()}
     return Unrolled(parents, [*(variable.name for variable in local), _RUNNING, _BLOCK], actions)
-
-
-class _SameBlock:
-    """With no sources there is nothing to remember."""
-
-    def __init__(self, blocks: int) -> None:
-        self._nodes: Ints = np.full(blocks, -1, np.int32)
-
-    def __call__(self, time: int, nodes: Ints, actions: Ints, seen: Observations) -> Ints:
-        fresh = seen.blocks[self._nodes[seen.blocks] < 0]
-        numbers = number(fresh)
-        self._nodes[fresh] = self._nodes.max() + 1 + numbers
-        return self._nodes[seen.blocks]
 
 
 class _SameDSet:
@@ -127,11 +115,9 @@ class _SameDSet:
         members = mdp.states.values(firsts(abstraction.blocks))
         self._of_block = np.column_stack([members, np.arange(abstraction.size)])
         self._of_action = mdp.joint_actions
-        self._step = [
-            *(v.name for v in mdp.states.variables),
-            _BLOCK,
-            *(v.name for v in mdp.action_variables),
-        ]
+        self._step = (
+            [v.name for v in mdp.states.variables] + [_BLOCK] + [v.name for v in mdp.action_variables]
+        )
         self._count = 0
         self._latest: Ints = np.empty((0, 1), np.int64)
         """For each node of the last step, the values of its d-set, and then its block."""

@@ -65,16 +65,15 @@ class Memoryless:
 
         def backup(later: Floats, steps_left: int) -> tuple[Floats, Ints]:
             choices, values = self.choose(running, steps_left), np.zeros(mdp.size)
-            values[running] = (
-                mdp.rewards[choices] + mdp.discount * mdp.operator.expect(later)[mdp.rows[choices]]
-            )
+            means = mdp.operator.expect(later)[mdp.rows[choices]]
+            values[running] = mdp.rewards[choices] + mdp.discount * means
             return values, choices
 
         yield np.zeros(mdp.size)
-        for values, _ in stages(
+        steps = stages(
             backup, mdp.size, mdp.horizon, stationary_from=len(self.steps), doing="evaluating a policy"
-        ):
-            yield values
+        )
+        yield from (values for values, _ in steps)
 
     @property
     def _running(self) -> Ints:

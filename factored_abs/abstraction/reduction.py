@@ -67,12 +67,12 @@ def _loss(abstraction: Abstraction) -> float:
         means = members.outcomes(weighted if stationary is None else stationary).mean
         optimal = near_best(members.offsets, means, _TIE, np.abs(means[members.common]).max(initial=0))
         worst = -highest(members.offsets, np.where(optimal, -members.outcomes(earned).worst, -np.inf))
-        return np.append(highest(members.offsets, means) if stationary is None else worst, worst), np.zeros(
-            0, np.int32
-        )
+        planned = highest(members.offsets, means) if stationary is None else worst
+        return np.append(planned, worst), np.zeros(0, np.int32)
 
     starts = np.append(0 * abstraction.starts, abstraction.starts)
-    (values, error, _), upper = iterate(backup, starts, mdp), abstraction.shared(Game).solve(optimistic)
+    values, error, _ = iterate(backup, starts, abstraction)
+    upper = abstraction.shared(Game).solve(optimistic)
     return gap(float(starts @ values) - error, upper.value + upper.error)
 
 
@@ -82,10 +82,8 @@ def _decoding(abstraction: Abstraction, states: Ints, action: Variable) -> dict[
     inputs, joint = [action], ground.mdp.joint_actions
     rows: Ints = np.arange(len(joint))[:, None]
     if abstraction.partition.renaming is not None:
-        inputs, rows = (
-            [*ground.variables, action],
-            np.column_stack([states[segments.owners(mdp.offsets)], mdp.actions]),
-        )
+        inputs = [*ground.variables, action]
+        rows = np.column_stack([states[segments.owners(mdp.offsets)], mdp.actions])
         joint = joint[ground.mdp.actions[abstraction.ground_choices(np.arange(len(rows)))]]
     columns = zip(ground.model.actions, joint.T, strict=True)
     return {v: _look_up(inputs, rows, values, build.constant(v.default, v.type)) for v, values in columns}
@@ -117,11 +115,9 @@ def _cases(variable: Variable, keys: list[float], results: list[Expr], otherwise
     if variable.type is BOOL or variable.type.labels:
         by_key = dict(zip(keys, results, strict=True))
         options = [by_key.get(key, otherwise) for key in range(len(variable.type.labels) or 2)]
-        return (
-            build.select(variable, options)
-            if variable.type.labels
-            else build.if_else(variable, *options[::-1])
-        )
+        if variable.type.labels:
+            return build.select(variable, options)
+        return build.if_else(variable, *options[::-1])
     if not (half := len(keys) // 2):
         return build.if_else(build.equal(variable, build.constant(keys[0])), results[0], otherwise)
     low, high = (_cases(variable, keys[p], results[p], otherwise) for p in (slice(half), slice(half, None)))

@@ -19,7 +19,7 @@ from factored_abs.policies.evaluation.values import Estimate, Evaluation, ValueF
 from factored_abs.policies.lifting import Lifting
 from factored_abs.policies.policy import Policy
 from factored_abs.policies.table import TablePolicy
-from factored_abs.reductions.reduction import Reduction
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.solution import Solution
 
 if TYPE_CHECKING:
@@ -29,17 +29,17 @@ if TYPE_CHECKING:
 class Row(Solution):
     """One family's solution, with the attributes of its ``Answer``. V and Q are those of its policy.
 
-    ``policy_value`` is computed in the model that was abstracted, and is ``None`` if that was not checked.
-    The bounds of ``pomdp`` are on the best policy that sees only blocks, and not on the optimum.
+    ``policy_value`` is ``None`` if it was not checked.
     """
 
     plan: Plan
+    upper_on_blocks: float | None
     certified_loss: float | None
     note: str
     facts: Mapping[str, Any]
     abstraction: Abstraction
-    policy_value: float | None = None  # type: ignore[assignment]
-    policy_stderr = 0.0
+    checked: float | None = None
+    """What the plan earns in the model that was abstracted, if that was computed."""
 
     def __init__(self, answer: Answer, abstraction: Abstraction, method: str, seconds: float) -> None:
         vars(self).update(vars(answer), abstraction=abstraction, method=method, seconds=seconds)
@@ -48,6 +48,17 @@ class Row(Solution):
     def policy(self) -> Policy:
         """It has an action for each state at each step, so it is made only on request."""
         return self._own_policy.lifted(Reduction.behind(self._own_policy.model))
+
+    @property
+    def policy_value(self) -> float | None:  # type: ignore[override]
+        return None if self.checked is None else self._earned.mean
+
+    @cached_property
+    def _earned(self) -> Estimate:
+        model = self.abstraction.ground.model
+        if model.table and not Reduction.behind(model).guarantee.implies(Guarantee.OPTIMAL):
+            return Evaluation(self.policy.model, self.policy).at_start()  # The ground is an approximation.
+        return Estimate(self.plan.value if self.checked is None else self.checked)
 
     def _own_values(self) -> ValueFunction:
         model, values = self._own_policy.model, Evaluation(self._own_policy.model, self._own_policy)
@@ -76,19 +87,13 @@ class Row(Solution):
 
         table = TablePolicy.of(ground.reduction, mdp, Memoryless(mdp, plan.picks, lift).picks)
         # After a mistake, an episode may meet states that an earlier reduction hid.
-        return replace(table, replans=ground.whole_reduction.hides_states)
+        return replace(table, replans=Reduction.behind(ground.model).hides_states)
 
     def _report(self) -> Report:
-        """That of a plain solution, which always has a policy's value, and bounds only the optimum."""
-        earned, upper = Estimate(self.plan.value), None if self.certified_loss is None else self.upper
-        value = earned.mean if self.value is None else self.value
-        figures: dict[str, Any] = {
-            "lower": self.lower,
-            "upper": upper,
-            "method": self.method,
-            "seconds": self.seconds,
-        }
-        return Solution(self.policy, value=value, earned=earned, **figures)._report()
+        """That of a plain solution, which always has a value and a policy's value."""
+        value = self._earned.mean if self.value is None else self.value
+        figures = {key: getattr(self, key) for key in ("lower", "upper", "method", "seconds")}
+        return Solution(self.policy, value=value, earned=self._earned, **figures)._report()
 
     def __repr__(self) -> str:
         numbers = {key: getattr(self, key) for key in ("value", "lower", "upper", "policy_value")}

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from factored_abs.abstraction.grouping import offsets_by
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import Operator, SparseOperator
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Rows = tuple[Ints, Ints, Floats]
+"""A sparse matrix as a kernel takes it."""
+
+
+def rows_of(matrix: csr_array) -> Rows:
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data
+
+
+def without_zeros(matrix: csr_array) -> csr_array:
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def table_like(
@@ -31,14 +48,9 @@ def table_like(
 
 def restricted(mdp: ExplicitMDP, choices: Ints) -> ExplicitMDP:
     """The MDP with only these choices, which are in order of state."""
-    offsets = segments.offsets_of(np.bincount(segments.owners(mdp.offsets)[choices], minlength=mdp.size))
-    return replace(
-        mdp,
-        offsets=offsets,
-        actions=mdp.actions[choices],
-        rewards=mdp.rewards[choices],
-        rows=mdp.rows[choices],
-    )
+    offsets = offsets_by(segments.owners(mdp.offsets)[choices], mdp.size)
+    actions, rewards, rows = mdp.actions[choices], mdp.rewards[choices], mdp.rows[choices]
+    return replace(mdp, offsets=offsets, actions=actions, rewards=rewards, rows=rows)
 
 
 def renamed(mdp: ExplicitMDP, actions: Ints) -> tuple[ExplicitMDP, Ints]:
@@ -55,8 +67,7 @@ def reachable_part(mdp: ExplicitMDP) -> ExplicitMDP:
 
     owners, entries = segments.owners(mdp.offsets), mdp.matrix().tocoo()
     graph = csr_array((entries.data, (owners[entries.row], entries.col)), shape=(mdp.size, mdp.size))
-    graph.eliminate_zeros()
-    reached = np.isfinite(dijkstra(graph, indices=mdp.starts, unweighted=True, min_only=True))
+    reached = np.isfinite(dijkstra(without_zeros(graph), indices=mdp.starts, unweighted=True, min_only=True))
     return restricted(mdp, np.flatnonzero(reached[owners]))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.jit import kernel
 
 TIE = 1e-12
 """Scores are tied if they differ by less than this share of their size, whatever the unit of reward."""
@@ -34,15 +35,20 @@ def first(offsets: Ints, chosen: Bools) -> Ints:
     return np.where(firsts < offsets[1:], firsts, -1)
 
 
-def greedy(
-    offsets: Ints, scores: Floats, tie: float = TIE, sizes: Floats | float = 0.0
-) -> tuple[Floats, Ints]:
+@kernel
+def greedy(offsets: Ints, scores: Floats) -> tuple[Floats, Ints]:
     """Each state's highest score, and the first that ties with it, counted from the state's first.
 
-    A state without scores gets zero for both, as in ``backup``.
-
-    >>> [part.tolist() for part in greedy(np.array([0, 3, 3]), np.array([0.1, 0.3, 0.1 + 0.2]))]
-    [[0.30000000000000004, 0.0], [1, 0]]
+    ``offsets`` is (states + 1). A state without scores gets zero for both, as in ``backup``.
     """
-    places = first(offsets, near_best(offsets, scores, tie, sizes))
-    return highest(offsets, scores), np.maximum(places - offsets[:-1], 0)
+    best, picks = np.zeros(len(offsets) - 1), np.zeros(len(offsets) - 1, np.int32)
+    for state in range(len(best)):
+        start, stop = offsets[state], offsets[state + 1]
+        if start < stop:
+            top, pick = -np.inf, start
+            for place in range(start, stop):
+                top = max(top, scores[place])
+            while scores[pick] < top - TIE * abs(top):
+                pick += 1
+            best[state], picks[state] = top, pick - start
+    return best, picks

@@ -70,11 +70,10 @@ class Explicit:
     def _listing(self) -> Listing:
         if self.comparison is None:
             return Listing.of(self.ground.mdp, self._names)
+        weighted = self.comparison.weighted_mdp()
         if self.family == "weighted":
-            return Listing.of(self.comparison.weighted_mdp(), self._names)
-        return Listing.of_intervals(
-            self.comparison.interval_mdp(), self._names, self.comparison.weighted_mdp()
-        )
+            return Listing.of(weighted, self._names)
+        return Listing.of_intervals(self.comparison.interval_mdp(), self._names, weighted)
 
     @cached_property
     def _names(self) -> list[str]:

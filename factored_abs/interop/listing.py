@@ -68,13 +68,23 @@ class Listing:
         branches: tuple[Ints, Ints, Floats],
         run: ExplicitMDP,
     ) -> Self:
-        choices, ended = (
-            (mdp.offsets, mdp.actions, [*names, _NOBODY_ACTS], rewards),
-            np.diff(mdp.offsets) == 0,
-        )
+        """Adds the loops of the states that have ended. ``run`` has the starts, horizon and discount."""
+        (ends, targets, probabilities), ended = branches, np.diff(mdp.offsets) == 0
+        places = mdp.offsets[:-1][ended]
         return cls(
-            *choices, *branches, ended, run.starts, run.start_weights, run.horizon, run.discount
-        )._closed()
+            segments.offsets_of(np.maximum(np.diff(mdp.offsets), 1)),
+            np.insert(mdp.actions, places, len(names)),
+            [*names, _NOBODY_ACTS],
+            {name: np.insert(amounts, places, 0.0) for name, amounts in rewards.items()},
+            segments.offsets_of(np.insert(np.diff(ends), places, 1)),
+            np.insert(targets, ends[places], np.flatnonzero(ended)),
+            np.insert(probabilities, ends[places], 1.0, axis=0),
+            ended,
+            run.starts,
+            run.start_weights,
+            run.horizon,
+            run.discount,
+        )
 
     @property
     def size(self) -> int:
@@ -119,19 +129,6 @@ class Listing:
                 [self.probabilities, probabilities[:, None].repeat(self.probabilities.shape[1], axis=1)]
             ),
             ended=np.append(self.ended, ended),
-        )
-
-    def _closed(self) -> Self:
-        states = np.flatnonzero(self.ended)
-        choices = self.offsets[states]
-        return replace(
-            self,
-            offsets=segments.offsets_of(np.maximum(np.diff(self.offsets), 1)),
-            actions=np.insert(self.actions, choices, len(self.names) - 1),
-            rewards={name: np.insert(rewards, choices, 0.0) for name, rewards in self.rewards.items()},
-            branches=segments.offsets_of(np.insert(np.diff(self.branches), choices, 1)),
-            targets=np.insert(self.targets, self.branches[choices], states),
-            probabilities=np.insert(self.probabilities, self.branches[choices], 1.0, axis=0),
         )
 
 

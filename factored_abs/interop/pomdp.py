@@ -57,13 +57,9 @@ def _write_steps(listing: Listing, action_count: int, file: BinaryIO) -> None:
         choices, owners = slice(*offsets[[0, -1]]), segments.owners(offsets)
         ends, actions = listing.branches[choices.start : choices.stop + 1], listing.actions[choices]
         pairs, branches = joined(labels[actions], b" : ", numbers[part][owners]), slice(*ends[[0, -1]])
-        targets, probabilities = (
-            numbers[listing.targets[branches]],
-            decimals(listing.probabilities[branches, 0], _plain),
-        )
-        file.write(
-            as_bytes(joined(b"T: ", pairs.repeat(np.diff(ends)), b" : ", targets, b" ", probabilities, b"\n"))
-        )
+        sources, targets = pairs.repeat(np.diff(ends)), numbers[listing.targets[branches]]
+        probabilities = decimals(listing.probabilities[branches, 0], _plain)
+        file.write(as_bytes(joined(b"T: ", sources, b" : ", targets, b" ", probabilities, b"\n")))
         file.write(as_bytes(joined(b"R: ", pairs, b" : * : * ", decimals(rewards[choices], _plain), b"\n")))
 
         legal = np.zeros((len(offsets) - 1, len(listing.names)), bool)

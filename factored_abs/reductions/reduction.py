@@ -28,7 +28,12 @@ class Guarantee(Enum):
     NONE = "no value"
 
     def and_then(self, other: Guarantee) -> Guarantee:
-        """What two reductions keep together: the weaker of their guarantees."""
+        """What two reductions keep together: the weaker of their guarantees.
+
+        Two bounded losses bound nothing: the first holds only for optimal policies, which the second loses.
+        """
+        if self is other is Guarantee.BOUNDED:
+            return Guarantee.NONE
         return other if self.implies(other) else self
 
     def implies(self, other: Guarantee) -> bool:
@@ -54,7 +59,7 @@ class Reduction:
     _: KW_ONLY
     guarantee: Guarantee = Guarantee.EVERY_POLICY
     loss: float = 0.0
-    """Under ``BOUNDED``: how much further from optimal a policy can be once it is lifted. Losses add up."""
+    """Under ``BOUNDED``: the most that an optimal policy of ``model`` loses once it is lifted."""
     encoding: Mapping[Variable, Expr] = field(default_factory=dict)
     """Each state variable of ``model`` that is not just copied, in terms of the original state."""
     decoding: Mapping[Variable, Expr] = field(default_factory=dict)

@@ -9,8 +9,9 @@ from click.testing import CliRunner
 
 import factored_abs as fa
 from factored_abs.abstraction.dynamics import Members
-from factored_abs.abstraction.families import estimate
+from factored_abs.abstraction.families import NAMES, estimate
 from factored_abs.cli import cli
+from tests.abstraction.test_models import on_a_small_budget
 
 PLACE = "--keep", "taxi-x", "--keep", "taxi-y"
 
@@ -40,9 +41,9 @@ def test_json_has_the_fixed_keys():
         )
 
 
-def test_a_costly_family_is_skipped_with_the_reason(monkeypatch):
-    monkeypatch.setattr("factored_abs.abstraction.comparison.BY_DEFAULT", 1e3)
-    answer = json.loads(run(*PLACE, "--json").stdout)
+def test_a_costly_family_is_skipped_with_the_reason():
+    result = on_a_small_budget(fa.load("taxi"), ["taxi-x", "taxi-y"], ",".join(NAMES), effort=1e3)
+    answer = json.loads(result.to_json())
     assert list(answer["families"]) == ["weighted", "projected", "robust", "game"]
     assert answer["skipped"]["pomdp"].startswith("too costly: it needs the ground transition matrix")
 

@@ -1,6 +1,7 @@
 """Rows as solutions, their policies under the common contract, and the abstract model as a reduction."""
 
 import itertools
+import json
 import pickle
 
 import numpy as np
@@ -11,9 +12,9 @@ from pytest import approx  # noqa: PT013
 import factored_abs as fa
 from factored_abs.abstraction.dynamics import Members
 from factored_abs.abstraction.families import estimate
-from tests.abstraction.brute import random_case, unfolded
+from tests.abstraction.brute import Case, random_case, unfolded
 from tests.abstraction.test_families import SLACK, abstract
-from tests.abstraction.test_models import earned, model, some_variables
+from tests.abstraction.test_models import earned, model, on_a_small_budget, some_variables
 from tests.models import random_problem, seeds
 from tests.oracle.brute import Oracle
 
@@ -22,11 +23,10 @@ CPFS += "c' = Bernoulli(0.3 + 0.4 * c); last' = act; idle' = ~idle;"
 
 
 @pytest.mark.parametrize("horizon", [4, 25])
-def test_every_row_is_a_solution_whose_policy_meets_the_contract(horizon, tmp_path, monkeypatch):
-    monkeypatch.setattr("factored_abs.abstraction.comparison.ON_REQUEST", 2e8)
+def test_every_row_is_a_solution_whose_policy_meets_the_contract(horizon, tmp_path):
     problem = model("a b c last idle", CPFS, "3 * a - act + 0.1 * last", horizon=horizon)
     wanted = "robust,game,history,history:game,pomdp,influence" if horizon == 4 else "pomdp"
-    result = pickle.loads(pickle.dumps(fa.abstract(problem, keep=["b", "last"], families=wanted)))
+    result = pickle.loads(pickle.dumps(on_a_small_budget(problem, ["b", "last"], wanted)))
     assert ("points" in result.families["pomdp"].facts) == (horizon == 25)
     for row in result.families.values():
         assert isinstance(row, fa.Solution)
@@ -117,6 +117,19 @@ def test_the_loss_holds_for_every_optimal_policy_of_the_abstract_model(seed):
     for picks in itertools.islice(itertools.product(*optimal), 8):
         assert result.optimal - members.plan([np.array(picks)]).value <= loss + SLACK
     assert abstract(unfolded(case, seed), []).model.reduction.guarantee is fa.Guarantee.OPTIMAL
+
+
+def test_two_lossy_abstractions_in_a_row_promise_nothing_and_report_what_is_earned():
+    """The first weighs only the state in which the second action is nearly as good. The second takes it."""
+    rewards = [[1, -100], [1, 0.9], [0, 1]]
+    table = {s: {a: (reward, {s: 1.0}) for a, reward in enumerate(row)} for s, row in enumerate(rewards)}
+    problem = Case(table, {}, {0: 1.0}, 1).flat()
+    first = fa.abstract(problem, by=[0, 0, 1], weights=[0, 1, 1], families=[]).model
+    second = fa.abstract(first, by=[0, 0], families="weighted")
+    assert (first.reduction.loss, second.model.reduction.loss) == approx((0, 0.1))
+    assert fa.solve(second.model).policy_value == second.families["weighted"].policy_value == -100
+    assert json.loads(second.to_json())["families"]["weighted"]["policy_value"] == approx(0.9)
+    assert fa.Reduction.behind(second.model).guarantee is fa.Guarantee.NONE
 
 
 def test_the_abstract_model_is_exported_and_its_policy_is_saved(tmp_path):

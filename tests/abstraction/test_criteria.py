@@ -184,11 +184,10 @@ def test_a_chain_of_neighbours_is_cut():
 
 
 @pytest.mark.parametrize("entries", [0, math.inf])
-def test_a_tiny_probability_tells_states_apart(entries, monkeypatch):
-    monkeypatch.setattr(signatures, "_MOST_ENTRIES", entries)
+def test_a_tiny_probability_tells_states_apart(entries):
     risks = {0: {0: (0.0, {2: 1.0, 3: 1e-17})}, 1: {0: (0.0, {2: 1.0, 3: 2e-17})}}
     case = Case(risks | {2: {}, 3: {0: (-1e20, {2: 1.0})}}, {}, {0: 1.0}, 2)
-    assert blocks_of(case, "bisimulation") == [0, 1, 2, 3]
+    assert signatures.bisimulation(Ground.of(case.flat()), entries).blocks.tolist() == [0, 1, 2, 3]
 
 
 def test_two_long_corridors_pair_up_in_few_rounds(monkeypatch):
@@ -247,9 +246,8 @@ def test_a_lifted_homomorphism_policy_is_optimal_in_the_model_as_written():
     assert run.mean == pytest.approx(result.optimal, abs=4 * run.stderr)
 
 
-def test_a_symmetry_is_found_without_the_matrix(monkeypatch):
-    monkeypatch.setattr(signatures, "_MOST_ENTRIES", 0)
-    partition = signatures.homomorphism(Ground.of(corpus_problem(SYSADMIN).model))
+def test_a_symmetry_is_found_without_the_matrix():
+    partition = signatures.homomorphism(Ground.of(corpus_problem(SYSADMIN).model), most_entries=0)
     assert partition.size == 768  # As Storm finds.
     assert "random sums" in partition.notes[0]
 

@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from functools import partial
 
 from hypothesis import assume, given
 from pytest import approx  # noqa: PT013
@@ -10,7 +11,7 @@ from pytest import approx  # noqa: PT013
 import factored_abs as fa
 from factored_abs.abstraction.dynamics.intervals import Intervals
 from factored_abs.abstraction.dynamics.sets import Game, Members
-from factored_abs.abstraction.families import extreme_cases
+from factored_abs.abstraction.families import extreme_cases, pomdp
 from tests.abstraction.brute import Case, random_case, unfolded
 from tests.abstraction.test_families import SLACK, abstract, ascending, bounds
 from tests.abstraction.test_models import model
@@ -103,12 +104,13 @@ def test_a_trap_that_the_policy_avoids_leaves_the_bound_finite():
     assert [(*bounds(rows[name]), rows[name].policy_value) for name in BRACKETS] == [(-7, -1, -7)] * 3
 
 
-def test_a_hidden_wind_on_a_long_road(monkeypatch):
+def test_a_hidden_wind_on_a_long_road():
     """Each of 40 steps succeeds with probability 0.5 or 0.8, as a wind that is not kept decides."""
-    monkeypatch.setattr("factored_abs.abstraction.families._EXACT_SHARE", 1e-4)
     cpfs = "x' = min[40, x + act * Bernoulli(0.5 + 0.3 * wind)]; wind' = Bernoulli(0.2 + 0.6 * wind);"
     road = model("x:int wind", cpfs, "-1", rules="termination { x == 40; };", horizon=math.inf)
-    result = fa.abstract(road, keep="x", families="interval,robust,game,history,pomdp")
+    result = fa.abstract(
+        road, keep="x", families=["interval", "robust", "game", "history", partial(pomdp, exact_share=1e-4)]
+    )
     for name in BRACKETS:
         assert bounds(result.families[name]) == approx((-40 / 0.5, -40 / 0.8))
     assert bounds(result.families["pomdp"]) == approx((result.optimal, result.optimal))

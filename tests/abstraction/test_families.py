@@ -305,13 +305,14 @@ def test_intervals_are_looser_than_members():
     assert (weighted.value, result.optimal) == (1.75, 2)
 
 
-def test_bounds_are_widened_by_the_stopping_error(monkeypatch):
-    monkeypatch.setattr("factored_abs.abstraction.dynamics.iteration._MOST_SWEEPS", 3)
+def test_bounds_are_widened_by_the_stopping_error():
     for seed in range(20):
         case = replace(unfolded(random_case(seed), seed), horizon=None, discount=0.99)
-        result = abstract(case, "robust,game,interval")
-        for row in result.families.values():
-            assert ascending(row.lower, row.policy_value, result.optimal, row.upper)
+        result = abstract(case, [])
+        hasty = Abstraction(result.abstraction.ground, result.abstraction.partition, most_sweeps=3)
+        for family in (families.robust, families.game, families.interval):
+            answer = family(hasty)
+            assert ascending(answer.lower, answer.plan.value, result.optimal, answer.upper)
 
 
 @given(seeds)

@@ -1,5 +1,6 @@
 """Abstraction of RDDL models, against the oracle, with every policy run in the model as written."""
 
+import json
 import math
 import random
 
@@ -10,8 +11,14 @@ from hypothesis import given
 from pytest import approx  # noqa: PT013
 
 import factored_abs as fa
+from factored_abs.abstraction.aggregation import uniform
+from factored_abs.abstraction.comparison import compare
+from factored_abs.abstraction.criteria import chosen
+from factored_abs.abstraction.families import named
+from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.influence import local_model
 from factored_abs.abstraction.memory.separation import Node, Unrolled
+from factored_abs.model.naming import variables_named
 from tests.abstraction.brute import Case
 from tests.models import corpus_problem, decode, encode, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
@@ -134,15 +141,21 @@ def test_influence_from_an_unobserved_chain_needs_no_memory():
     assert result.families["influence"].value == approx(result.optimal)
 
 
-def test_point_based_and_window_policies_earn_their_values_in_simulation(monkeypatch):
-    monkeypatch.setattr("factored_abs.abstraction.comparison.ON_REQUEST", 2e8)
+def on_a_small_budget(problem, keep, names, effort=2e8):
+    criterion = chosen.by_values(variables_named(problem.model.variables, keep), {})
+    families = {name: named(name) for name in names.split(",")}
+    return compare(Ground.of(problem.model, criterion.reads), criterion, families, uniform, effort=effort)
+
+
+def test_point_based_and_window_policies_earn_their_values_in_simulation():
     cpfs = "a' = Bernoulli(0.1 + 0.8 * (a == act)); b' = Bernoulli(0.2 + 0.5 * a + 0.2 * c);"
     cpfs += "c' = Bernoulli(0.3 + 0.4 * c);"
     for options in ({"horizon": 25}, {"horizon": math.inf, "discount": 0.8}):
         problem = model("a b c", cpfs, "3 * a - act", **options)
-        result = fa.abstract(problem, keep="b", families="robust,history,pomdp")
+        result = on_a_small_budget(problem, ["b"], "robust,history,pomdp")
         robust, history, pomdp = result.families.values()
-        assert robust.policy_value <= pomdp.lower <= pomdp.upper < result.optimal
+        assert robust.policy_value <= pomdp.lower <= pomdp.upper_on_blocks < result.optimal <= pomdp.upper
+        assert json.loads(result.to_json())["families"]["pomdp"]["upper"] == pomdp.upper_on_blocks
         for row in (history, pomdp):
             run = fa.simulate(problem, row.policy, episodes=2000)
             assert abs(run.mean - row.policy_value) < 4 * run.stderr

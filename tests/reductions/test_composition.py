@@ -66,7 +66,11 @@ def test_a_composition_is_its_parts_in_turn(seed):
         assert whole.original is model
         assert whole.loss == sum(part.loss for part in parts)
         assert whole.hides_states == any(part.hides_states for part in parts)
-        assert whole.guarantee is max((part.guarantee for part in parts), key=list(fa.Guarantee).index)
+        guarantees = [part.guarantee for part in parts]
+        weakest = max(guarantees, key=list(fa.Guarantee).index)
+        assert whole.guarantee is (
+            fa.Guarantee.NONE if guarantees.count(fa.Guarantee.BOUNDED) > 1 else weakest
+        )
         images = []
         for state in assignments(variables):
             states = [state]

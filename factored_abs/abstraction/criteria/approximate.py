@@ -21,7 +21,7 @@ from factored_abs.abstraction.dynamics.sets import extremes
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import grouped, number
 from factored_abs.abstraction.partition import Partition
-from factored_abs.abstraction.tables import choices_in, table_like
+from factored_abs.abstraction.tables import choices_in, table_like, without_zeros
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
@@ -98,8 +98,7 @@ def quotient_of(mdp: ExplicitMDP, bisimulation: Partition, criterion: str) -> Ex
     need = f"the probabilities between {len(states):,} classes of bisimilar states, {entries:.2g} of them"
     afford(_USUAL_VISITS * STORING * entries, criterion, need, f"q-star with {option('epsilon')}")
     reserve_matrix(3 * entries)
-    matrix = operator.matrix()[rows[choices]]
-    matrix.eliminate_zeros()
+    matrix = without_zeros(operator.matrix()[rows[choices]])
     start = np.bincount(bisimulation.blocks[mdp.starts], mdp.start_weights, len(states)).astype(np.float64)
     chosen = mdp.actions[choices], mdp.rewards[choices], np.arange(len(choices))
     return table_like(mdp, offsets, *chosen, SparseOperator.of(matrix), start)
@@ -130,9 +129,8 @@ class _QTable:
     def by_state(self, combine: np.ufunc, amounts: Floats) -> Floats:
         """For each choice, the amounts of all its state's choices combined."""
         counts = np.diff(self._offsets)
-        return np.repeat(
-            combine.reduceat(amounts, self._offsets[:-1][counts > 0]), counts[counts > 0], axis=0
-        )
+        combined = combine.reduceat(amounts, self._offsets[:-1][counts > 0])
+        return np.repeat(combined, counts[counts > 0], axis=0)
 
     def clusters(self, amounts: Floats, epsilon: float) -> Ints:
         legal = by_legal_actions(self._ground.mdp)[self._states]

@@ -17,6 +17,7 @@ from factored_abs.abstraction.criteria.equality import NOISE, PROBABILITY_NOISE,
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import firsts, number, number_segments
 from factored_abs.abstraction.partition import Partition
+from factored_abs.abstraction.tables import rows_of, without_zeros
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
@@ -27,7 +28,9 @@ from factored_abs.limits import memory_left, progress
 Split = Callable[[Ints, Ints], Ints]
 """From the blocks, and the kind of each row of the operator, to finer blocks."""
 
-_MOST_ENTRIES, _BYTES_AN_ENTRY = 3e7, 80
+_MOST_ENTRIES = 3e7
+"""By default, no more probabilities between blocks are listed to check the result."""
+_BYTES_AN_ENTRY = 80
 _STEEP_PROBES, _STEEPNESS = 6, 60.0
 _ROUNDS_BETWEEN_SEARCHES, _CHEAP_MATRIX = 24, 4
 _PROBED = (
@@ -36,7 +39,7 @@ _PROBED = (
 )
 
 
-def bisimulation(ground: Ground) -> Partition:
+def bisimulation(ground: Ground, most_entries: float = _MOST_ENTRIES) -> Partition:
     """States share a block if each action pays the same in them, and leads to each block as often."""
     mdp = ground.mdp
     rewards = levels(mdp.rewards, reward_noise(mdp.rewards))
@@ -44,10 +47,10 @@ def bisimulation(ground: Ground) -> Partition:
     refiner = _Refiner(
         mdp, blocks, lambda blocks, kinds: number_segments(blocks, mdp.offsets, kinds[mdp.rows])
     )
-    return Partition(refiner.stable(), notes=refiner.notes)
+    return Partition(refiner.stable(most_entries), notes=refiner.notes)
 
 
-def homomorphism(ground: Ground) -> Partition:
+def homomorphism(ground: Ground, most_entries: float = _MOST_ENTRIES) -> Partition:
     """The same once each state has renamed its actions: states need only have the same *set* of effects."""
     mdp = ground.mdp
     rewards = levels(mdp.rewards, reward_noise(mdp.rewards))
@@ -62,7 +65,7 @@ def homomorphism(ground: Ground) -> Partition:
 
     blocks = split(np.zeros(mdp.size, np.int32), np.zeros(mdp.operator.shape[0], np.int32))
     refiner = _Refiner(mdp, blocks, split)
-    return Partition(refiner.stable(), renaming=effects(refiner.kinds)[2], notes=refiner.notes)
+    return Partition(refiner.stable(most_entries), renaming=effects(refiner.kinds)[2], notes=refiner.notes)
 
 
 class _Refiner:
@@ -74,20 +77,18 @@ class _Refiner:
         self._rng = np.random.default_rng(0)
         self.notes: tuple[str, ...] = ()
 
-    def stable(self) -> Ints:
+    def stable(self, most_entries: float) -> Ints:
         operator = self._mdp.operator
         with progress("refining the blocks") as advance:
             for rounds in count(1):
                 before = self._blocks
                 self._probe(steepness=1.0, noise=NOISE)
                 if not self._splits():
-                    self._check()
+                    self._check(most_entries)
                     if not self._splits():
                         break
-                if (
-                    rounds % _ROUNDS_BETWEEN_SEARCHES == 0
-                    and operator.entries <= _CHEAP_MATRIX * operator.cost
-                ):
+                is_due = rounds % _ROUNDS_BETWEEN_SEARCHES == 0
+                if is_due and operator.entries <= _CHEAP_MATRIX * operator.cost:
                     self._split_by_distance(before)
                 advance(1)
         return self._blocks
@@ -105,21 +106,20 @@ class _Refiner:
         compared[mdp.rows[np.repeat(sizes[self._blocks] > 1, np.diff(mdp.offsets))]] = True
         kinds: Ints = np.arange(len(compared), dtype=np.int32)
         if compared.any():
-            means = mdp.operator.expect(np.exp(steepness * self._rng.random(len(sizes)))[self._blocks])[
-                compared
-            ]
+            values = np.exp(steepness * self._rng.random(len(sizes)))[self._blocks]
+            means = mdp.operator.expect(values)[compared]
             numbers = levels(means, noise * means, self.kinds[compared])
             kinds[compared] = kinds[compared][firsts(numbers)][numbers]
             kinds = (np.cumsum(kinds == np.arange(len(kinds)), dtype=np.int32) - 1)[kinds]
         self.kinds = kinds
 
-    def _check(self) -> None:
+    def _check(self, most_entries: float) -> None:
         """Compare the rows of each kind entry by entry, unless there are too many probabilities."""
         self.notes = ()
         if self.kinds.max(initial=-1) + 1 == len(self.kinds):
             return
         rows, operator = self._mdp.operator.lump(self._blocks)
-        if operator.entries > min(_MOST_ENTRIES, memory_left() / _BYTES_AN_ENTRY):
+        if operator.entries > min(most_entries, memory_left() / _BYTES_AN_ENTRY):
             self.notes = (_PROBED,)
             for _ in range(_STEEP_PROBES):
                 self._probe(_STEEPNESS, PROBABILITY_NOISE)
@@ -150,11 +150,8 @@ def _compared(operator: Operator, rows: Ints, kinds: Ints) -> Ints:
     numbers, leaders = np.zeros(len(rows), np.int32), rows[firsts(kinds)][kinds]
     if np.array_equal(rows, leaders):
         return numbers
-    matrix = operator.matrix()
-    matrix.eliminate_zeros()
-    differs = _differ(
-        matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data, rows, leaders
-    )
+    matrix = without_zeros(operator.matrix())
+    differs = _differ(*rows_of(matrix), rows, leaders)
     mixed = np.flatnonzero(np.bincount(kinds, differs)[kinds])
     matrix = matrix[rows[mixed]]
     places = number(kinds[mixed][segments.owners(matrix.indptr)], matrix.indices)

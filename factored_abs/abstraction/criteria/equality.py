@@ -74,9 +74,8 @@ def _runs(values: Floats, noise: Floats, groups: Ints) -> Ints:
         while True:
             cuts = gaps > bridged
             starts, runs = np.flatnonzero(cuts), np.cumsum(cuts) - 1
-            wide = np.maximum.reduceat(values, starts) - values[starts] > WIDEST * np.maximum.reduceat(
-                noise, starts
-            )
+            spans = np.maximum.reduceat(values, starts) - values[starts]
+            wide = spans > WIDEST * np.maximum.reduceat(noise, starts)
             if not wide.any():
                 return runs
             bridged[wide[runs]] /= 2

@@ -65,12 +65,8 @@ def q_pi(ground: Ground) -> Partition:
         # With no horizon, the space stops growing once it has a dimension for each block.
         steps, direction = mdp.horizon or before + 1, np.zeros(mdp.size)
         cost = _USUAL_PASSES * steps * (mdp.operator.cost + 4 * STORING * len(mdp.rows) + _COST_OF_A_STEP)
-        afford(
-            cost,
-            "q-pi",
-            f"{steps:,} sweeps over {mdp.size:,} states, several times",
-            "bisimulation or q-star",
-        )
+        need = f"{steps:,} sweeps over {mdp.size:,} states, several times"
+        afford(cost, "q-pi", need, "bisimulation or q-star")
         for stage in islice(for_ever(stages(ground)), steps):
             moved = mdp.discount * mdp.expect(direction)
             blocks = _agreeing(mdp, blocks, moved, NOISE * moved)
@@ -86,9 +82,8 @@ def _agreeing(mdp: ExplicitMDP, blocks: Ints, amounts: Floats, noise: Floats) ->
     owners = segments.owners(mdp.offsets)
     shared = np.flatnonzero((np.bincount(blocks) > 1)[blocks][owners])
     numbers = np.zeros(len(amounts), np.int32)
-    numbers[shared] = levels(
-        amounts[shared], noise[shared], number(blocks[owners[shared]], mdp.actions[shared])
-    )
+    pairs = number(blocks[owners[shared]], mdp.actions[shared])
+    numbers[shared] = levels(amounts[shared], noise[shared], pairs)
     return number_segments(blocks, mdp.offsets, numbers)
 
 

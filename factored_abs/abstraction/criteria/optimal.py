@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from factored_abs.abstraction.criteria.equality import NOISE, reward_noise
-from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.ground import Ground
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.dp import induction
+from factored_abs.dp.greedy import greedy
 from factored_abs.explicit.mdp import ExplicitMDP
 
 _SOLVER_ROUNDING, _USUAL_SPREAD = 1e-14, 1e3
@@ -33,13 +33,13 @@ class Stage:
     def optimal(self) -> Bools:
         """Whether each choice ties with its state's best."""
         offsets = self.mdp.offsets
-        best = np.repeat(offsets[:-1] + first_best(self.q_values, offsets)[1], np.diff(offsets))
+        best = np.repeat(offsets[:-1] + greedy(offsets, self.q_values)[1], np.diff(offsets))
         return (self.q_values >= self.q_values[best] - self.noise - self.noise[best]) & ~self.stalling
 
     @cached_property
     def picks(self) -> Ints:
         """Each state's first optimal choice, counted from its first. Sharing *some* is not transitive."""
-        return first_best(self.optimal.astype(np.float64), self.mdp.offsets)[1]
+        return greedy(self.mdp.offsets, self.optimal.astype(np.float64))[1]
 
     def picked(self, amounts: Floats) -> Floats:
         """For each state, the amount of its pick, or zero if it has ended."""
@@ -56,9 +56,8 @@ def stages(ground: Ground) -> Iterator[Stage]:
     noise, found = np.zeros(mdp.size), list[Stage]()
 
     def backup(values: Floats, steps_left: int) -> tuple[Floats, Ints]:
-        found.append(
-            stage := Stage(mdp, steps_left, mdp.q_values(values), rounding + mdp.discount * mdp.expect(noise))
-        )
+        stage = Stage(mdp, steps_left, mdp.q_values(values), rounding + mdp.discount * mdp.expect(noise))
+        found.append(stage)
         noise[:] = stage.picked(stage.noise)
         return stage.picked(stage.q_values), stage.picks
 

@@ -10,7 +10,7 @@ left the bounds meet. The ground MDP is never solved.
 from __future__ import annotations
 
 import math
-from collections import defaultdict, deque
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +19,13 @@ from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import allowance, sweeps
 from factored_abs.abstraction.criteria.equality import NOISE
 from factored_abs.abstraction.criteria.ranking import Ranking, ranking
-from factored_abs.abstraction.dynamics.sets import Members, extremes, first_best
+from factored_abs.abstraction.dynamics.sets import Members, extremes
 from factored_abs.abstraction.families import extreme_cases, gap
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import number
 from factored_abs.abstraction.partition import Criterion, Partition
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp.greedy import greedy
 from factored_abs.dp.induction import stages
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
@@ -74,18 +75,16 @@ def refining(start: Criterion | None, max_loss: float | None, max_blocks: int | 
         first = start.partition(ground) if start else Partition(np.zeros(ground.mdp.size, np.int32))
         return _refine(ground, first, max_loss, math.inf if max_blocks is None else max_blocks)
 
-    return Criterion(
-        f"refinement of {start.name}" if start else "refinement", partition, start.reads if start else ()
-    )
+    name = f"refinement of {start.name}" if start else "refinement"
+    return Criterion(name, partition, start.reads if start else ())
 
 
 def _refine(ground: Ground, first: Partition, max_loss: float | None, max_blocks: float) -> Refinement:
     abstraction, curve = Abstraction(ground, first), []
     if abstraction.size > max_blocks:
         raise InputError(
-            f"{option('max_blocks')} must be at least {abstraction.size:,} here, "
-            f"the number that refinement begins "
-            "with; each block needs an action that is legal in all its states"
+            f"{option('max_blocks')} must be at least {abstraction.size:,} here, the number that refinement "
+            "begins with; each block needs an action that is legal in all its states"
         )
     reserved = seconds_left() / 2  # For the families that follow.
     with progress("refining the blocks") as advance:
@@ -142,11 +141,9 @@ class _Bounds:
                 self._steps = [self._backup(NEARLY_ONE * low.values, NEARLY_ONE * high.values)]
             lower, upper = low.value - low.error, high.value + high.error
         else:
-            self._steps = []
-            induction = stages(
-                self._step, 2 * abstraction.size, abstraction.mdp.horizon, doing="bounding the loss"
-            )
-            lower, upper = (float(abstraction.starts @ v) for v in deque(induction, 1)[0][0].reshape(2, -1))
+            self._steps, size = [], 2 * abstraction.size
+            last = deque(stages(self._step, size, abstraction.mdp.horizon, doing="bounding the loss"), 1)
+            lower, upper = (float(abstraction.starts @ values) for values in last[0][0].reshape(2, -1))
         self.point = Point(abstraction.size, lower, upper)
         self._loose: Bools = np.any([step.slack > 0 for step in self._steps], axis=0)
         rounding = 2 * self._error + NOISE * abs(upper)
@@ -160,12 +157,10 @@ class _Bounds:
         blame[:, ~on_path] = slack[:, ~on_path]
         wanted = on_path if careful and on_path.any() else self._loose
         worst = np.lexsort((-blame.sum(axis=0), ~on_path))[: min(quota, int(wanted.sum()))]
-        by_step = defaultdict(list)
-        for block, step in zip(worst.tolist(), blame[:, worst].argmax(axis=0).tolist(), strict=True):
-            by_step[step].append(block)
+        steps = blame[:, worst].argmax(axis=0)
         favoured = np.zeros(len(self._members.lumping.states), np.int8)
-        for step, blocks in by_step.items():
-            favoured[self._favoured(np.array(blocks), self._steps[step].later)] = 1
+        for step in np.unique(steps):
+            favoured[self._favoured(worst[steps == step], self._steps[step].later)] = 1
         return number(self._abstraction.blocks, favoured[self._members.lumping.member_of])
 
     def _step(self, bounds: Floats, steps_left: int) -> tuple[Floats, Ints]:
@@ -201,7 +196,7 @@ class _Bounds:
         """The members in which their block's optimistic action is legal or, if it is in all, does well."""
         members, hoped = self._members, self._members.option_values(upper)
         highest, lowest = (extremes(hoped, members.options, sign) for sign in (1.0, -1.0))
-        pairs = members.offsets[blocks] + first_best(highest, members.offsets)[1][blocks]
+        pairs = members.offsets[blocks] + greedy(members.offsets, highest)[1][blocks]
         bars = np.where(members.common, lowest + _MIDDLE * (highest - lowest), -np.inf)[pairs]
         offsets, options = segments.spans(members.options[pairs], members.options[pairs + 1])
         return members.members[options[hoped[options] > np.repeat(bars, np.diff(offsets))]]

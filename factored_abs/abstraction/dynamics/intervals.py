@@ -16,7 +16,8 @@ from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import STORING
 from factored_abs.abstraction.concepts import Outcomes
 from factored_abs.abstraction.dynamics.sets import Members, extremes
-from factored_abs.abstraction.grouping import firsts, grouped, number
+from factored_abs.abstraction.grouping import firsts, grouped, number, offsets_by
+from factored_abs.abstraction.tables import rows_of
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.operator import SparseOperator
@@ -55,17 +56,10 @@ def interval_mdp(abstraction: Abstraction) -> IntervalMDP:
     need = f"the probabilities between blocks, {entries:.2g} of them"
     abstraction.budget.prepay(STORING * entries, need)
     reserve(64 * entries, need)
-    matrix = operator.matrix()[rows]
-    options = segments.offsets_of(np.bincount(pairs, minlength=len(members.actions)))
-    arrays = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data
-    return IntervalMDP(
-        members.offsets,
-        members.actions,
-        members.common,
-        extremes(members.rewards, members.options, -1.0),
-        extremes(members.rewards, members.options, 1.0),
-        *_envelopes(options, *arrays, abstraction.size),
-    )
+    lowest, highest = (extremes(members.rewards, members.options, sign) for sign in (-1.0, 1.0))
+    options, matrix = offsets_by(pairs, len(members.actions)), rows_of(operator.matrix()[rows])
+    branches = _envelopes(options, *matrix, abstraction.size)
+    return IntervalMDP(members.offsets, members.actions, members.common, lowest, highest, *branches)
 
 
 class Intervals(Members):
@@ -100,10 +94,7 @@ class Intervals(Members):
         offsets, pairs, _ = self._by_target
         _, given = _hand_out(order, *self._by_target, self._spare.copy(), np.zeros(len(order)))
         given[given < _DUST] = 0
-        probabilities: csr_array = self._floor.matrix() + csc_array(
-            (given, pairs, offsets), self._floor.shape
-        )
-        return probabilities
+        return self._floor.matrix() + csc_array((given, pairs, offsets), self._floor.shape).tocsr()
 
     def _spend(self, sweeps: int) -> None:
         size = len(self.mdp.targets)
@@ -127,9 +118,8 @@ class _Box:
 
     @property
     def best(self) -> Floats:
-        return self.intervals.mdp.highest_rewards + self.intervals.favouring(
-            np.argsort(-self.values), self.values
-        )
+        later = self.intervals.favouring(np.argsort(-self.values), self.values)
+        return self.intervals.mdp.highest_rewards + later
 
 
 @kernel

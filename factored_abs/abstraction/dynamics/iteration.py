@@ -13,10 +13,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import SkippedError
 from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.induction import backward_induction
-from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import progress
 from factored_abs.options import option
 
@@ -26,16 +26,14 @@ Backup = Callable[[Floats], tuple[Floats, Ints]]
 _Step = TypeVar("_Step")
 _DOING = "solving the abstraction"
 _PRECISION = 1e-11
-_MOST_SWEEPS, _PATIENCE = 200_000, 2
+_PATIENCE = 2
 
 
-def iterate(backup: Backup, starts: Floats, mdp: ExplicitMDP) -> tuple[Floats, float, Sequence[Ints]]:
+def iterate(backup: Backup, starts: Floats, abstraction: Abstraction) -> tuple[Floats, float, Sequence[Ints]]:
     """The blocks' values, the most by which any is off, and the picks with 1, 2, ... steps left."""
-    discount = mdp.discount
-    if mdp.horizon is not None:
-        values, steps = backward_induction(
-            lambda later, _: backup(later), len(starts), mdp.horizon, doing=_DOING
-        )
+    horizon, discount = abstraction.mdp.horizon, abstraction.mdp.discount
+    if horizon is not None:
+        values, steps = backward_induction(lambda later, _: backup(later), len(starts), horizon, doing=_DOING)
         return values, 0.0, steps
     if discount == 1:
         raise SkippedError(
@@ -44,7 +42,7 @@ def iterate(backup: Backup, starts: Floats, mdp: ExplicitMDP) -> tuple[Floats, f
         )
     values, least, stalled = np.zeros(len(starts)), np.inf, 0
     with progress(_DOING) as advance:
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(abstraction.most_sweeps):
             earlier, picks = backup(values)
             change = (earlier - values) * (discount / (1 - discount))
             values, width = earlier, float(np.ptp(change))

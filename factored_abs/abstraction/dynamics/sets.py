@@ -16,7 +16,7 @@ from factored_abs.abstraction.dynamics.iteration import iterate
 from factored_abs.abstraction.plans import Memoryless
 from factored_abs.abstraction.tables import table_like
 from factored_abs.arrays import Floats, Ints
-from factored_abs.dp.greedy import TIE
+from factored_abs.dp.greedy import greedy
 from factored_abs.dp.optimum import Optimum
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
@@ -56,7 +56,7 @@ class Dynamics(ABC):
     def solve(self, concept: Concept) -> Solved:
         if concept not in self._solved:
             starts = self.abstraction.starts
-            values, error, picks = iterate(partial(self.backup, concept), starts, self.abstraction.mdp)
+            values, error, picks = iterate(partial(self.backup, concept), starts, self.abstraction)
             self._solved[concept] = Solved(float(starts @ values), error, values, self.plan(picks))
         return self._solved[concept]
 
@@ -77,7 +77,7 @@ class Game(Dynamics):
 
     def backup(self, concept: Concept, values: Floats) -> tuple[Floats, Ints]:
         lumping = self.lumping
-        best, picks = first_best(self._q_values(lumping.rewards, lumping.rows, values), lumping.offsets)
+        best, picks = greedy(lumping.offsets, self._q_values(lumping.rewards, lumping.rows, values))
         return concept(_Listed(best, lumping.members, lambda: self.member_weights)), picks
 
     def lift(self, picks: Ints) -> Ints:
@@ -124,7 +124,7 @@ class Members(Dynamics):
         return _Listed(self.option_values(values), self.options, lambda: self._option_weights, self.barrier)
 
     def backup(self, concept: Concept, values: Floats) -> tuple[Floats, Ints]:
-        return first_best(concept(self.outcomes(values)), self.offsets)
+        return greedy(self.offsets, concept(self.outcomes(values)))
 
     def lift(self, picks: Ints) -> Ints:
         """A member that lacks its block's action, as it may under optimism, takes its own first."""
@@ -142,10 +142,10 @@ class Members(Dynamics):
         """The MDP over the blocks, in which nature draws the member by weight. It has the common pairs."""
         operator, pairs = self.lumping.operator, np.flatnonzero(self.common)
         mixtures = SparseOperator(self.options, self.rows, self._option_weights, operator.shape[0])
-        offsets = pairs.searchsorted(self.offsets)
         rewards = _means(self.rewards, self.options, self._option_weights)[pairs]
-        return self.abstraction.table(
-            offsets, self.actions[pairs], rewards, pairs, Composition(mixtures, operator)
+        choices = pairs.searchsorted(self.offsets), self.actions[pairs], rewards, pairs
+        return table_like(
+            self.abstraction.mdp, *choices, Composition(mixtures, operator), self.abstraction.starts
         )
 
     def picks_from(self, optimum: Optimum) -> Ints:
@@ -207,22 +207,6 @@ def _by_pair(members: Ints, offsets: Ints, actions: Ints) -> tuple[Ints, Ints, I
                 choices[free[actions[choice]]], owners[free[actions[choice]]] = choice, member
                 free[actions[choice]] += 1
     return pairs, options[: pairs[-1] + 1].copy(), choices, owners
-
-
-@kernel
-def first_best(values: Floats, offsets: Ints) -> tuple[Floats, Ints]:
-    """``greedy``, compiled for the inner loop of value iteration. ``offsets`` is (segments + 1)."""
-    best, picks = np.zeros(len(offsets) - 1), np.zeros(len(offsets) - 1, np.int32)
-    for segment in range(len(best)):
-        start, stop = offsets[segment], offsets[segment + 1]
-        if start < stop:
-            highest, pick = -np.inf, start
-            for place in range(start, stop):
-                highest = max(highest, values[place])
-            while values[pick] < highest - TIE * abs(highest):
-                pick += 1
-            best[segment], picks[segment] = highest, pick - start
-    return best, picks
 
 
 @kernel

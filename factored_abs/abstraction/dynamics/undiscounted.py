@@ -19,7 +19,7 @@ from factored_abs.abstraction.concepts import optimistic, pessimistic
 from factored_abs.abstraction.dynamics.intervals import Intervals
 from factored_abs.abstraction.dynamics.sets import Dynamics, Solved, extremes
 from factored_abs.abstraction.grouping import grouped
-from factored_abs.abstraction.tables import reachable_part
+from factored_abs.abstraction.tables import reachable_part, table_like, without_zeros
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.dp.dispatch import optimise
 from factored_abs.dp.undiscounted import NoFiniteTotalError
@@ -68,9 +68,8 @@ class _Player:
         lumping, sign = dynamics.lumping, 1.0 if picks is None else -1.0
         choices = np.arange(len(lumping.rows))
         if picks is not None:
-            choices = (lumping.offsets[:-1] + dynamics.lift(picks)[lumping.states])[
-                np.diff(lumping.offsets) > 0
-            ]
+            running = np.diff(lumping.offsets) > 0
+            choices = (lumping.offsets[:-1] + dynamics.lift(picks)[lumping.states])[running]
         blocks = segments.owners(lumping.members)[segments.owners(lumping.offsets)[choices]]
         entries = lumping.operator.entries
         need = f"the matrix of probabilities between blocks, of {entries:.2g} entries"
@@ -99,13 +98,9 @@ class _Player:
             pairs = np.arange(len(intervals.blocks)) if self._picks is None else intervals.picked(self._picks)
             rewards = intervals.mdp.highest_rewards if self._picks is None else -intervals.mdp.lowest_rewards
             corners = intervals.probabilities_favouring(np.argsort(-values))
-            promised, held = (
-                rewards + discount * (corners @ values),
-                extremes(mdp.q_values(values), mdp.offsets, 1.0),
-            )
-            gaining = (
-                _exceeds(promised, held[intervals.blocks]) & (np.diff(mdp.offsets) > 0)[intervals.blocks]
-            )
+            promised = rewards + discount * (corners @ values)
+            held = extremes(mdp.q_values(values), mdp.offsets, 1.0)[intervals.blocks]
+            gaining = _exceeds(promised, held) & (np.diff(mdp.offsets) > 0)[intervals.blocks]
             if not len(pairs := pairs[gaining[pairs]]):
                 return values
             self._mdp = self._table(
@@ -118,14 +113,14 @@ class _Player:
         """The MDP whose choices these are, in any order."""
         offsets, order = grouped(blocks, self._abstraction.size)
         rows = np.arange(len(order))
-        operator = SparseOperator.of(matrix[order])
-        return self._abstraction.table(offsets, rows - offsets[blocks[order]], rewards[order], rows, operator)
+        choices = offsets, rows - offsets[blocks[order]], rewards[order], rows
+        return table_like(
+            self._abstraction.mdp, *choices, SparseOperator.of(matrix[order]), self._abstraction.starts
+        )
 
 
 def _block_matrix(abstraction: Abstraction) -> csr_array:
-    matrix = abstraction.lumping.operator.matrix()
-    matrix.eliminate_zeros()
-    return matrix
+    return without_zeros(abstraction.lumping.operator.matrix())
 
 
 def _exceeds(values: Floats, others: Floats) -> Bools:

@@ -37,9 +37,8 @@ def find_witness(abstraction: Abstraction) -> Witness | None:
         block, option = members.blocks[pair], members.options[pair]
         having = members.members[option : members.options[pair + 1]]
         lacking = np.setdiff1d(np.arange(*lumping.members[block : block + 2]), having)[0]
-        return Witness(
-            (int(lumping.states[having[0]]), int(lumping.states[lacking])), _action(members, option)
-        )
+        first, second = lumping.states[[having[0], lacking]].tolist()
+        return Witness((first, second), _action(members, option))
     noise = reward_noise(members.rewards)
     lowest, highest = (extremes(members.rewards, members.options, sign) for sign in (-1.0, 1.0))
     differs = highest - lowest > WIDEST * extremes(noise, members.options, 1.0)
@@ -60,9 +59,8 @@ def find_witness(abstraction: Abstraction) -> Witness | None:
 def explain(witness: Witness, abstraction: Abstraction) -> str:
     describe = abstraction.ground.mdp.states.describe
     first, second = (f"`{describe(state)}`" for state in witness.states)
-    opening = (
-        f"{first} and {second} share a block, but `{abstraction.ground.describe_action(witness.action)}`"
-    )
+    action = abstraction.ground.describe_action(witness.action)
+    opening = f"{first} and {second} share a block, but `{action}`"
     if witness.amounts is None:
         return f"{opening} is legal only in the first"
     amounts = "{:.12g} in the first and {:.12g} in the second".format(*witness.amounts)
@@ -75,14 +73,12 @@ def _furthest_apart(members: Members, pair: int, amounts: Floats, target: int | 
     start, stop = members.options[pair : pair + 2]
     low, high = start + amounts[start:stop].argmin(), start + amounts[start:stop].argmax()
     first, second = members.lumping.states[members.members[[low, high]]].tolist()
-    return Witness(
-        (first, second), _action(members, low), (float(amounts[low]), float(amounts[high])), target
-    )
+    both = float(amounts[low]), float(amounts[high])
+    return Witness((first, second), _action(members, low), both, target)
 
 
 def _action(members: Members, option: int) -> int:
     abstraction, lumping, member = members.abstraction, members.lumping, members.members[option]
-    choice = (
-        abstraction.mdp.offsets[lumping.states[member]] + members.choices[option] - lumping.offsets[member]
-    )
+    pick = members.choices[option] - lumping.offsets[member]
+    choice = abstraction.mdp.offsets[lumping.states[member]] + pick
     return int(abstraction.ground.mdp.actions[abstraction.ground_choices(choice)])

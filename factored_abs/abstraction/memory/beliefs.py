@@ -24,6 +24,7 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.table import first_places
 from factored_abs.limits import reserve
 from factored_abs.policies.controller import FiniteStateController
 
@@ -61,10 +62,8 @@ class Filter:
         self.abstraction, self.mdp, self.matrix = abstraction, abstraction.mdp, abstraction.transitions()
 
     def start(self) -> Observations:
-        mdp = self.mdp
-        return self._observe(
-            csr_array((mdp.start_weights, (0 * mdp.starts, mdp.starts)), shape=(1, mdp.size))
-        )
+        weights, starts = self.mdp.start_weights, self.mdp.starts
+        return self._observe(csr_array((weights, (0 * starts, starts)), shape=(1, self.mdp.size)))
 
     def options(self, beliefs: csr_array) -> Options:
         mdp, states = self.mdp, beliefs.indices
@@ -97,9 +96,8 @@ class Filter:
         first, probabilities = firsts(seen), np.bincount(seen, distributions.data).astype(np.float64)
         offsets, order = grouped(seen, len(first))
         arrays = (distributions.data / probabilities[seen])[order], distributions.indices[order], offsets
-        return Observations(
-            owners[first], blocks[first], probabilities, csr_array(arrays, (len(first), self.mdp.size))
-        )
+        beliefs = csr_array(arrays, (len(first), self.mdp.size))
+        return Observations(owners[first], blocks[first], probabilities, beliefs)
 
     def _make_room(self, entries: float, rows: csr_array, arithmetic: float = 0) -> None:
         need = f"{rows.shape[0]:,} or more beliefs at one step"
@@ -127,10 +125,8 @@ class EqualBeliefs:
     def number(self, beliefs: csr_array) -> Ints:
         keys = keys_of(beliefs.indices, rounded(beliefs.data))
         text, ends = keys.tobytes(), (beliefs.indptr.astype(np.int64) * 2 * keys.itemsize).tolist()
-        numbers = [
-            self._nodes.setdefault(text[start:stop], len(self._nodes)) for start, stop in pairwise(ends)
-        ]
-        return np.array(numbers, np.int32)
+        numbers = (self._nodes.setdefault(text[a:b], len(self._nodes)) for a, b in pairwise(ends))
+        return np.fromiter(numbers, np.int32, beliefs.shape[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +148,7 @@ class BeliefMDP:
         starts = numbers = naming(0, nothing, nothing, start)
         layers: list[tuple[Any, ...]] = []
         known = 0
-        while len(layers) != ground.horizon and len(fresh := firsts(np.maximum(numbers - known, -1))):
+        while len(layers) != ground.horizon and len(fresh := first_places(numbers, known)):
             beliefs, blocks = seen.beliefs[fresh], seen.blocks[fresh]
             options = bayes.options(beliefs)
             # What follows the last step is never needed, and would be most of the work.
@@ -160,9 +156,8 @@ class BeliefMDP:
             seen = bayes.step(options.choices[:0] if last else options.choices)
             cost = len(seen.blocks) * (_A_BELIEF + sweeps(ground))
             abstraction.budget.prepay(cost, f"{len(seen.blocks):,} or more beliefs at one step")
-            numbers = naming(
-                len(layers) + 1, known + options.owners[seen.owners], options.actions[seen.owners], seen
-            )
+            before = known + options.owners[seen.owners], options.actions[seen.owners]
+            numbers = naming(len(layers) + 1, *before, seen)
             counts = np.bincount(options.owners, minlength=len(fresh))
             branches = np.bincount(seen.owners, minlength=len(options.owners))
             rewards = options.choices @ ground.rewards
@@ -174,9 +169,8 @@ class BeliefMDP:
         blocks, counts, actions, rewards, branches, targets, probabilities = map(np.concatenate, columns)
         operator = SparseOperator(segments.offsets_of(branches), targets, probabilities, known)
         origin = np.bincount(starts, start.probabilities, known).astype(np.float64)
-        mdp = table_like(
-            ground, segments.offsets_of(counts), actions, rewards, np.arange(len(actions)), operator, origin
-        )
+        choices = segments.offsets_of(counts), actions, rewards, np.arange(len(actions))
+        mdp = table_like(ground, *choices, operator, origin)
         return cls(abstraction, mdp, blocks, csr_array(vstack(all_beliefs, format="csr")))
 
     def remembering(self, plan: Memoryless) -> WithMemory:
@@ -184,10 +178,6 @@ class BeliefMDP:
         mdp, matrix = self.mdp, self.mdp.operator.matrix()
         nodes = np.append(mdp.starts, matrix.indices)
         memories = np.append(np.zeros_like(mdp.starts), 1 + segments.owners(matrix.indptr))
-        situations, options = (
-            np.column_stack([memories, self.blocks[nodes]]),
-            (mdp.offsets, mdp.actions, 1 + mdp.rows),
-        )
-        return WithMemory(
-            FiniteStateController(self.abstraction.blocks, situations, nodes, *options, plan.picks), plan
-        )
+        situations = np.column_stack([memories, self.blocks[nodes]])
+        options = mdp.offsets, mdp.actions, 1 + mdp.rows, plan.picks
+        return WithMemory(FiniteStateController(self.abstraction.blocks, situations, nodes, *options), plan)

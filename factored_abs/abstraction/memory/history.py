@@ -46,10 +46,8 @@ class Windows:
         """A plan for the extended MDP as a controller. It remembers the window, and observes the state."""
         mdp, situations = self.mdp, self._states.keys.view(np.int64)
         options = mdp.offsets, mdp.actions, self._following[mdp.rows], plan.picks
-        return WithMemory(
-            FiniteStateController(np.arange(self.base.mdp.size), situations, np.arange(mdp.size), *options),
-            plan,
-        )
+        states, nodes = np.arange(self.base.mdp.size), np.arange(mdp.size)
+        return WithMemory(FiniteStateController(states, situations, nodes, *options), plan)
 
     def _advance(self, extended: Ints, choices: Ints) -> Ints:
         """The window that follows when these extended states make these ground choices."""
@@ -87,18 +85,10 @@ class Windows:
             np.concatenate([np.empty(0), *entries]),
             len(states),
         )
-        offsets, start = segments.offsets_of(np.diff(mdp.offsets)[states]), np.zeros(len(states))
-        np.add.at(start, starts, mdp.start_weights)
-        table = table_like(
-            mdp,
-            offsets,
-            mdp.actions[choices],
-            mdp.rewards[choices],
-            np.concatenate(chosen_rows),
-            operator,
-            start,
-        )
-        return table, rows.keys[:, 0].astype(np.int32)
+        start = np.bincount(starts, mdp.start_weights, len(states)).astype(np.float64)
+        offsets = segments.offsets_of(np.diff(mdp.offsets)[states])
+        columns = offsets, mdp.actions[choices], mdp.rewards[choices], np.concatenate(chosen_rows)
+        return table_like(mdp, *columns, operator, start), rows.keys[:, 0].astype(np.int32)
 
     def _spend(self, count: int, words: int) -> None:
         steps = sweeps(self.base.mdp)

@@ -11,8 +11,9 @@ import numpy as np
 
 from factored_abs.abstraction.dynamics.iteration import for_ever
 from factored_abs.abstraction.grouping import grouped
-from factored_abs.abstraction.memory.points import Points, Rows, rows_of
+from factored_abs.abstraction.memory.points import Points
 from factored_abs.abstraction.plans import Memoryless, WithMemory
+from factored_abs.abstraction.tables import Rows, rows_of
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
@@ -58,15 +59,11 @@ def _controller(
         own = vectors > 0
         used, nodes = np.unique((points.offsets[blocks] + vectors - 1)[own], return_inverse=True)
         chosen = options[used]
-        layers.append(
-            (np.column_stack([memories, blocks])[own], count + nodes, points.options.actions[chosen])
-        )
+        situations = np.column_stack([memories, blocks])[own]
+        layers.append((situations, count + nodes, points.options.actions[chosen]))
         offsets, branches = segments.spans(points.branches[chosen], points.branches[chosen + 1])
-        memories, blocks, vectors = (
-            1 + count + segments.owners(offsets),
-            points.seen.blocks[branches],
-            follow[branches],
-        )
+        memories = 1 + count + segments.owners(offsets)
+        blocks, vectors = points.seen.blocks[branches], follow[branches]
         count += len(used)
     situations, nodes, actions = map(np.concatenate, zip(*layers, strict=True))
     numbers, picks = np.arange(count + 1), [np.zeros(count, np.uint8)]
@@ -98,7 +95,7 @@ def _alpha_vectors(
         if offsets[own[0]] == offsets[own[0] + 1]:
             continue
         for point in range(point_offsets[block], point_offsets[block + 1]):
-            option = options[point]
+            option, vector = options[point], 1 + point - point_offsets[block]
             for branch in range(branches[option], branches[option + 1]):
                 follow[seen[branch]] = follows[branch]
             for state in own:
@@ -106,12 +103,9 @@ def _alpha_vectors(
                     if actions[choice] == option_actions[option]:
                         mean = 0.0
                         for entry in range(row_offsets[rows[choice]], row_offsets[rows[choice] + 1]):
-                            mean += (
-                                probabilities[entry] * later[targets[entry], follow[blocks[targets[entry]]]]
-                            )
+                            target = targets[entry]
+                            mean += probabilities[entry] * later[target, follow[blocks[target]]]
                         if mean > -np.inf:
-                            vectors[state, 1 + point - point_offsets[block]] = (
-                                rewards[choice] + discount * mean
-                            )
+                            vectors[state, vector] = rewards[choice] + discount * mean
             for branch in range(branches[option], branches[option + 1]):
                 follow[seen[branch]] = 0

@@ -8,11 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from factored_abs.abstraction.aggregation import Abstraction
-from factored_abs.abstraction.dynamics.sets import first_best
-from factored_abs.abstraction.grouping import firsts
+from factored_abs.abstraction.grouping import firsts, offsets_by
 from factored_abs.abstraction.memory.beliefs import EqualBeliefs, Filter, Observations
 from factored_abs.arrays import Floats, Ints
-from factored_abs.explicit import segments
+from factored_abs.dp.greedy import greedy
 from factored_abs.limits import reserve
 
 _MOST_POINTS = 256
@@ -22,13 +21,6 @@ _FORGOTTEN = 1e-6
 """With no horizon, backups go on until the discount has shrunk what follows them to this."""
 _A_BACKUP = 200_000
 """The cost of its library calls."""
-
-Rows = tuple[Ints, Ints, Floats]
-"""A sparse matrix as a kernel takes it."""
-
-
-def rows_of(matrix: csr_array) -> Rows:
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data
 
 
 class Points:
@@ -40,21 +32,19 @@ class Points:
         self.abstraction, self.bayes = abstraction, Filter(abstraction)
         self.start = self.bayes.start()
         self.beliefs, self.blocks = _sample(self.bayes, self.start, _room(abstraction, self.backups))
-        self.offsets = segments.offsets_of(np.bincount(self.blocks, minlength=abstraction.size))
+        self.offsets = offsets_by(self.blocks, abstraction.size)
         self.width = 1 + int(np.diff(self.offsets).max())
         self.options = self.bayes.options(self.beliefs)
-        self.option_offsets = segments.offsets_of(
-            np.bincount(self.options.owners, minlength=len(self.blocks))
-        )
+        self.option_offsets = offsets_by(self.options.owners, len(self.blocks))
         self.rewards = self.options.choices @ abstraction.mdp.rewards
         self.seen = self.bayes.step(self.options.choices)
-        self.branches = segments.offsets_of(np.bincount(self.seen.owners, minlength=len(self.rewards)))
+        self.branches = offsets_by(self.seen.owners, len(self.rewards))
         reserve(24 * self.width * (abstraction.mdp.size + len(self.seen.blocks)), "point-based backups")
 
     def best(self, later: Floats) -> tuple[Floats, Ints]:
         """Each point's value and option, given the value of the belief after each observation."""
         means = np.bincount(self.seen.owners, self.seen.probabilities * later, len(self.rewards))
-        values, picks = first_best(self.rewards + self.abstraction.mdp.discount * means, self.option_offsets)
+        values, picks = greedy(self.option_offsets, self.rewards + self.abstraction.mdp.discount * means)
         return values, self.option_offsets[:-1] + picks
 
 
@@ -85,9 +75,8 @@ def _sample(bayes: Filter, start: Observations, room: int) -> tuple[csr_array, I
     steps = min(_WALK, (mdp.horizon or math.inf) - 1)
     walkers = max(4, 2 * room * abstraction.size // _WALK)
     met = [(start.beliefs, start.blocks)]
-    beliefs = start.beliefs[
-        rng.choice(len(start.probabilities), walkers, p=start.probabilities / start.probabilities.sum())
-    ]
+    shares = start.probabilities / start.probabilities.sum()
+    beliefs = start.beliefs[rng.choice(len(shares), walkers, p=shares)]
     while len(met) <= steps and len((options := bayes.options(beliefs)).owners):
         roaming = (rng.random(beliefs.shape[0]) < _EXPLORATION)[options.owners]
         scores = np.where(roaming, rng.random(len(roaming)), options.choices @ q_values)
@@ -109,4 +98,4 @@ def _sample(bayes: Filter, start: Observations, room: int) -> tuple[csr_array, I
 def _winners(owners: Ints, scores: Floats) -> Ints:
     """The place of the highest score in each run of equal owners."""
     offsets: Ints = np.append(np.flatnonzero(np.diff(owners, prepend=-1)), len(owners))
-    return offsets[:-1] + first_best(scores, offsets)[1]
+    return offsets[:-1] + greedy(offsets, scores)[1]

@@ -13,11 +13,12 @@ import numpy as np
 from scipy.sparse import csr_array, identity
 
 from factored_abs.abstraction.budget import TooCostlyError
-from factored_abs.abstraction.dynamics.sets import first_best
 from factored_abs.abstraction.memory.beliefs import Observations
-from factored_abs.abstraction.memory.points import Points, Rows, rows_of
+from factored_abs.abstraction.memory.points import Points
+from factored_abs.abstraction.tables import Rows, rows_of
 from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.backup import backup
+from factored_abs.dp.greedy import greedy
 from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import progress, reserve
@@ -51,15 +52,14 @@ def _corner_backup(points: Points) -> Callable[[Floats, Floats], Floats]:
 
     def back_up(corners: Floats, savings: Floats) -> Floats:
         later = seen.probabilities * _sawtooth(seen, shares, corners, savings)
-        return first_best(
-            mdp.rewards + mdp.discount * np.bincount(seen.owners, later, len(mdp.actions)), mdp.offsets
-        )[0]
+        means = np.bincount(seen.owners, later, len(mdp.actions))
+        return greedy(mdp.offsets, mdp.rewards + mdp.discount * means)[0]
 
     return back_up
 
 
 def _sawtooth(seen: Observations, shares: csr_array, corners: Floats, savings: Floats) -> Floats:
-    most = first_best(shares.data * savings[shares.indices], shares.indptr.astype(np.int64))[0]
+    most = greedy(shares.indptr.astype(np.int64), shares.data * savings[shares.indices])[0]
     known: Floats = seen.beliefs @ corners
     return known - most
 

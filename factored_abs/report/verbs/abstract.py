@@ -115,7 +115,7 @@ def _answer(result: Comparison) -> str:
     ]
     if result.optimal is not None:
         sentences.append(f"The optimal value is {number(result.optimal)}.")
-    earnings = [result.families[name].policy_value for name in result.families if name in _ON_BLOCKS]
+    earnings = [result.families[name].checked for name in result.families if name in _ON_BLOCKS]
     if known := [value for value in earnings if value is not None]:
         sentences.append(f"The best policy found that sees only blocks earns {number(max(known))}.")
     if result.refinement:
@@ -145,14 +145,14 @@ def _remarks(result: Comparison) -> list[str]:
 
 
 def _cells(name: str, row: Row, result: Comparison) -> list[doc.Cell]:
-    values = row.value, row.lower, row.upper, row.policy_value
+    values = row.value, row.lower, _upper(row), row.checked
     return [name, _size(row, result), *values, row.certified_loss, round(row.seconds, 2)]
 
 
 def _family_json(row: Row) -> dict[str, Any]:
-    numbers = {"value": row.value, "lower": row.lower, "upper": row.upper}
+    numbers = {"value": row.value, "lower": row.lower, "upper": _upper(row)}
     known = {key: value for key, value in numbers.items() if value is not None}
-    rest = {"policy_value": row.policy_value, "certified_loss": row.certified_loss, "seconds": row.seconds}
+    rest = {"policy_value": row.checked, "certified_loss": row.certified_loss, "seconds": row.seconds}
     return {**known, **rest, **row.facts}
 
 
@@ -176,14 +176,18 @@ def _figures(result: Comparison) -> list[doc.Figure]:
     return figures
 
 
+def _upper(row: Row) -> float | None:
+    return row.upper if row.upper_on_blocks is None else row.upper_on_blocks
+
+
 def _size(row: Row, result: Comparison) -> int:
     return int(row.facts.get("blocks", result.abstraction.size))
 
 
 def _bounds(result: Comparison) -> Bounds:
     def bound(name: str, row: Row) -> Bound:
-        lower, upper = (row.lower, row.upper) if row.value is None else (row.value, row.value)
-        return Bound(name, lower, upper, row.policy_value)
+        lower, upper = (row.lower, _upper(row)) if row.value is None else (row.value, row.value)
+        return Bound(name, lower, upper, row.checked)
 
     return Bounds([bound(*item) for item in result.families.items()], result.optimal)
 
