@@ -6,7 +6,7 @@ import numpy as np
 
 from factored_abs.arrays import Floats
 from factored_abs.dp.backup import backup
-from factored_abs.dp.optimum import Optimum
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.limits import checkpoint
 
 _FEWEST_KEPT = 4
@@ -18,8 +18,8 @@ class StageValues:
     It keeps evenly spaced tables within ``memory`` bytes, and the last two that were asked for.
     """
 
-    def __init__(self, optimum: Optimum, memory: int = 1 << 26) -> None:
-        self._optimum, size = optimum, optimum.mdp.size
+    def __init__(self, mdp: ExplicitMDP, memory: int = 1 << 26) -> None:
+        self.mdp, size = mdp, mdp.size
         self._most, self._spacing = max(_FEWEST_KEPT, memory // (8 * size + 128)), 1
         self._kept: list[Floats] = [np.zeros(size)]
         """With 0, 1, 2, ... times ``_spacing`` steps left."""
@@ -27,10 +27,7 @@ class StageValues:
         self._settled: int | None = None
         """From so many steps on, the values no longer change."""
 
-    def __call__(self, steps_left: int | None) -> Floats:
-        mdp = self._optimum.mdp
-        if steps_left is None or steps_left == mdp.horizon:
-            return self._optimum.values
+    def __call__(self, steps_left: int) -> Floats:
         wanted = min(steps_left, self._settled or steps_left)
         place = min(wanted // self._spacing, len(self._kept) - 1)
         known = {place * self._spacing: self._kept[place], **self._recent}
@@ -38,7 +35,7 @@ class StageValues:
         values = known[steps]
         while steps < wanted:
             checkpoint("finding the values")
-            later, values, steps = values, backup(mdp, values)[0], steps + 1
+            later, values, steps = values, backup(self.mdp, values)[0], steps + 1
             self._keep(steps, values)
             if np.array_equal(values, later):
                 self._settled = wanted = steps

@@ -54,7 +54,8 @@ class NoFiniteTotalError(InputError):
 
 def solve(mdp: ExplicitMDP) -> Optimum:
     """Probability that is missing from a row ends the episode. Every start must have a finite value."""
-    _refuse_drift(mdp)
+    if len(mdp.starts):
+        _refuse_drift(mdp)
     graph = graph_of(mdp)
     try:
         balanced = _balanced_states(graph, mdp.rewards)

@@ -153,3 +153,9 @@ def _least(values: Sequence[Expr]) -> Expr:
 
 def _greatest(values: Sequence[Expr]) -> Expr:
     return build.any_of(values) if all(v.type is BOOL for v in values) else build.extreme("max", values)
+
+
+def extremes(model: Model, node: Expr) -> tuple[float, float]:
+    """Two numbers that an expression lies between, in any state and under any action."""
+    low, high = Intervals({variable: declared_interval(model, variable) for variable in node.reads})(node)
+    return (-math.inf if math.isnan(low.tag) else low.tag), (math.inf if math.isnan(high.tag) else high.tag)

@@ -80,10 +80,6 @@ class StateIndex(Lifting):
 
     states: StateSet
 
-    @classmethod
-    def of(cls, reduction: Reduction, states: StateSet) -> Self:
-        return cls(reduction, states)
-
     def find(self, states: Ints) -> Ints:
         """The index of each state, or -1."""
         reduced, holds = self.encode(states)

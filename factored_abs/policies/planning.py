@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from factored_abs.arrays import Ints
 from factored_abs.dp.dispatch import optimise
 from factored_abs.dp.optimum import Optimum
 from factored_abs.explicit.explore import explore, faults_as_written
+from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.model import build
 from factored_abs.model.expr import INT, REAL
 from factored_abs.model.mdp import Model, Starts
@@ -20,27 +21,37 @@ from factored_abs.reductions.reduction import Reduction
 from factored_abs.reductions.shrinking import shrink
 
 
-def plan(
-    reduction: Reduction, horizon: int | None, starts: Ints | None = None, most_states: float = math.inf
-) -> Optimum:
-    """List and optimise the reduced model, from its own starts or from these states of it."""
-    model = replace(reduction.model, horizon=horizon)
-    weighted = None if starts is None else (starts, np.full(len(starts), 1 / len(starts)))
-    with faults_as_written(reduction.original, horizon, then=optimise):
-        mdp = explore(model, depth=horizon, starts=weighted, best_only=True, most_states=most_states)
-        return optimise(mdp)
+@dataclass(frozen=True, eq=False)
+class PlanningProblem:
+    """To plan for so many steps in ``reduction.model``, from its own starts or from these states of it."""
+
+    reduction: Reduction
+    horizon: int | None
+    starts: Ints | None = None
+    is_detour: bool = False
+    """Whether it starts where a mistake or a question led. A dead end is then no error."""
+
+    def listed(self, most_states: float = math.inf) -> ExplicitMDP:
+        model, starts = replace(self.reduction.model, horizon=self.horizon), self.starts
+        weighted = None if starts is None else (starts, np.full(len(starts), 1 / len(starts)))
+        mdp = explore(model, depth=self.horizon, starts=weighted, best_only=True, most_states=most_states)
+        return replace(mdp, starts=mdp.starts[:0], start_weights=np.empty(0)) if self.is_detour else mdp
+
+    def solve(self, most_states: float = math.inf) -> Optimum:
+        with faults_as_written(self.reduction.original, self.horizon, then=optimise):
+            return optimise(self.listed(most_states))
 
 
-def plan_from(model: Model, states: Ints, horizon: int | None) -> tuple[Reduction, Optimum]:
-    """Reduce and solve anew with these states as its starts, since what pruning proves depends on those.
+def detour(model: Model, states: Ints, horizon: int | None) -> PlanningProblem:
+    """Reduce the model anew with these states as its starts, since what pruning proves depends on those.
 
     They must be legal, and within the model's ranges.
     """
     states = np.unique(states, axis=0)
     ends = bounding_box(model.variables, states)
     if any(v.type is REAL and low < high for v, (low, high) in ends.items()):
-        whole = Reduction(model, model)  # Pruning needs starts that fix each real.
-        return whole, plan(whole, horizon, states)
+        # Pruning needs starts that fix each real.
+        return PlanningProblem(Reduction(model, model), horizon, states, is_detour=True)
     fixed = {variable: low for variable, (low, high) in ends.items() if low == high}
     among = build.any_of(
         build.all_of(
@@ -57,4 +68,4 @@ def plan_from(model: Model, states: Ints, horizon: int | None) -> tuple[Reductio
     if model.reduction:  # Its ranges may hold for its own starts only. Those of its actions must stay.
         actions = {action: model.ranges[action] for action in model.actions if action in model.ranges}
         moved = replace(moved, ranges={**Ranges(moved), **actions})
-    return (small := shrink(moved)), plan(small, horizon)
+    return PlanningProblem(shrink(moved), horizon, is_detour=True)

@@ -21,7 +21,7 @@ from factored_abs.model.expr import INT, REAL, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.options import option
 from factored_abs.policies.lifting import Lifting, StateIndex
-from factored_abs.policies.planning import plan_from
+from factored_abs.policies.planning import detour
 from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
 from factored_abs.reductions.reduction import Reduction
 
@@ -115,8 +115,9 @@ class TablePolicy(DeterministicPolicy):
         if len(waiting):
             # Even the identity assumes the invariants and the proved ranges, which solving relies on.
             Lifting(Reduction(self.model, self.model)).encode_reachable(states[waiting])
-            reduction, optimum = plan_from(self.model, states[waiting], self.horizon and steps_left)
-            table = TablePolicy.of(reduction, optimum.mdp, optimum.picks)
+            problem = detour(self.model, states[waiting], self.horizon and steps_left)
+            optimum = problem.solve()
+            table = TablePolicy.of(problem.reduction, optimum.mdp, optimum.picks)
             actions[waiting] = table._look_up(states[waiting], table.index(states[waiting]), steps_left)
             self._replanned.append(table)
         return actions

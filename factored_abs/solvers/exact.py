@@ -15,10 +15,10 @@ from factored_abs.dp.stages import StageValues
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
-from factored_abs.policies.evaluation.lookahead import Lookahead
+from factored_abs.policies.evaluation.lookahead import Lookahead, RelevantLookahead
 from factored_abs.policies.evaluation.values import Estimate, ValueFunction
-from factored_abs.policies.lifting import Lifting
-from factored_abs.policies.planning import plan, plan_from
+from factored_abs.policies.lifting import Lifting, StateIndex
+from factored_abs.policies.planning import PlanningProblem, detour
 from factored_abs.policies.rules import PolicyRules, policy_rules
 from factored_abs.policies.table import TablePolicy
 from factored_abs.reductions.findings import Fact
@@ -55,12 +55,14 @@ class ExactSolution(Solution):
     @property
     def values(self) -> Floats:
         """Of each stored state, with the whole horizon to go. A plain table's are stored in order."""
-        return self.solved.optimum.values
+        return self.solved.whole_values
 
     def actions(self, steps_left: int | None = None) -> Ints:
         """The number of the best action in each stored state, or -1 where it is terminal."""
-        optimum = self.solved.optimum
-        return np.append(optimum.mdp.actions, -1)[optimum.choices(steps_left)]
+        table = self.solved.policy
+        actions, acting = np.full(self.states, -1), np.flatnonzero(np.diff(table.offsets))
+        actions[acting] = table.action_numbers(acting, steps_left)
+        return actions
 
     def _own_values(self) -> ValueFunction:
         return _OptimalValues(self.solved)
@@ -69,7 +71,8 @@ class ExactSolution(Solution):
 def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math.inf) -> ExactSolution:
     began = time.perf_counter()
     small = shrink(model) if prune and not model.table else Reduction(model, model)
-    solved = Solved(small, optimum := plan(small, model.horizon, most_states=most_states))
+    problem = PlanningProblem(small, model.horizon)
+    solved = Solved.of(problem, optimum := problem.solve(most_states))
     return ExactSolution(
         solved.policy,
         value=optimum.value,
@@ -88,34 +91,50 @@ def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    """The optimum over the listed states of ``reduction.model``."""
+    """The optimum of a planning problem, without the transitions, which take most of the memory.
 
-    reduction: Reduction
-    optimum: Optimum
+    They are listed again if values for another number of steps are asked for.
+    """
 
-    @cached_property
-    def policy(self) -> TablePolicy:
-        reduction = self.reduction
+    problem: PlanningProblem
+    policy: TablePolicy
+    whole_values: Floats
+    """Of each stored state, with the whole horizon to go."""
+
+    @classmethod
+    def of(cls, problem: PlanningProblem, optimum: Optimum) -> Solved:
+        reduction = problem.reduction
         hides = reduction.hides_states or Reduction.behind(reduction.original).hides_states
-        return replace(TablePolicy.of(reduction, self.optimum.mdp, self.optimum.picks), replans=hides)
+        policy = replace(TablePolicy.of(reduction, optimum.mdp, optimum.picks), replans=hides)
+        return cls(problem, policy, optimum.values)
 
-    def values(self, indices: Ints, steps_left: int | None) -> Floats:
-        """Of listed states. NaN for the index -1, and where the listing does not go far enough."""
-        held = self.policy.is_timely(indices, steps_left)
-        if not held.any() or (steps_left is None and self.optimum.mdp.horizon is not None):
-            return np.full(len(indices), np.nan)
-        return np.where(held, self._stages(steps_left)[indices], np.nan)
+    @property
+    def reduction(self) -> Reduction:
+        return self.policy.index.reduction
+
+    def values(self, states: Ints, steps_left: int | None) -> Floats:
+        """Of original states. NaN where the listing lacks one, or does not go far enough."""
+        return self._at(self.policy.index.find(states), steps_left)
 
     def q_values(self, state: Ints, actions: Ints, steps_left: int | None) -> Floats:
         """Of an original state whose value it holds. NaN for an action that may lead to a hidden state."""
-        parts, mdp = [], self.optimum.mdp
-        for outcomes in self._lookahead(state.repeat(len(actions), axis=0), actions):
-            later = np.zeros(len(outcomes.features))
-            if steps_left != 1:
-                indices = np.where(outcomes.features[:, -1], mdp.states.find(outcomes.features[:, :-1]), -1)
-                later = self.values(indices, steps_left and steps_left - 1)
-            parts.append(outcomes.q_values(later, mdp.discount))
-        return np.concatenate(parts)
+
+        def later(features: Ints) -> Floats:
+            if steps_left == 1:
+                return np.zeros(len(features))
+            indices = np.where(features[:, -1], self.policy.index.states.find(features[:, :-1]), -1)
+            return self._at(indices, steps_left and steps_left - 1)
+
+        return self._lookahead.q_values(state, actions, later)
+
+    def _at(self, indices: Ints, steps_left: int | None) -> Floats:
+        values, held = np.full(len(indices), np.nan), self.policy.is_timely(indices, steps_left)
+        if steps_left == self.problem.horizon:
+            values[held] = self.whole_values[indices[held]]
+        elif steps_left is not None and held.any():
+            relisted = self._stages.mdp.states.find(self.policy.index.states.values(indices[held]))
+            values[held] = self._stages(steps_left)[relisted]
+        return values
 
     @cached_property
     def _lookahead(self) -> Lookahead:
@@ -127,7 +146,7 @@ class Solved:
 
     @cached_property
     def _stages(self) -> StageValues:
-        return StageValues(self.optimum)
+        return StageValues(self.problem.listed())
 
 
 class _OptimalValues(ValueFunction):
@@ -140,19 +159,17 @@ class _OptimalValues(ValueFunction):
         return float(self._values(state, steps_left)[0])
 
     def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
-        lookahead, columns = self._relevant
-        actions = lookahead.legal_actions(state)
+        lookahead, actions = self._lookahead, self._lookahead.legal_actions(state)
         self._values(state, steps_left)
-        solved = next(each for each in self._solved if not np.isnan(_look_up(each, state, steps_left)[0]))
+        solved = next(each for each in self._solved if not np.isnan(each.values(state, steps_left)[0]))
         values = solved.q_values(state, actions, steps_left)
         if (hidden := np.isnan(values)).any():
-            parts = []
-            for outcomes in lookahead(state.repeat(hidden.sum(), axis=0), actions[hidden]):
-                following = state.repeat(len(outcomes.features), axis=0)
-                following[:, columns] = outcomes.features
-                later = self._values(following, steps_left and steps_left - 1)
-                parts.append(outcomes.q_values(later, self.model.discount))
-            values[hidden] = np.concatenate(parts)
+            steps = steps_left and steps_left - 1
+            values[hidden] = lookahead.q_values(
+                state,
+                actions[hidden],
+                lambda features: self._values(lookahead.states(features, state), steps),
+            )
         return actions, values
 
     def lifted(self, lifting: Lifting) -> ValueFunction:
@@ -160,30 +177,26 @@ class _OptimalValues(ValueFunction):
         if not lifting.reduction.guarantee.implies(Guarantee.OPTIMAL):
             return super().lifted(lifting)
         first = self._solved[0]
-        return _OptimalValues(Solved(lifting.reduction.then(first.reduction), first.optimum))
+        index = StateIndex(lifting.reduction.then(first.reduction), first.policy.index.states)
+        policy = replace(first.policy, model=index.reduction.original, index=index)
+        return _OptimalValues(replace(first, policy=policy))
 
     def _values(self, states: Ints, steps_left: int | None) -> Floats:
-        values = np.full(len(states), np.nan)
+        values, missing = np.empty(len(states)), np.ones(len(states), np.bool_)
         for solved in self._solved:
-            missing = np.isnan(values)
-            values[missing] = _look_up(solved, states[missing], steps_left)
-            if not np.isnan(values).any():
+            values[missing] = solved.values(states[missing], steps_left)
+            if not (missing := np.isnan(values)).any():
                 return values
-        missing, first = np.isnan(values), self._solved[0]
-        indices = first.policy.index.find(states[missing])
-        if (indices >= 0).all():  # They are only too near the horizon, so the reduction holds for them.
-            starts = first.optimum.mdp.states.values(np.unique(indices))
-            solved = Solved(first.reduction, plan(first.reduction, steps_left, starts))
+        index = self._solved[0].policy.index
+        if ((indices := index.find(states[missing])) >= 0).all():
+            # They are only too near the horizon, so the reduction holds for them.
+            problem = PlanningProblem(index.reduction, steps_left, index.states.values(np.unique(indices)))
         else:
-            solved = Solved(*plan_from(self.model, states[missing], steps_left))
-        self._solved.append(solved)
-        values[missing] = solved.values(solved.policy.index(states[missing]), steps_left)
+            problem = detour(self.model, states[missing], steps_left)
+        self._solved.append(solved := Solved.of(problem, problem.solve()))
+        values[missing] = solved.whole_values[solved.policy.index(states[missing])]
         return values
 
     @cached_property
-    def _relevant(self) -> tuple[Lookahead, list[int]]:
-        return Lookahead.of_relevant(self.model)
-
-
-def _look_up(solved: Solved, states: Ints, steps_left: int | None) -> Floats:
-    return solved.values(solved.policy.index.find(states), steps_left)
+    def _lookahead(self) -> RelevantLookahead:
+        return RelevantLookahead(self.model)

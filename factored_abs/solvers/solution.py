@@ -76,7 +76,9 @@ class Solution(Result):
     @cached_property
     def action(self) -> dict[str, Value] | None:
         """The action fluents to set at the start, if there is just one start and a step is taken from it."""
-        return start_action(self.policy)
+        starts, over = self.policy.model.starts, [self.policy.model.terminal, self.policy.finished]
+        is_taken = starts.is_single and not build.evaluate(build.any_of(over), starts.fixed)
+        return self.policy.action() if is_taken else None
 
     @cached_property
     def run(self) -> tuple[Moment, ...]:
@@ -129,12 +131,3 @@ class Solution(Result):
             solution = self.lifted_from.solution
             return Estimate(solution.policy_value, solution.policy_stderr)
         return Evaluation(self.policy.model, self.policy).at_start()
-
-
-def start_action(policy: Policy) -> dict[str, Value] | None:
-    """What the policy does first, if there is just one start and a step is taken from it."""
-    model = policy.model
-    over = build.any_of([model.terminal, policy.finished])
-    if not model.starts.is_single or build.evaluate(over, model.starts.fixed):
-        return None
-    return policy.action()

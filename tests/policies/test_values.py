@@ -10,6 +10,7 @@ from hypothesis import given, settings
 
 import factored_abs as fa
 from factored_abs.dp.stages import StageValues
+from factored_abs.policies.baselines import Noop
 from factored_abs.policies.evaluation.values import Evaluation
 from factored_abs.reductions import shrinking
 from tests.models import problem_of, random_problem, seeds
@@ -139,8 +140,8 @@ def test_values_are_simulated_where_listing_costs_too_much():
 
 
 def test_few_tables_are_kept_for_many_steps():
-    optimum = fa.optimise(fa.explore(problem_of(MACHINES, horizon=40, discount=1).model))
-    plenty, few = StageValues(optimum), StageValues(optimum, memory=0)
+    mdp = fa.explore(problem_of(MACHINES, horizon=40, discount=1).model)
+    plenty, few = StageValues(mdp), StageValues(mdp, memory=0)
     for steps in (90, 3, 39, 38, 0, 17, 64):
         assert few(steps).tolist() == plenty(steps).tolist()
     assert len(few._kept) <= 4
@@ -179,3 +180,25 @@ def test_a_users_solver_gets_a_report():
     assert "at most 9" in str(solution)
     with pytest.raises(fa.InputError, match="must return a Solution"):
         fa.solve(problem_of(MACHINES), method=lambda model: 1)
+
+
+def test_a_dead_end_that_pruning_hid_is_worth_minus_infinity(monkeypatch):
+    monkeypatch.setattr(shrinking, "MANY_STATES", 1)
+    text = FRAGILE.replace("age + 1", "age").replace("mend | ", "").replace("2 * whole", "whole - 1")
+    solution = fa.solve(problem_of(text, horizon=math.inf))
+    assert solution.solved.reduction.hides_states
+    assert solution.q_values() == [({}, 0), ({"drop": True}, -math.inf), ({"mend": True}, -0.5)]
+    assert solution.policy.action({"whole": False}) == {}
+
+
+def test_a_policy_that_gains_for_ever_has_no_value():
+    solution = fa.Solution(Noop(problem_of(model("n", "1"), horizon=math.inf).model))
+    assert math.isnan(solution.policy_value)
+    with pytest.raises(fa.InputError, match="the policy's total reward is unbounded or undefined"):
+        solution.state_value()
+
+
+def test_a_large_reward_counts_however_late():
+    text = model("min[n + 1, 60]", "1000000000000000.0 * (n == 50)")
+    problem = problem_of(text, horizon=math.inf, discount=0.5)
+    assert fa.simulate(problem, "noop", episodes=2).mean == pytest.approx(1e15 / 2**50)

@@ -14,13 +14,15 @@ import numpy as np
 from factored_abs.arrays import Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.dp.dispatch import optimise
+from factored_abs.errors import InputError
 from factored_abs.explicit import faults, segments
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.model import build
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.policies.evaluation.lookahead import Lookahead
+from factored_abs.options import option
+from factored_abs.policies.evaluation.lookahead import RelevantLookahead
 from factored_abs.policies.policy import DeterministicPolicy, Policy
 
 if TYPE_CHECKING:
@@ -28,6 +30,10 @@ if TYPE_CHECKING:
 
 _COST_OF_A_STEP, _COST_OF_A_MOVE, _COST_OF_A_REVISIT = 1000, 10, 0.02
 """Beside that of listing one outcome."""
+
+
+class NoTotalError(InputError):
+    """A policy's total reward is unbounded or undefined."""
 
 
 def episodic(model: Model, policy: Policy) -> Model:
@@ -41,7 +47,7 @@ class PolicyChain:
     def __init__(self, model: Model, policy: DeterministicPolicy) -> None:
         self.model, self.policy, reads = episodic(model, policy), policy, set(policy.reads)
         read = (v for v, own in zip(model.variables, policy.model.variables, strict=True) if own in reads)
-        self.lookahead, self.columns = Lookahead.of_relevant(self.model, read)
+        self.lookahead = RelevantLookahead(self.model, read)
         self.status = Evaluator(model.variables, [model.legal, self.model.terminal])
 
     def values(self, states: Ints, steps_left: int | None, budget: Budget) -> Floats:
@@ -60,7 +66,7 @@ class _Listing:
     ) -> None:
         self._chain, self._budget, self._horizon, self._template = chain, budget, steps_left, states[:1]
         self._is_stationary = steps_left is None or chain.policy.is_stationary
-        width = memory.shape[1] + len(chain.columns)
+        width = memory.shape[1] + len(chain.lookahead.columns)
         self._nodes = KeyTable(1 + width)  # A key needs a word even if there is nothing to tell apart.
         self._moves = KeyTable(1 + memory.shape[1] + len(chain.model.actions))
         self._rows: list[tuple[Ints, Floats]] = []
@@ -68,7 +74,7 @@ class _Listing:
         self._rewards: list[Floats] = [np.empty(0)]
         self._stages: list[tuple[Ints, Ints]] = []
         """For each step, the nodes that act, and their moves. If stationary, only those first met then."""
-        self._starts = self._add(memory, states[:, chain.columns])
+        self._starts = self._add(memory, states[:, chain.lookahead.columns])
         active: Ints = np.unique(self._starts)
         while len(active) and len(self._stages) != steps_left:
             known = len(self._nodes)
@@ -84,19 +90,11 @@ class _Listing:
         size, discount = len(self._nodes), self._chain.model.discount
         if self._is_stationary and self._stages:
             nodes, moves = map(np.concatenate, zip(*self._stages, strict=True))
-            matrix = self._matrix(moves, spare=1)
-            # It starts in one more node, which is terminal, so that a node worth minus infinity is no error.
-            offsets, starts = segments.offsets_of(np.bincount(nodes, minlength=size + 1)), np.array([size])
-            mdp = ExplicitMDP.from_arrays(
-                offsets,
-                0 * moves,
-                self.rewards[moves],
-                matrix,
-                starts,
-                horizon=self._horizon,
-                discount=discount,
-            )
-            return optimise(mdp).values[self._starts]
+            offsets = segments.offsets_of(np.bincount(nodes, minlength=size))
+            # It has no starts, so that a node worth minus infinity is no error.
+            arrays = offsets, 0 * moves, self.rewards[moves], self._matrix(moves), nodes[:0], np.empty(0)
+            mdp = ExplicitMDP.from_arrays(*arrays, horizon=self._horizon, discount=discount)
+            return _totals(mdp)[self._starts]
         values = np.zeros(size)
         for nodes, moves in reversed(self._stages):
             later, values = values, np.zeros(size)
@@ -111,8 +109,8 @@ class _Listing:
         """Record the moves of the nodes that are not terminal."""
         chain, split = self._chain, 1 + self._chain.policy.memory_size
         self._budget.spend(_COST_OF_A_STEP + len(nodes))
-        keys, states = self._nodes.keys[nodes].view(np.int64), self._template.repeat(len(nodes), axis=0)
-        states[:, chain.columns] = keys[:, split:]
+        keys = self._nodes.keys[nodes].view(np.int64)
+        states = chain.lookahead.states(keys[:, split:], self._template)
         legal, terminal = chain.status(states).T
         if not legal.all():
             raise faults.illegal_state(chain.model, states[legal.argmin()])
@@ -142,7 +140,7 @@ class _Listing:
             self._rewards.append(rewards)
             memory = memory[len(rewards) :]
 
-    def _matrix(self, moves: Ints, spare: int = 0) -> csr_array:
+    def _matrix(self, moves: Ints) -> csr_array:
         from scipy.sparse import csr_array
 
         rows = [self._rows[move] for move in moves.tolist()]
@@ -151,4 +149,14 @@ class _Listing:
         targets, probabilities = map(
             np.concatenate, zip((np.empty(0, np.int32), np.empty(0)), *rows, strict=True)
         )
-        return csr_array((probabilities, targets, offsets), shape=(len(moves), len(self._nodes) + spare))
+        return csr_array((probabilities, targets, offsets), shape=(len(moves), len(self._nodes)))
+
+
+def _totals(chain: ExplicitMDP) -> Floats:
+    from factored_abs.dp.undiscounted import NoFiniteTotalError  # SciPy is slow to import.
+
+    try:
+        return optimise(chain).values
+    except NoFiniteTotalError:  # It names a node, which means nothing to the user.
+        remedy = f"set a {option('discount')} below 1, or a {option('horizon')}"
+        raise NoTotalError(f"the policy's total reward is unbounded or undefined; {remedy}") from None

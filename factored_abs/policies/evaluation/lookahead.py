@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -34,13 +34,6 @@ class Outcomes(NamedTuple):
     """A row for each outcome, and a column for each feature."""
     probabilities: Floats
 
-    def q_values(self, later: Floats, discount: float) -> Floats:
-        """Given the value of each outcome."""
-        if not discount:
-            return self.rewards
-        means = np.bincount(segments.owners(self.offsets), self.probabilities * later, len(self.rewards))
-        return np.asarray(self.rewards + discount * means)
-
 
 class Lookahead:
     """``features`` maps a variable, which gives the type, to an expression of the model's state."""
@@ -58,13 +51,6 @@ class Lookahead:
         # The ranges of integers hold only for reachable states.
         ranges = {action: model.ranges[action] for action in model.actions if action in model.ranges}
         self._projected = replace(model, transitions=following, ranges=ranges)
-
-    @classmethod
-    def of_relevant(cls, model: Model, read: Iterable[Variable] = ()) -> tuple[Lookahead, list[int]]:
-        """Follows the variables that the model's values, or those ``read``, depend on; and their columns."""
-        needed = closure(model.transitions, [*outputs(model), *read])
-        columns = [place for place, variable in enumerate(model.variables) if variable in needed]
-        return cls(model, {variable: variable for variable in model.variables if variable in needed}), columns
 
     def __call__(self, states: Ints, actions: Ints, budget: Budget | None = None) -> Iterator[Outcomes]:
         """The outcomes of pairs of a state and an action, a run of pairs at a time. Each costs 1."""
@@ -89,6 +75,16 @@ class Lookahead:
         for part in segments.slices(sizes.astype(np.int64), _VALUES_AT_ONCE // width):
             rewards, offsets, following, probabilities = step.outcomes(states[part], actions[part])
             yield Outcomes(rewards, offsets, following[:, : self._count], probabilities)
+
+    def q_values(
+        self, state: Ints, actions: Ints, value: Callable[[Ints], Floats], budget: Budget | None = None
+    ) -> Floats:
+        """Of these actions in one state, given the value of each row of next features."""
+        parts, discount = [], self._model.discount
+        for rewards, offsets, features, probabilities in self(state.repeat(len(actions), 0), actions, budget):
+            later = probabilities * value(features) if discount else probabilities
+            parts.append(rewards + discount * np.bincount(segments.owners(offsets), later, len(rewards)))
+        return np.concatenate(parts)
 
     def legal_actions(self, state: Ints) -> Ints:
         """Those of one state, which comes as an array of one row and is not terminal."""
@@ -115,3 +111,18 @@ class Lookahead:
     @cached_property
     def _applicable(self) -> Evaluator:
         return Evaluator([*self._model.variables, *self._model.actions], [self._model.applicable])
+
+
+class RelevantLookahead(Lookahead):
+    """Its features are the variables, at ``columns``, that the model's values or those ``read`` depend on."""
+
+    def __init__(self, model: Model, read: Iterable[Variable] = ()) -> None:
+        needed = closure(model.transitions, [*outputs(model), *read])
+        self.columns = [place for place, variable in enumerate(model.variables) if variable in needed]
+        super().__init__(model, {variable: variable for variable in model.variables if variable in needed})
+
+    def states(self, features: Ints, template: Ints) -> Ints:
+        """The states with these features, and otherwise as the one row of ``template``."""
+        states = template.repeat(len(features), axis=0)
+        states[:, self.columns] = features
+        return states

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, islice
 from numbers import Integral
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.sampler import Sampler
 from factored_abs.explicit.tabular import TableDynamics
 from factored_abs.limits import checkpoint, progress, reserve
+from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named_action, named_state
 from factored_abs.model.values import Value
@@ -31,7 +33,7 @@ MOST_STEPS = 1_000_000
 """Of an episode with no horizon."""
 QUIET_STEPS = 10_000
 """With no horizon and no discount: after so many unpaid steps, try to show that nothing more is paid."""
-_NEGLIGIBLE_WEIGHT = 1e-12
+_NEGLIGIBLE_WEIGHT, _NEGLIGIBLE_REWARD = 1e-12, 1e-6
 _VALUES_AT_ONCE = 1 << 17
 _STEPS_SHOWN = 40
 
@@ -148,7 +150,14 @@ class Simulator:
         discount = self.model.discount
         if horizon is not None or discount == 1:
             return horizon
-        return math.ceil(math.log(_NEGLIGIBLE_WEIGHT, discount)) if discount else 1
+        return math.ceil(math.log(self._least_weight, discount)) if discount else 1
+
+    @cached_property
+    def _least_weight(self) -> float:
+        """A reward that is large enough still counts when it comes very late."""
+        table = self.model.table
+        largest = np.abs(table.rewards if table else extremes(self.model, self.model.reward))
+        return min(_NEGLIGIBLE_WEIGHT, _NEGLIGIBLE_REWARD / largest.max(where=largest < math.inf, initial=1))
 
     def _episodes(
         self, control: Controller, states: Ints, horizon: int | None, rng: np.random.Generator

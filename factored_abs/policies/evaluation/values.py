@@ -18,8 +18,8 @@ from factored_abs.model.closure import restricted
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
-from factored_abs.policies.evaluation.chain import PolicyChain, episodic
-from factored_abs.policies.evaluation.lookahead import Lookahead
+from factored_abs.policies.evaluation.chain import NoTotalError, PolicyChain, episodic
+from factored_abs.policies.evaluation.lookahead import RelevantLookahead
 from factored_abs.policies.evaluation.simulation import Simulator, standard_error
 from factored_abs.policies.lifting import Lifting
 from factored_abs.policies.policy import DeterministicPolicy, Policy
@@ -89,55 +89,39 @@ class Evaluation(ValueFunction):
     """
 
     def __init__(self, model: Model, policy: Policy, *, effort: float = 4e6, episodes: int = 4000) -> None:
-        self.model, self._policy, self._effort, self._episodes = (
-            episodic(model, policy),
-            policy,
-            effort,
-            episodes,
-        )
+        self.model, self._policy = episodic(model, policy), policy
+        self._effort, self._episodes = effort, episodes
+        self._chain = PolicyChain(self.model, policy) if isinstance(policy, DeterministicPolicy) else None
+        self._lookahead = self._chain.lookahead if self._chain else RelevantLookahead(self.model)
 
     def at_start(self) -> Estimate:
         """Over the model's starts and its horizon."""
-        from factored_abs.dp.undiscounted import NoFiniteTotalError  # SciPy is slow to import.
-
         try:
-            if (starts := self._starts()) and (
-                values := self._exact(starts[0], self.model.horizon)
-            ) is not None:
-                return Estimate(float(values @ starts[1]))
-        except NoFiniteTotalError:
+            with suppress(OverBudgetError):
+                if self._chain and (starts := self._starts()):
+                    values = self._chain.values(starts[0], self.model.horizon, self._budget())
+                    return Estimate(float(values @ starts[1]))
+        except NoTotalError:
             return Estimate(math.nan)
         returns = self._simulator.simulate(self._episodes, seed=0).returns
         return Estimate(float(returns.mean()), standard_error(returns))
 
     def state_value(self, state: Ints, steps_left: int | None) -> float:
-        values = self._exact(state, steps_left)
-        return float(self._sampled(state, steps_left) if values is None else values[0])
-
-    def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
-        actions = self._lookahead.legal_actions(state)
         if self._chain:
             with suppress(OverBudgetError):
-                return actions, self._exact_q_values(self._chain, state, actions, steps_left)
+                return float(self._chain.values(state, steps_left, self._budget())[0])
+        return self._sampled(state, steps_left)
+
+    def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
+        lookahead, actions, budget = self._lookahead, self._lookahead.legal_actions(state), self._budget()
+        if chain := self._chain:
+
+            def later(features: Ints) -> Floats:
+                return chain.values(lookahead.states(features, state), steps_left and steps_left - 1, budget)
+
+            with suppress(OverBudgetError):
+                return actions, lookahead.q_values(state, actions, later, budget)
         return actions, np.array([self._sampled(state, steps_left, action) for action in actions])
-
-    def _exact(self, states: Ints, steps_left: int | None) -> Floats | None:
-        try:
-            return self._chain.values(states, steps_left, self._budget()) if self._chain else None
-        except OverBudgetError:
-            return None
-
-    def _exact_q_values(
-        self, chain: PolicyChain, state: Ints, actions: Ints, steps_left: int | None
-    ) -> Floats:
-        budget = self._budget()
-        parts = list(chain.lookahead(state.repeat(len(actions), axis=0), actions, budget))
-        features, places = np.unique(np.vstack([p.features for p in parts]), axis=0, return_inverse=True)
-        following = state.repeat(len(features), axis=0)
-        following[:, chain.columns] = features
-        values = chain.values(following, steps_left and steps_left - 1, budget)[places.ravel()]
-        later = np.split(values, np.cumsum([len(part.features) for part in parts])[:-1])
-        return np.concatenate([p.q_values(v, self.model.discount) for p, v in zip(parts, later, strict=True)])
 
     def _sampled(self, state: Ints, steps_left: int | None, action: Ints | None = None) -> float:
         simulator, rng = self._simulator, np.random.default_rng(0)
@@ -150,9 +134,7 @@ class Evaluation(ValueFunction):
 
     def _starts(self) -> tuple[Ints, Floats] | None:
         """The starts and their probabilities, told apart only by the variables that the chain follows."""
-        if not (chain := self._chain):
-            return None
-        model = restricted(self.model, (self.model.variables[column] for column in chain.columns))
+        model = restricted(self.model, (self.model.variables[column] for column in self._lookahead.columns))
         free = (
             model.values_of(v) or model.starts.ranges.get(v, ())
             for v, x in model.start_values.items()
@@ -161,22 +143,11 @@ class Evaluation(ValueFunction):
         if sum(len(values).bit_length() - 1 for values in free) > _MOST_FREE_BITS:
             return None
         features, weights = start_distribution(model)
-        states = sample_starts(self.model, 1, np.random.default_rng(0)).repeat(len(features), axis=0)
-        states[:, chain.columns] = features
-        return states, weights
+        template = sample_starts(self.model, 1, np.random.default_rng(0))
+        return self._lookahead.states(features, template), weights
 
     def _budget(self) -> Budget:
         return Budget(self._effort, "evaluating a policy")
-
-    @cached_property
-    def _chain(self) -> PolicyChain | None:
-        return (
-            PolicyChain(self.model, self._policy) if isinstance(self._policy, DeterministicPolicy) else None
-        )
-
-    @cached_property
-    def _lookahead(self) -> Lookahead:
-        return self._chain.lookahead if self._chain else Lookahead(self.model, {})
 
     @cached_property
     def _simulator(self) -> Simulator:

@@ -7,19 +7,12 @@ from dataclasses import replace
 
 from factored_abs.budget import Budget
 from factored_abs.model import build
-from factored_abs.model.expr import Expr
-from factored_abs.model.intervals import Intervals, declared_interval
+from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
 from factored_abs.model.ranges import box_of, interval_fixpoint, start_bounds
 
 _MOST_ROUNDS = 1000
 _ROUNDING = 1e-12
-
-
-def extremes(model: Model, node: Expr) -> tuple[float, float]:
-    """Two numbers that an expression lies between, in any state and under any action."""
-    low, high = Intervals({variable: declared_interval(model, variable) for variable in node.reads})(node)
-    return (-math.inf if math.isnan(low.tag) else low.tag), (math.inf if math.isnan(high.tag) else high.tag)
 
 
 class ReturnRange:

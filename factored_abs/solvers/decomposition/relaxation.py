@@ -17,10 +17,9 @@ from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
 from factored_abs.model.concurrency import joint_action_count
 from factored_abs.model.distributions import Distribution, Outcome, step_distribution
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Type, Variable
-from factored_abs.model.intervals import Interval, Intervals, declared_interval
+from factored_abs.model.intervals import Interval, Intervals, declared_interval, extremes
 from factored_abs.model.mdp import Model
 from factored_abs.model.terms import terms
-from factored_abs.solvers.decomposition.extremes import extremes
 from factored_abs.solvers.decomposition.multiplexing import multiplexed
 
 Scope = frozenset[Variable]
