@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.layout import ANY_INTEGER
@@ -28,16 +30,17 @@ def illegal_state(model: Model, state: Ints) -> InputError:
     return InputError(f"this invariant fails in the reachable state {describe(values)}", broken.position)
 
 
-def no_legal_action(model: Model, state: Ints) -> InputError:
+def no_legal_action(model: Model, state: Ints) -> InputError | LimitError:
     """Blames a precondition that nothing can meet, or else one that forbids doing nothing."""
     values = valuation(model.variables, state)
     in_state = build.Substitution.of_values(values)
     best_case = Intervals({action: declared_interval(model, action) for action in model.actions})
     idle = values | {action: action.default for action in model.actions}
     hopeless = [rule for rule in model.preconditions if best_case(in_state(rule.condition))[1] is build.FALSE]
-    rule = next(iter(hopeless), None) or next(
-        rule for rule in model.preconditions if not build.evaluate(rule.condition, idle)
-    )
+    broken = (rule for rule in model.preconditions if not build.evaluate(rule.condition, idle))
+    rule = next(iter(hopeless), None) or next(broken, None)
+    if rule is None:  # They fail only in floats.
+        return invalid_step(model, state, np.array([action.default for action in model.actions], np.int64))
     involved = ", ".join(dict.fromkeys(f"'{a.fluent}'" for a in model.actions if a in rule.condition.reads))
     return InputError(
         f"no action is legal in the reachable state {describe(values)}: "
@@ -47,11 +50,13 @@ def no_legal_action(model: Model, state: Ints) -> InputError:
     )
 
 
-def illegal_action(model: Model, state: Ints, action: Ints) -> InputError:
+def illegal_action(model: Model, state: Ints, action: Ints) -> InputError | LimitError:
     if model.table:
         return InputError(f"the action {action[0]} is not legal in the state {state[0]}")
     values = valuation(model.variables, state) | valuation(model.actions, action)
-    broken = next(rule for rule in model.preconditions if not build.evaluate(rule.condition, values))
+    broken = next((rule for rule in model.preconditions if not build.evaluate(rule.condition, values)), None)
+    if broken is None:  # It fails only in floats.
+        return invalid_step(model, state, action)
     return InputError(f"this precondition fails {_place(model, state, action)}", broken.position)
 
 

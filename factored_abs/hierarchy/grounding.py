@@ -18,7 +18,8 @@ from factored_abs.model.expr import Expr, Op, Variable
 from factored_abs.model.hierarchy import NOOP, Bindings, Formula, Hierarchy, Subtask
 from factored_abs.model.hierarchy import Task as DeclaredTask
 from factored_abs.model.intervals import Intervals, declared_interval
-from factored_abs.model.mdp import Model
+from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.validity import inexact_integer, may_overflow, tabulator
 from factored_abs.model.values import ground_name
 from factored_abs.symbolic.space import StateSpace
 
@@ -84,6 +85,10 @@ class _Grounding:
 
     def _expression(self, formula: Formula, scope: Bindings) -> Expr:
         ground = self._model.own(formula.ground(scope), formula.position)
+        if may_overflow(self._model, [ground]):
+            ground = tabulator(self._model)(ground)
+            if may_overflow(self._model, [ground]):
+                raise inexact_integer(Rule(ground, formula.position), "within the ranges of its variables")
         return self._space.simplifier([ground])(ground)
 
     def _task(self, name: str, labels: _Labels) -> Task:

@@ -64,6 +64,22 @@ def draws_met(model: Model, wanted: Callable[[Expr], bool] = bool) -> dict[Expr,
     return where_met(roots, {node for node in walk(roots) if node.op in _DRAWS and wanted(node)})
 
 
+def is_always_invalid(draw: Expr) -> bool:
+    return draw.op in _DRAWS and all(arg.op is Op.CONSTANT for arg in draw.args) and is_valid(draw) is FALSE
+
+
+def require_valid_unread(model: Model) -> None:
+    """No step evaluates an intermediate fluent that nothing reads, so refuse its invalid constants here."""
+    drawn = {variable: node for variable, node in model.intermediates.items() if node.random}
+    if invalid := set(filter(is_always_invalid, walk(drawn.values()))):
+        read = set(walk(model.outputs))
+        fluents = {variable.fluent for variable, node in drawn.items() if node in read}
+        unread = [node for variable, node in drawn.items() if variable.fluent not in fluents]
+        for draw, met in where_met(unread, invalid - read).items():
+            if met is TRUE:
+                raise invalid_draw(draw)
+
+
 def invalid_draw(draw: Expr, place: str = "") -> InputError:
     """The error for a draw whose constant parameters are invalid."""
     name = draw.tag.distribution
@@ -132,7 +148,14 @@ def checked_step(model: Model) -> tuple[Mapping[Variable, Expr], Expr]:
 
 
 def tabulated(model: Model) -> Model:
-    """The model with a table of exact results for each part of a step that may overflow and has few cases."""
+    """The model with ``tabulator`` applied to its transitions and its reward."""
+    rewrite = tabulator(model)
+    transitions = {variable: rewrite(node) for variable, node in model.transitions.items()}
+    return replace(model, transitions=transitions, reward=rewrite(model.reward))
+
+
+def tabulator(model: Model) -> Callable[[Expr], Expr]:
+    """Puts a table of exact results in place of each part that may overflow and has few cases."""
     bounds = Intervals({v: _held_interval(model, v) for v in (*model.variables, *model.actions)})
 
     def table(node: Expr) -> Expr:
@@ -150,9 +173,18 @@ def tabulated(model: Model) -> Model:
             table(node) if 0 < math.prod(len(model.values_of(v) or ()) for v in node.reads) <= _FEW else node
         )
 
-    rewrite = build.rewriter(exact)
-    transitions = {variable: rewrite(node) for variable, node in model.transitions.items()}
-    return replace(model, transitions=transitions, reward=rewrite(model.reward))
+    return build.rewriter(exact)
+
+
+def may_overflow(model: Model, roots: Sequence[Expr]) -> bool:
+    """Whether the roots may overflow in a table, where integers with too many values to list play no part."""
+    reads = set[Variable]().union(*(root.reads for root in roots))
+    wide = (v for v in reads if v.type is INT and not 0 < len(model.values_of(v) or ()) <= _HUGE)
+    bounds = Intervals({v: declared_interval(model, v) for v in reads} | dict.fromkeys(wide, (ZERO, ZERO)))
+    return any(
+        _is_inexact(node, bounds) is not FALSE and all(_largest(bounds(arg)) < math.inf for arg in node.args)
+        for node in walk(roots)
+    )
 
 
 def can_regroup(model: Model, terms: Sequence[Expr]) -> bool:

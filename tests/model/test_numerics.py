@@ -9,7 +9,9 @@ import factored_abs as fa
 from factored_abs.model import build
 from factored_abs.model.expr import INT, Variable
 from factored_abs.model.narrowing import narrow
+from factored_abs.model.polarity import harmless_actions
 from factored_abs.model.residue import without_residue
+from factored_abs.solvers.decomposition.relaxation import Relaxation
 from tests.models import problem_of
 
 both = pytest.mark.parametrize("prune", [True, False])
@@ -298,3 +300,59 @@ def test_check_refuses_a_start_that_breaks_an_invariant():
     with pytest.raises(fa.InputError, match="invariant") as error:
         fa.check(model("a", rules="state-invariants { ~x; };"))
     assert line_of(error) == 11
+
+
+def test_an_invalid_constant_in_an_intermediate_that_nothing_reads():
+    with pytest.raises(fa.InputError, match=r"1\.2"):
+        fa.solve(
+            problem_of("""domain d { pvariables { c : { interm-fluent, bool };
+              a : { action-fluent, bool, default = false }; }; cpfs { c = Bernoulli(1.2); }; reward = a; }
+            instance i { domain = d; horizon = 2; discount = 1.0; }""")
+        )
+
+
+def test_a_precondition_that_fails_only_in_floats_is_a_located_error():
+    for rule in ("a => mod[n * n, 2] == 1", "mod[n * n, 2] == 1"):
+        problem = model("a", start=100000001, rules=f"action-preconditions {{ {rule}; }};")
+        with pytest.raises(fa.InputError, match=r"2\^53"):
+            fa.simulate(problem, fa.solve(problem).policy, episodes=1)
+        with pytest.raises(fa.InputError, match=r"2\^53"):
+            fa.solve(problem, prune=False)
+
+
+def test_a_negative_factor_counts_wherever_it_stands():
+    problem = model("0.5 * n * -2 * x", x="x ^ ~a", n="min[n + 1, 3]", start=1)
+    masks = harmless_actions(problem.model)
+    assert build.FALSE not in [mask for action, mask in masks.items() if action.name == "a"]
+
+
+@pytest.mark.parametrize("room", [4, 400])
+def test_the_upper_bound_allows_for_large_integers(room):
+    problem = model("mod[n * n, 2]", n=f"min[n + 2, {100000001 + room}]", start=100000001)
+    relaxation = Relaxation(problem.model, 4096)
+    assert relaxation.is_bounded == (room == 4)
+    if relaxation.is_bounded:
+        assert build.evaluate(build.add(relaxation.terms), {problem.model.variables[2]: 100000003}) == 1
+
+
+def test_a_task_condition_is_exact_or_an_error():
+    def solve(room):
+        text = f"""domain d {{ pvariables {{ n : {{ state-fluent, int, default = 100000001 }};
+          a : {{ action-fluent, bool, default = false }}; }};
+          cpfs {{ n' = min[n + a, {100000001 + room}]; }}; reward = -1; }}
+        instance i {{ domain = d; horizon = 3; discount = 1.0; }}
+        hierarchy h {{ domain = d; task root {{ subtasks = {{ a }}; terminates = mod[n * n, 2] == 0; }}; }}"""
+        return fa.solve(problem_of(text), method="maxq")
+
+    assert solve(4).value == -1
+    with pytest.raises(fa.InputError, match=r"2\^53"):
+        solve(400)
+
+
+def test_maxq_searches_for_an_invalid_draw_among_too_many_states():
+    def solve(y):
+        return fa.solve(model("-1", y=y, n="min[2 * n + 1 + Bernoulli(0.5), 999999]"), method="maxq")
+
+    with pytest.raises(fa.InputError, match="probabilit"):
+        solve("Bernoulli(n / 900000)")
+    assert not solve("n == 999998 ^ Bernoulli(0.5 + 0.6 * Bernoulli(n / 1e30))").draws_checked

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from factored_abs.arrays import Ints
-from factored_abs.errors import InputError, LimitError
+from factored_abs.errors import InputError, LimitError, Position
 from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
@@ -21,6 +21,8 @@ from factored_abs.hierarchy.stack import STRANDED
 from factored_abs.model.build import ZERO
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import describe
+from factored_abs.policies.baselines import Random
+from factored_abs.policies.evaluation.simulation import Simulator
 from factored_abs.policies.evaluation.values import Estimate, Evaluation, ValueFunction
 from factored_abs.reductions.draws import monitor_draws, monitors
 from factored_abs.solvers.exact import solve_exactly
@@ -28,6 +30,7 @@ from factored_abs.solvers.solution import Solution
 
 MOST_FLAT_STATES = 50_000
 """Past this many reachable states, the flat optimum is not worked out."""
+_TRIAL_EPISODES, _TRIAL_STEPS = 100, 1000
 _NO_LOSS, _CANCELLATION = 1e-9, 1e-13
 """Shares of the value, and of the largest value of any state, below which a difference is rounding."""
 
@@ -72,6 +75,8 @@ class RecursiveSolution(Solution):
     """Those that are called."""
     optimal: FlatOptimum
     conditions: frozenset[Condition]
+    draws_checked: bool = True
+    """False if an invalid probability could not be ruled out for a variable that no task reads."""
 
     verb = "recursive"
 
@@ -116,7 +121,7 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
     solver = RecursiveSolver.of(prover.graph, prover.kept(chosen))
     value, policy = solver.value(), HierarchicalPolicy.of(solver)
     _require_legal_runs(prover)
-    _require_valid_draws(policy.model)
+    draws_checked = _check_draws(policy.model)
     return RecursiveSolution(
         policy,
         value=value,
@@ -129,6 +134,7 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
         ),
         optimal=flat_optimum(prover.model),
         conditions=chosen,
+        draws_checked=draws_checked,
         seconds=time.perf_counter() - began,
     )
 
@@ -140,16 +146,31 @@ def _require_legal_runs(prover: Prover) -> None:
         raise InputError(f"{cause} this state invariant", found.rule.position)
 
 
-def _require_valid_draws(model: Model) -> None:
-    """No task needs to read the variable that an invalid probability is drawn for, so look for one here."""
+def _check_draws(model: Model) -> bool:
+    """No task needs to read the variable that an invalid probability is drawn for, so look for one here.
+
+    Where the states are too many to list, random runs search for one, and the result is false.
+    """
     monitored = monitor_draws(model).model
-    if positions := {monitor.position for monitor in monitors(monitored)}:
-        try:
-            with suppress(LimitError):
-                solve_exactly(replace(monitored, reward=ZERO, horizon=None), most_states=MOST_FLAT_STATES)
-        except InputError as error:
-            if error.diagnostics[0].position in positions:
-                raise
+    positions = {monitor.position for monitor in monitors(monitored)}
+    if not positions:
+        return True
+    with _raising_only_at(positions), suppress(LimitError):
+        solve_exactly(replace(monitored, reward=ZERO, horizon=None), most_states=MOST_FLAT_STATES)
+        return True
+    with _raising_only_at(positions), suppress(LimitError):
+        Simulator(replace(model, horizon=_TRIAL_STEPS), Random(model)).simulate(_TRIAL_EPISODES, 0)
+    return False
+
+
+@contextmanager
+def _raising_only_at(positions: Container[Position | None]) -> Iterator[None]:
+    """Other faults may lie in runs that the hierarchy never takes."""
+    try:
+        yield
+    except InputError as error:
+        if error.diagnostics[0].position in positions:
+            raise
 
 
 def flat_optimum(model: Model) -> FlatOptimum:

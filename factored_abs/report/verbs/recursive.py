@@ -12,6 +12,7 @@ from factored_abs.report.numbers import count, number
 from factored_abs.report.verbs import solve
 
 FORMATS = solve.FORMATS
+_UNCHECKED = " Some probabilities could not be proved valid in every state; random runs met no invalid one."
 
 
 def document(solution: RecursiveSolution) -> Document:
@@ -22,7 +23,8 @@ def document(solution: RecursiveSolution) -> Document:
     return Document(
         f"Recursively optimal policy for {code(model.name)}",
         f"The recursively optimal value is {number(solution.value)}{discount}{starts}."
-        f"{solve.first_step(solution.action)} {_loss(solution)}{_within_horizon(solution)}",
+        f"{solve.first_step(solution.action)} {_loss(solution)}{_within_horizon(solution)}"
+        f"{'' if solution.draws_checked else _UNCHECKED}",
         [
             Paragraph(
                 "MAXQ values do not depend on time, so no horizon is used. Each task was solved in the "
@@ -47,6 +49,7 @@ def as_json(solution: RecursiveSolution) -> dict[str, Any]:
         "loss": solution.loss,
         "horizon": None,
         "conditions": sorted(solution.conditions),
+        "draws_checked": solution.draws_checked,
         "tasks": [
             {"name": task.name, "relevant": task.variables, "states": task.states} for task in solution.tasks
         ],

@@ -20,6 +20,7 @@ from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Type, Variable
 from factored_abs.model.intervals import Interval, Intervals, declared_interval, extremes
 from factored_abs.model.mdp import Model
 from factored_abs.model.terms import terms
+from factored_abs.model.validity import may_overflow, tabulated
 from factored_abs.solvers.decomposition.multiplexing import multiplexed
 
 Scope = frozenset[Variable]
@@ -32,7 +33,9 @@ class Relaxation:
 
     def __init__(self, model: Model, most_rows: int) -> None:
         self.model, self._most_rows = model, most_rows
-        step = step_distribution(model.transitions, model.reward, checked=False)
+        conditions = [rule.condition for rule in model.rules]
+        exact = tabulated(model) if may_overflow(model, [*model.outputs, *conditions]) else model
+        step = step_distribution(exact.transitions, exact.reward, checked=False)
         self.latents = {latent: outcomes for layer in step.latents for latent, outcomes in layer.items()}
         self.domains = {latent: range(len(outcomes)) for latent, outcomes in self.latents.items()}
         for variable in (*model.variables, *model.actions):
@@ -50,7 +53,7 @@ class Relaxation:
         for variable, outcomes in step.marginals.items():
             checkpoint("relaxing the model")
             self._add_distribution(variable, outcomes)
-        self.is_bounded = True
+        self.is_bounded = exact is model or not may_overflow(model, [*exact.outputs, *conditions])
         self.terms = [
             term for term in map(self._optimistic, terms(step.reward, self._splits)) if term is not None
         ]

@@ -26,6 +26,7 @@ from factored_abs.model.expr import BOOL, INT, REAL, Expr, Role, Type, Variable
 from factored_abs.model.mdp import Model, Rule, Starts
 from factored_abs.model.origin import Origin
 from factored_abs.model.starts import started, starts_where
+from factored_abs.model.validity import require_valid_unread
 from factored_abs.model.values import Value
 
 _NUMBERS = {"bool": BOOL, "int": INT, "real": REAL}
@@ -103,6 +104,7 @@ class Grounder:
             reward_position=program.reward.position,
             intermediates=self._definitions(Kind.DERIVED, Kind.INTERMEDIATE),
         )
+        require_valid_unread(model)
         nodes = (node for line, _ in self._lines() for node in syntax.subexpressions(line))
         if any(isinstance(node, syntax.Distribution) and node.name == "Binomial" for node in nodes):
             model = replace(model, origin=Origin(unexpanded=model))
