@@ -85,7 +85,8 @@ class SparseOperator:
         return matrix
 
     def lump(self, blocks: Ints) -> tuple[Ints, Operator]:
-        lumped = SparseOperator(self.offsets, blocks[self.targets], self.probabilities, int(blocks.max()) + 1)
+        size = int(blocks.max(initial=-1)) + 1
+        lumped = SparseOperator(self.offsets, blocks[self.targets], self.probabilities, size)
         return np.arange(self.shape[0], dtype=np.int32), lumped
 
     @cached_property

@@ -132,6 +132,11 @@ def test_two_lossy_abstractions_in_a_row_promise_nothing_and_report_what_is_earn
     assert fa.Reduction.behind(second.model).guarantee is fa.Guarantee.NONE
 
 
+def test_an_abstract_model_that_has_ended_can_be_abstracted_again():
+    ended = fa.abstract(Case({0: {}, 1: {}}, {}, {0: 1.0}, 3).flat(), families=[]).model
+    assert fa.abstract(ended).families["exact"].policy_value == 0
+
+
 def test_the_abstract_model_is_exported_and_its_policy_is_saved(tmp_path):
     taxi = fa.load("taxi")
     quotient = fa.abstract(taxi, criterion="homomorphism", families=[]).model

@@ -20,6 +20,7 @@ from factored_abs.arrays import Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.search import Frontier
 from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import checkpoint
 from factored_abs.policies.controller import FiniteStateController
@@ -60,13 +61,11 @@ class Windows:
         mdp, matrix, rows = self.base.mdp, self.base.transitions(), KeyTable(2)
         starts = self._states.add(keys_of(np.zeros_like(mdp.starts), mdp.starts))
         chosen, chosen_rows, targets, entries = [], [], [], []
-        done = 0
-        while done < len(self._states):
-            states = self._states.keys[done:, 1].view(np.int64)
+        for layer in Frontier(self._states):
+            states = self._states.keys[layer, 1].view(np.int64)
             self._spend((mdp.offsets[states + 1] - mdp.offsets[states]).sum(), 2 + 4 * self._length)
             offsets, choices = choices_in(mdp, states)
-            following, known = self._advance(done + segments.owners(offsets), choices), len(rows)
-            done = len(self._states)
+            following, known = self._advance(layer.start + segments.owners(offsets), choices), len(rows)
             chosen.append(choices)
             chosen_rows.append(rows.add(keys_of(following, mdp.rows[choices])))
             windows, fresh = rows.keys[known:].view(np.int64).T
