@@ -31,6 +31,10 @@ def uniform(ground: Ground) -> Floats:
 class Abstraction:
     """A ground MDP under a partition. ``blocks`` are the partition's, split until each has an action that is
     legal in all its states. ``mdp`` is the ground MDP with the partition's abstract actions.
+
+    >>> import factored_abs as fa
+    >>> fa.abstract(fa.load("taxi"), keep=["taxi-x", "taxi-y"], families=[]).abstraction.partition.size
+    25
     """
 
     def __init__(
@@ -50,6 +54,7 @@ class Abstraction:
         if len(partition.representatives) != partition.size or partition.blocks.min() < 0:
             raise InputError("blocks must be numbered in the order of their first states; use Partition.by")
         self.ground, self.partition, self.weighting = ground, partition, weighting
+        self._origins: Ints | None
         renaming = partition.renaming
         self.mdp, self._origins = (ground.mdp, None) if renaming is None else renamed(ground.mdp, renaming)
         self.blocks = with_common_actions(self.mdp, partition.blocks)

@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -42,7 +42,12 @@ _SLOW_DISCOUNT = 0.999
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """A family's plan, and either its ``value`` or a ``lower`` and an ``upper`` bound on the optimum."""
+    """A family's plan, and either its ``value`` or a ``lower`` and an ``upper`` bound on the optimum.
+
+    >>> def cautious(abstraction):
+    ...     worst = abstraction.shared(Members).solve(pessimistic)
+    ...     return Answer(worst.plan, value=worst.value)
+    """
 
     plan: Plan
     _: KW_ONLY
@@ -202,7 +207,7 @@ def _by_weight(abstraction: Abstraction, kind: type[Members | Game]) -> Answer:
     """Under weights nature has no choice, so the exact solvers apply."""
     if not iterates_slowly(abstraction):
         return estimate(abstraction, kind, neutral)
-    dynamics = abstraction.shared(kind)
+    dynamics = cast("Members | Game", abstraction.shared(kind))
     optimum = _optimum(dynamics.weighted())
     return Answer(dynamics.plan([dynamics.picks_from(optimum)]), value=optimum.value)
 

@@ -30,7 +30,12 @@ _STATES_AT_ONCE = 1 << 14
 
 @dataclass(frozen=True, eq=False)
 class Ground:
-    """The listed states of a model. An ``ExplicitMDP`` alone stands for its plain table."""
+    """The listed states of a model. An ``ExplicitMDP`` alone stands for its plain table.
+
+    >>> import factored_abs as fa
+    >>> round(fa.Ground.of(fa.load("taxi").model).optimum.value, 2)
+    7.93
+    """
 
     mdp: ExplicitMDP
     pruning: Reduction | None = None

@@ -19,7 +19,11 @@ from factored_abs.model.expr import Expr, Variable
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """The block of each state. Blocks are numbered from 0 in the order of their first states."""
+    """The block of each state. Blocks are numbered from 0 in the order of their first states.
+
+    >>> Partition(np.array([0, 1, 0])).sizes.tolist()
+    [2, 1]
+    """
 
     blocks: Ints
     _: KW_ONLY

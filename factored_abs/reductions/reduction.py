@@ -20,6 +20,9 @@ class Guarantee(Enum):
     """What a reduction keeps, from the strongest promise to the weakest.
 
     Under the first two, a policy of the smaller model earns the same when it is lifted to the original.
+
+    >>> Guarantee.EVERY_POLICY.and_then(Guarantee.OPTIMAL).name
+    'OPTIMAL'
     """
 
     EVERY_POLICY = "every policy's value"

@@ -89,12 +89,12 @@ class Intervals(Members):
 
     def probabilities_favouring(self, order: Ints) -> csr_array:
         """Each pair's probabilities, when they are handed out in that way."""
-        from scipy.sparse import csc_array
+        from scipy.sparse import csc_array, csr_array
 
         offsets, pairs, _ = self._by_target
         _, given = _hand_out(order, *self._by_target, self._spare.copy(), np.zeros(len(order)))
         given[given < _DUST] = 0
-        return self._floor.matrix() + csc_array((given, pairs, offsets), self._floor.shape).tocsr()
+        return csr_array(self._floor.matrix() + csc_array((given, pairs, offsets), self._floor.shape))
 
     def _spend(self, sweeps: int) -> None:
         size = len(self.mdp.targets)
