@@ -27,22 +27,22 @@ _SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Heading:
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Paragraph:
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bullets:
     items: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listing:
     """Lines that keep their layout and hold no markup, such as RDDL text or rules."""
 
@@ -53,7 +53,7 @@ class Listing:
         return [printable(line) for line in self.text.expandtabs(4).rstrip().split("\n")]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Excerpt:
     """The line of a model at a position, under its file's name and its number."""
 
@@ -68,7 +68,7 @@ class Excerpt:
         return self.position.excerpt().split("\n")[0].strip()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -87,7 +87,7 @@ class Table:
         return [[cell_text(cell) for cell in row] for row in self.rows]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Figure:
     """A picture, drawn only by the formats that show it. The document's first is its main figure."""
 
@@ -95,7 +95,7 @@ class Figure:
     draw: Callable[[], Picture]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Details:
     """What is a click away on a page, and on a terminal only with ``--details``."""
 
@@ -115,7 +115,7 @@ Block = Heading | Paragraph | Bullets | Listing | Excerpt | Table | Figure | Det
 _Kind = TypeVar("_Kind", bound=Block)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Document:
     title: str
     answer: str

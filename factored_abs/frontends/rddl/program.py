@@ -20,7 +20,7 @@ class Kind(StrEnum):
     OBSERVATION = "observ-fluent"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fluent:
     position: Position
     name: str
@@ -32,7 +32,7 @@ class Fluent:
     default: Value | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Definition:
     """One line of ``cpfs``."""
 
@@ -41,7 +41,7 @@ class Definition:
     body: Expression
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subtask:
     """A child as its caller lists it: a task, an action fluent or ``noop``. ``None`` stands for ``*``."""
 
@@ -50,7 +50,7 @@ class Subtask:
     arguments: tuple[Expression | None, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     position: Position
     name: str
@@ -61,7 +61,7 @@ class Task:
     pseudo_reward: Expression | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Hierarchy:
     position: Position
     name: str
@@ -69,7 +69,7 @@ class Hierarchy:
     """Callers come before their children, so the root is first."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     """Everything that the files and the overriding options say, with names and types checked."""
 

@@ -12,7 +12,7 @@ _STATE = frozenset({Kind.NON_FLUENT, Kind.STATE, Kind.DERIVED})
 _STEP = _STATE | {Kind.ACTION, Kind.INTERMEDIATE}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scope:
     """The place where an expression stands."""
 

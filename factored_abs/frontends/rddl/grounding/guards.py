@@ -25,7 +25,7 @@ Candidates = Callable[[Environment], Set[int] | None]
 _NOTHING: Set[int] = frozenset()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Fact:
     """The terms form one of the rows. A term is a parameter, an object's index, or ``None`` for anything."""
 
@@ -33,12 +33,12 @@ class _Fact:
     terms: tuple[str | int | None, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Both:
     parts: tuple[Guard, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Either:
     parts: tuple[Guard, ...]
 

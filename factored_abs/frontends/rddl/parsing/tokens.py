@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -49,25 +49,28 @@ class Text(str):
         return text
 
 
+_Make = Callable[[str, Position], object]
+
+
 class Terminal(pp.Token):
     """A token: its pattern, its name in errors, and a function from its text and position to a result."""
 
     def __init__(
-        self, pattern: str, expected: str, make: Callable[[str, Position], object] | None = Word
+        self, pattern: str, expected: str, make: _Make | None = Word, keywords: Sequence[str] = ()
     ) -> None:
         super().__init__()
-        self.pattern, self._make = pattern, make
+        self.pattern, self._make, self._keywords = pattern, make, keywords
         self.leave_whitespace().set_name(expected)
         self.mayIndexError = False
 
     @cached_property
-    def _match(self) -> Callable[[str, int], re.Match[str] | None]:
-        """Compiled on first use, since most texts never reach many of the terminals."""
-        return re.compile(rf"({self.pattern})\s*", re.ASCII).match
+    def _compiled(self) -> re.Pattern[str]:
+        """Compiling slows every start, so it waits for the first use, and keywords share one pattern."""
+        return re.compile(rf"({NAME if self._keywords else self.pattern})\s*", re.ASCII)
 
     def parseImpl(self, text: Any, offset: int, do_actions: bool = True) -> tuple[int, Any]:  # noqa: N802
-        found = self._match(text, offset)
-        if found is None:
+        found = self._compiled.match(text, offset)
+        if found is None or (self._keywords and found[1] not in self._keywords):
             raise pp.ParseException(text, offset, self.errmsg, self)
         return found.end(), [self._make(found[1], Position(text.source, offset))] if self._make else []
 
@@ -78,12 +81,15 @@ def whole(*words: str) -> str:
 
 
 def keyword(*words: str) -> Terminal:
-    return Terminal(whole(*words), one_of(*words))
+    return Terminal(whole(*words), one_of(*words), keywords=words)
 
 
 def skip(text: str, expected: str = "") -> Terminal:
     """A sign or keyword that leaves nothing in the tree."""
-    return Terminal(whole(text) if text[0].isalpha() else re.escape(text), expected or f"'{text}'", None)
+    expected = expected or f"'{text}'"
+    if text[0].isalpha():
+        return Terminal(whole(text), expected, None, [text])
+    return Terminal(re.escape(text), expected, None)
 
 
 def name(expected: str) -> Terminal:
