@@ -68,11 +68,22 @@ class Terminal(pp.Token):
         """Compiling slows every start, so it waits for the first use, and keywords share one pattern."""
         return re.compile(rf"({NAME if self._keywords else self.pattern})\s*", re.ASCII)
 
+    def __sub__(self, other: pp.ParserElement) -> pp.ParserElement:
+        """Once this token has matched, a fault in what follows is final."""
+        return _Sequence([self, pp.And._ErrorStop(), other])
+
     def parseImpl(self, text: Any, offset: int, do_actions: bool = True) -> tuple[int, Any]:  # noqa: N802
         found = self._compiled.match(text, offset)
         if found is None or (self._keywords and found[1] not in self._keywords):
             raise pp.ParseException(text, offset, self.errmsg, self)
         return found.end(), [self._make(found[1], Position(text.source, offset))] if self._make else []
+
+
+class _Sequence(pp.And):
+    """``a - b - c`` as one flat rule. pyparsing would nest four, and is slow to flatten them."""
+
+    def __sub__(self, other: pp.ParserElement) -> pp.ParserElement:
+        return super().__sub__(other) if self.parseAction else _Sequence([*self.exprs, other])
 
 
 def whole(*words: str) -> str:
