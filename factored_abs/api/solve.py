@@ -79,6 +79,7 @@ def _by_name(model: Model, method: str, prune: bool, conditions: Conditions) -> 
 
 
 def _by_function(model: Model, solver: Callable[[Model], object]) -> Solution:
+    from factored_abs.api.simulate import as_policy
     from factored_abs.solvers.solution import Solution
 
     began, name = time.perf_counter(), getattr(solver, "__name__", type(solver).__name__)
@@ -88,6 +89,7 @@ def _by_function(model: Model, solver: Callable[[Model], object]) -> Solution:
         raise InputError(
             f"the solver '{name}' must return a Solution, such as Solution(policy), not a {given}"
         )
+    as_policy(solution.policy, model)  # Refuses a policy for another model.
     if solution.method:
         return solution
     return replace(solution, method=name, seconds=solution.seconds or time.perf_counter() - began)

@@ -69,7 +69,13 @@ class FunctionPolicy(Policy):
 
     @cached_property
     def _takes_steps(self) -> bool:
-        return "steps_left" in signature(self.function).parameters
+        taken = signature(self.function)
+        timing = {"steps_left": None} if "steps_left" in taken.parameters else {}
+        try:
+            taken.bind({}, **timing)
+        except TypeError:
+            raise InputError(f"a policy takes (state) or (state, steps_left), not {taken}") from None
+        return bool(timing)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

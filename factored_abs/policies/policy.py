@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from factored_abs.arguments import checked
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
 from factored_abs.files import PathLike
@@ -71,6 +72,7 @@ class Policy(ABC):
 
         return lift(self, reduction)
 
+    @checked
     def save(self, path: PathLike) -> None:
         """Write an ``.npz`` file for ``load_policy`` and ``simulate``."""
         from factored_abs.policies.saving import save_policy  # It imports this module.

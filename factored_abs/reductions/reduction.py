@@ -80,7 +80,9 @@ class Reduction:
     findings: Sequence[Finding] = ()
 
     def __post_init__(self) -> None:
+        _require_model(self.original)
         if self.model is not self.original:
+            _require_model(self.model)
             known = {*self.encoding, *self.original.transitions}
             if new := [variable for variable in self.model.variables if variable not in known]:
                 raise InputError(f"the reduced model's variable '{new[0]}' is new, so it needs an encoding")
@@ -98,9 +100,10 @@ class Reduction:
     ) -> Reduction:
         """Remove some variables, and write a number or an expression of the other state variables for each.
 
-        A state variable is assumed to equal its value in every reachable state. An action variable can only
-        be left at its default.
+        A state variable is assumed to equal its value in every reachable state, unless the guarantee is
+        ``NONE``: then a policy just ignores it. An action variable can only be left at its default.
         """
+        _require_model(model)
         actions, kept = set(model.actions), model.transitions.keys() - values.keys()
         if unknown := [v for v in values if v not in actions and v not in model.transitions]:
             raise InputError(f"{unknown[0]!r} is not one of the model's `variables` or `actions`")
@@ -110,11 +113,12 @@ class Reduction:
                 raise InputError(f"the action '{variable}' can only be left at its default")
             if node.random or not node.reads <= kept:
                 raise InputError(f"the value of '{variable}' may read only state variables that stay")
+        assumed = {} if guarantee is Guarantee.NONE else nodes
         return Reduction(
             model,
             substituted(model, nodes),
             guarantee=guarantee if actions.isdisjoint(nodes) else guarantee.and_then(Guarantee.OPTIMAL),
-            assumptions=[build.equal(v, node) for v, node in nodes.items() if v not in actions],
+            assumptions=[build.equal(v, node) for v, node in assumed.items() if v not in actions],
             hides_states=not actions.isdisjoint(nodes),
             findings=findings,
         )
@@ -190,3 +194,8 @@ class Reduction:
     def __repr__(self) -> str:
         sizes = f"{len(self.original.variables)} state variables to {len(self.model.variables)}"
         return f"<Reduction: {sizes}, keeping {self.guarantee.value}>"
+
+
+def _require_model(given: object) -> None:
+    if not isinstance(given, Model):
+        raise InputError(f"a reduction takes a Model, such as problem.model, not a {type(given).__name__}")

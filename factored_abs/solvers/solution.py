@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
 from factored_abs.model import build
 from factored_abs.model.naming import named_action
@@ -95,14 +96,14 @@ class Solution(Result):
 
         The state is named as for ``policy.action``, and the steps default to the horizon.
         """
-        values, (row, steps) = self.value_function, situation(self.policy.model, state, steps_left, fewest=0)
+        values, (row, steps) = self.value_function, self._situation(state, steps_left)
         return 0.0 if values.is_over(row, steps) else values.state_value(row, steps)
 
     def q_values(
         self, state: Mapping[str, Value] | None = None, steps_left: int | None = None
     ) -> list[tuple[dict[str, Value], float]]:
         """Each legal action with its Q-value: its reward, and then ``state_value``. None once it is over."""
-        values, (row, steps) = self.value_function, situation(self.policy.model, state, steps_left, fewest=0)
+        values, (row, steps) = self.value_function, self._situation(state, steps_left)
         pairs = () if values.is_over(row, steps) else zip(*values.q_values(row, steps), strict=True)
         return [(named_action(self.policy.model, action), float(q)) for action, q in pairs]
 
@@ -119,6 +120,13 @@ class Solution(Result):
             return self._own_values()
         solution, reduction = self.lifted_from
         return solution.value_function.lifted(Lifting(reduction))
+
+    def _situation(
+        self, state: Mapping[str, Value] | None, steps_left: int | None
+    ) -> tuple[Ints, int | None]:
+        """The steps default to the solved model's horizon, which a reduction may have changed."""
+        row, steps = situation(self.policy.model, state, steps_left, fewest=0)
+        return row, self.unlifted.policy.model.horizon if steps_left is None else steps
 
     def _own_values(self) -> ValueFunction:
         return Evaluation(self.policy.model, self.policy)

@@ -32,7 +32,7 @@ from factored_abs.symbolic.starts import sample_starts
 MOST_STEPS = 1_000_000
 """Of an episode with no horizon."""
 QUIET_STEPS = 10_000
-"""With no horizon and no discount: after so many unpaid steps, try to show that nothing more is paid."""
+"""With no horizon and no discount: after so many steps, try to show that no more reward is expected."""
 _NEGLIGIBLE_WEIGHT, _NEGLIGIBLE_REWARD = 1e-12, 1e-6
 _VALUES_AT_ONCE = 1 << 17
 _STEPS_SHOWN = 40
@@ -120,12 +120,11 @@ class Simulator:
     def run(self, starts: Ints | int, horizon: int | None, rng: np.random.Generator) -> Batch:
         """Episodes from the given states, or so many from the model's starts."""
         control, states = self._begin(starts, rng)
-        returns, steps, last_paid, patience = np.zeros(len(states)), 0, 0, QUIET_STEPS
+        returns, steps, patience = np.zeros(len(states)), 0, QUIET_STEPS
         for time, step in enumerate(self._episodes(control, states, horizon, rng)):
             returns[step.episodes] += self.model.discount**time * step.rewards
             steps += len(step.episodes)
-            last_paid = time if step.rewards.any() else last_paid
-            if time - last_paid >= patience and self._steps_allowed(horizon) is None and not step.ended.all():
+            if time >= patience and self._steps_allowed(horizon) is None and not step.ended.all():
                 running, following = step.episodes[~step.ended], step.following[~step.ended]
                 if earns_no_more(self.model, self._policy, control, running, following):
                     return Batch(returns, steps, len(running))

@@ -10,6 +10,7 @@ from factored_abs.model.naming import spell
 from factored_abs.model.values import Value
 from factored_abs.policies.evaluation.simulation import Moment
 from factored_abs.policies.saving import save_policy
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.report.document import Block, Cell, Details, Document, Paragraph, Table, code, listed
 from factored_abs.report.numbers import count, number
 from factored_abs.report.output import Writer
@@ -21,6 +22,9 @@ FORMATS: dict[str, Writer] = {".npz": lambda result, path: save_policy(result.po
 
 def document(solution: ExactSolution) -> Document:
     model, kept = solution.policy.model, len(solution.solved.reduction.model.variables)
+    solved, earns = model, ""
+    if solution.lifted_from and not solution.lifted_from.reduction.guarantee.implies(Guarantee.OPTIMAL):
+        solved, earns = solution.unlifted.policy.model, " This is the value of the reduced model."
     accuracy = f"to within {solution.error:.1g}" if solution.error else "exactly"
     how = (
         f"Solved {accuracy} by {solution.method}, on {count(solution.states, 'state')} of "
@@ -31,7 +35,8 @@ def document(solution: ExactSolution) -> Document:
         how += f" Objects that are interchangeable were counted, not told apart: {sets}."
     return Document(
         f"Optimal policy for {code(model.name)}",
-        f"The optimal value is {number(solution.value)}, {objective(model)}.{first_step(solution.action)}",
+        f"The optimal value is {number(solution.value)}, {objective(solved)}.{earns}"
+        + first_step(solution.action),
         [
             Paragraph(how),
             Details("The policy as rules", lambda: _rules(solution), open=True),
