@@ -1,5 +1,6 @@
 """Passes, solvers and policies of a user's own, through the public names."""
 
+import json
 import math
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ def test_the_policy_of_a_pass_with_no_guarantee_acts_where_its_supposition_fails
     calm = fa.Reduction.substituting(model, {model.variables[0]: False}, guarantee=fa.Guarantee.NONE)
     solution = fa.solve(calm.model)
     assert solution.policy.action({"storm": True}, steps_left=2) == {"press": True}
-    assert (solution.value, solution.to_json()["policy_value"]) == (3, 2)
+    assert (solution.value, json.loads(solution.to_json())["policy_value"]) == (3, 2)
 
 
 def test_values_belong_to_the_objective_that_a_pass_gave():
