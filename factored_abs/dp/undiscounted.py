@@ -102,7 +102,8 @@ def _optimise(graph: ChoiceGraph, rewards: Floats) -> tuple[Ints, Floats, float]
     terminal = np.diff(graph.offsets) == 0
     zero_reward = graph.largest_closed(rewards == 0, terminal)
     may_stop = terminal | graph.states_with(zero_reward)
-    safe = _safe_choices(graph, np.isfinite(rewards), may_stop)
+    # A self-loop never helps, and would cost more rounds.
+    safe = almost_sure(graph, np.isfinite(rewards) & ~graph.loops, may_stop, graph.may_end)
     dead = ~may_stop & ~graph.states_with(safe)
 
     leaving = np.where(may_stop, STOP, graph.first(safe & graph.may_end))
@@ -113,13 +114,12 @@ def _optimise(graph: ChoiceGraph, rewards: Floats) -> tuple[Ints, Floats, float]
     return np.where(policy == STOP, graph.first(zero_reward), policy), np.where(dead, -np.inf, values), error
 
 
-def _safe_choices(graph: ChoiceGraph, choices: Bools, may_stop: Bools) -> Bools:
-    """The choices after which the end, or a state that may stop, is still reached with probability 1."""
-    safe = choices & ~graph.loops  # A self-loop never helps, and would cost more rounds.
+def almost_sure(graph: ChoiceGraph, safe: Bools, may_stop: Bools, may_end: Bools | bool) -> Bools:
+    """The ``safe`` choices that keep it certain to reach a state that may stop, or to end by ``may_end``."""
     while True:
         checkpoint("finding dead ends")
         safe = graph.largest_closed(safe, may_stop)
-        exits = may_stop | graph.states_with(safe & graph.may_end)
+        exits = may_stop | graph.states_with(safe & may_end)
         trapped = safe & np.isinf(graph.distances(safe, exits))[graph.owners]
         if not trapped.any():
             return safe

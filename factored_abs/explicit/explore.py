@@ -24,6 +24,7 @@ from factored_abs.explicit.layout import joined
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.reach import Reach
 from factored_abs.explicit.rows import ProductRows
+from factored_abs.explicit.search import Batches, DepthLimit, Frontier
 from factored_abs.explicit.states import StateSet
 from factored_abs.explicit.step import Branches, SuccessorGenerator
 from factored_abs.jit import one_ahead
@@ -68,14 +69,14 @@ def explore(
     start_indices = states.add(start_states)
     moves = _Moves(model, best_only)
     record = _Record(moves.step, states, best_only, most_states)
-    layers = [0, len(states)]
+    limit = DepthLimit(model, most_steps, "exploring", f", or give {option('horizon')}")
+    frontier, layers = Frontier(states, limit=limit if depth is None else None), [len(states)]
     with progress("exploring states") as advance:
-        while layers[-2] < layers[-1] and (depth is None or len(layers) - 1 <= depth):
-            record.add_layer(moves.batches(states.table.keys[layers[-2] :]), advance)
+        while frontier and (depth is None or frontier.depth < depth):
+            layer = frontier.pop()
+            record.add_layer(layer, moves.batches(states.table.keys[layer]), advance)
             layers.append(len(states))
-            if depth is None and len(layers) - 2 == most_steps:
-                _require_bounds(model, most_steps)
-    unexpanded = states.table.keys[layers[-2] :]
+    unexpanded = states.table.keys[frontier.expanded :]
     moves.running(unexpanded)
     counts = np.concatenate([*record.counts, np.zeros(len(unexpanded), np.int32)])
     choices = record.choices
@@ -98,18 +99,8 @@ def explore(
         start_weights=weights,
         horizon=model.horizon,
         discount=model.discount,
-        layers=np.array(layers[1:]) if len(unexpanded) else None,
+        layers=np.array(layers) if len(unexpanded) else None,
     )
-
-
-def _require_bounds(model: Model, steps: int) -> None:
-    """A clock adds one state a step, and would take hours to reach the memory limit."""
-    for variable in model.variables:
-        if model.values_of(variable) is None:
-            raise LimitError(
-                f"the number '{variable}' has no known bounds, and new states still appear after "
-                f"{steps:,} steps; bound it, or give {option('horizon')}"
-            )
 
 
 @contextmanager
@@ -140,12 +131,12 @@ class _Moves:
         self.step = SuccessorGenerator(model, self.legal_actions.layout)
         self._model = model
         self._status = Code(self.step.states.fields, [model.legal, model.terminal])
-        self._states_at_once = self._pairs_at_once = 16
+        self._state_batches, self._pair_batches = Batches(_BRANCHES_AT_ONCE), Batches(_BRANCHES_AT_ONCE)
 
     def batches(self, states: Keys) -> Iterator[_Batch]:
-        places, done = self.running(states), 0
-        while done < len(places):
-            some = places[done : done + self._states_at_once]
+        places = self.running(states)
+        for part in self._state_batches.of(0, len(places)):
+            some = places[part]
             offsets, actions = self.legal_actions.of_keys(states.take(some, axis=0))
             counts = offsets[1:] - offsets[:-1]
             if not counts.all():
@@ -153,8 +144,7 @@ class _Moves:
                     self._model, self.step.states.unpack(states[some[counts == 0]])[0]
                 )
             yield from self._outcomes(states, some.repeat(counts), actions)
-            self._states_at_once = _batch_size(self._states_at_once, len(some), 2 * len(actions))
-            done += len(some)
+            self._state_batches.record(len(some), 2 * len(actions))
 
     def running(self, states: Keys) -> Ints:
         """Which of the states are not terminal. All must be legal."""
@@ -164,21 +154,12 @@ class _Moves:
         return np.flatnonzero(terminal == 0)
 
     def _outcomes(self, states: Keys, owners: Ints, actions: Ints) -> Iterator[_Batch]:
-        part = slice(0, 0)
-        while part.stop < len(actions):
-            part = slice(part.stop, part.stop + self._pairs_at_once)
+        for part in self._pair_batches.of(0, len(actions)):
             branches = self.step.branches(
                 joined(states, owners[part], self.legal_actions.table.keys, actions[part])
             )
-            self._pairs_at_once = _batch_size(
-                self._pairs_at_once, len(branches.rewards), len(branches.products)
-            )
+            self._pair_batches.record(len(branches.rewards), len(branches.products))
             yield _Batch(owners[part], actions[part], branches)
-
-
-def _batch_size(allowed: int, taken: int, made: int) -> int:
-    """How many to take next, so that a batch's arrays stay in the cache: at most 8 times the last limit."""
-    return max(1, min(8 * allowed, _BRANCHES_AT_ONCE, _BRANCHES_AT_ONCE * taken // made))
 
 
 class _Record:
@@ -194,9 +175,8 @@ class _Record:
         self._reach = Reach(step.products, states.table)
         self._expanded, self._reserved = 0, float(_WORTH_RESERVING)
 
-    def add_layer(self, batches: Iterator[_Batch], advance: Advance) -> None:
-        """The batches are those of all states not yet expanded."""
-        counts, before = np.zeros(len(self._states) - self._expanded, np.int32), self._expanded
+    def add_layer(self, layer: slice, batches: Iterator[_Batch], advance: Advance) -> None:
+        counts, before = np.zeros(layer.stop - layer.start, np.int32), layer.start
         for batch in one_ahead(batches) if len(counts) > _BRANCHES_AT_ONCE // 8 else batches:
             owners, fresh = self.choices.add(*batch)
             first, last = int(owners[0]), int(owners[-1]) + 1
@@ -207,7 +187,7 @@ class _Record:
             self._require_room(max(len(self._states), sizes.max(initial=0)))
             self._reach.add(fresh, sizes)
         self.counts.append(counts)
-        self._expanded = before + len(counts)
+        self._expanded = layer.stop
         self._require_room(len(self._states))
 
     def _require_room(self, states: float) -> None:

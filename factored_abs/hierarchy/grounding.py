@@ -47,8 +47,7 @@ def ground_leaf(
     name: str, action: Mapping[Variable, float], model: Model, space: StateSpace | None = None
 ) -> Leaf:
     """The leaf that sets some action variables, and leaves the others at their defaults."""
-    values = {variable: action.get(variable, variable.default) for variable in model.actions}
-    alone = model.rewrite(build.Substitution.of_values(values))
+    alone = model.rewrite(model.taking(action))
     roots = [*alone.outputs, *(rule.condition for rule in alone.preconditions)]
     return Leaf(name, action, alone.rewrite(space.simplifier(roots)) if space else alone)
 

@@ -7,6 +7,7 @@ expressions are, and otherwise hold too many states.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
@@ -24,11 +25,11 @@ class TaskImages:
 
     def __init__(self, space: StateSpace, scope: Sequence[Variable], within: Sequence[Diagram] = ()) -> None:
         """Steps backward may leave out the states that are not ``within``, which keeps diagrams small."""
-        self._encoder, self._scope, self._within = space.encoder, scope, within
+        self._space, self._encoder, self._scope, self._within = space, space.encoder, scope, within
         self._states = cache(space.states)
         self._backward, self._forward = cache(self._preimage), cache(self._image)
         self._before_task = cache(self._solve_backward)
-        self.decisions: dict[Task, Diagram] = {}
+        self.decisions: dict[Task, Diagram] = defaultdict(lambda: space.encoder.false)
         """The states in which each task has had to choose a child, in all runs followed by ``after``."""
 
     def before(self, call: Call, returns: Diagram) -> Diagram:
@@ -56,8 +57,12 @@ class TaskImages:
             return self.after(option.target, states & runs & self._states(option.when))
 
         reached = self._encoder.saturate(calls, [partial(move, option) for option in target.options])
-        self.decisions[target] = self.decisions.get(target, self._encoder.false) | (reached & runs)
+        self.decisions[target] |= reached & runs
         return reached & self._states(target.ends)
+
+    def from_starts(self, root: Task) -> Diagram:
+        """The states in which the root can end, if it is called in the model's starts."""
+        return self.after(root, self._encoder.project(self._space.starts, self._scope))
 
     def _solve_backward(self, task: Task, returns: Diagram) -> Diagram:
         runs = self._states(build.negate(task.ends))

@@ -23,6 +23,11 @@ class PlainPruning(Reduction):
     """It only drops state variables, so a policy of its model acts in the original as it stands."""
 
 
+def pruning_of(model: Model) -> Reduction:
+    """The plain pruning that made the model, or else the identity."""
+    return model.reduction if isinstance(model.reduction, PlainPruning) else Reduction(model, model)
+
+
 def for_hierarchy(model: Model, roots: Iterable[Expr] = ()) -> Model:
     """The model itself unless it is pruned. Then a pruning that spares what tasks and ``roots`` read."""
     unpruned, origin = model, model.origin

@@ -17,15 +17,15 @@ from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.hierarchy.definition import TaskDefinition
 from factored_abs.hierarchy.graph import Leaf
-from factored_abs.hierarchy.pruned import PlainPruning
+from factored_abs.hierarchy.pruned import pruning_of
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
-from factored_abs.policies.policy import DeterministicPolicy
-from factored_abs.reductions.reduction import Reduction
+from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
 
+_Fields = tuple[Model, Sequence[TaskDefinition], Sequence[str], Ints, Expr]
 ENDED, STRANDED = -1, -2
 """In place of a child: the task has ended, or it runs and has no child that is sure to let it go on."""
 
@@ -48,19 +48,12 @@ class StackPolicy(DeterministicPolicy):
     """Holds in every reachable state. The tasks' proofs rest on it."""
 
     @staticmethod
-    def fields_for(
-        model: Model, tasks: Sequence[TaskDefinition], leaves: Sequence[Leaf]
-    ) -> tuple[Model, Sequence[TaskDefinition], Sequence[str], Ints, Expr]:
+    def fields_for(model: Model, tasks: Sequence[TaskDefinition], leaves: Sequence[Leaf]) -> _Fields:
         """The fields of a policy that was found in ``model``."""
-        back = model.reduction if isinstance(model.reduction, PlainPruning) else Reduction(model, model)
+        back = pruning_of(model)
         actions = [[leaf.action.get(v, v.default) for v in back.original.actions] for leaf in leaves]
-        return (
-            back.original,
-            tasks,
-            [leaf.name for leaf in leaves],
-            np.array(actions, np.int64),
-            back.assumption,
-        )
+        names = [leaf.name for leaf in leaves]
+        return back.original, tasks, names, np.array(actions, np.int64), back.assumption
 
     @abstractmethod
     def choose(self, task: int, states: Ints) -> Ints:
@@ -109,9 +102,13 @@ class StackPolicy(DeterministicPolicy):
             actions[depths < 0] = self._any_legal(states[depths < 0])
         return actions, np.where(np.arange(1, self.memory_size + 1) < depths[:, None], stacks[:, 1:-1], 0)
 
-    def require_possible(self, states: Ints, running: Expr = build.TRUE) -> None:
+    def require_possible(
+        self, states: Ints, running: Expr = build.TRUE, reachable: Expr = build.TRUE
+    ) -> None:
         complaints = ("breaks a state invariant", "cannot be reached", "is terminal")
-        holds = self._evaluate(states, self.model.legal, self.assumption, running) != 0
+        holds = (
+            self._evaluate(states, self.model.legal, build.all_of((self.assumption, reachable)), running) != 0
+        )
         if not holds.all():
             row, column = np.argwhere(~holds)[0]
             state = describe(valuation(self.model.variables, states[row]))
@@ -129,9 +126,8 @@ class StackPolicy(DeterministicPolicy):
         return self._evaluators[conditions](states).astype(np.int64)
 
     def _any_legal(self, states: Ints) -> Ints:
-        defaults = {action: action.default for action in self.model.actions}
-        actions = np.tile(np.array([*defaults.values()], np.int64), (len(states), 1))
-        may_idle = build.Substitution.of_values(defaults)(self.model.applicable)
+        actions = actions_as_written(self.model, (), np.empty((len(states), 0), np.int64))
+        may_idle = self.model.taking({})(self.model.applicable)
         if len(rows := np.flatnonzero(self._evaluate(states, may_idle)[:, 0] == 0)):
             legal = LegalActions(self.model)
             offsets, numbers = legal(states[rows])
@@ -154,9 +150,7 @@ class StackPolicy(DeterministicPolicy):
         return parts | {"definitions": list(plain)} | {f"task_{n}": e for n, e in enumerate(expressions)}
 
     @staticmethod
-    def fields_from(
-        model: Model, parts: Mapping[str, Any]
-    ) -> tuple[Model, Sequence[TaskDefinition], Sequence[str], Ints, Expr]:
+    def fields_from(model: Model, parts: Mapping[str, Any]) -> _Fields:
         tasks = [TaskDefinition.from_parts(p, parts[f"task_{n}"]) for n, p in enumerate(parts["definitions"])]
         return model, tasks, parts["leaves"], parts["actions"], parts["assumption"][0]
 

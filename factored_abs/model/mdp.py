@@ -161,6 +161,10 @@ class Model:
             raise InputError(f"{fault}; use the model as written", position)
         return node
 
+    def taking(self, action: Mapping[Variable, float]) -> Substitution:
+        """Puts in the joint action that sets these variables, and leaves the others at their defaults."""
+        return Substitution.of_values({a: action.get(a, a.default) for a in self.actions})
+
     def rewrite(self, change: Callable[[Expr], Expr]) -> Model:
         """The model with ``change``, such as a ``Substitution``, applied to each expression of a step."""
 

@@ -227,3 +227,26 @@ def test_q_learning_under_an_abstraction_needs_no_hierarchy():
         learning = fa.learn(navigate, steps=20_000, runs=1, learners="aggregated", **way)
         assert learning.curves["aggregated"].entries == 100
         assert learning.solutions["aggregated"].policy_value == pytest.approx(fa.solve(navigate).value)
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_a_file_opened_with_fewer_starts_solves_no_state_that_they_cannot_reach(is_pruned, tmp_path):
+    def counter(starts):
+        return toy(
+            {"n'": "if (up ^ n < 3) then n + 1 else if (down ^ n > 3) then n - 1 else n", "m'": "m | slip"},
+            {"root": ("up, down", "terminates = n == 3;")},
+            actions="up down slip",
+            reward="-1 - m",
+            kinds={"n": "int"},
+            starts=starts,
+        )
+
+    wide = counter("~m ^ (n == 0 | n == 9)")
+    policy = fa.solve(fa.analyze(wide).model if is_pruned else wide, "maxq").policy
+    assert policy.explain({"n": 9, "m": True}).value == -12
+    policy.save(tmp_path / "policy.npz")
+    opened = fa.load_policy(tmp_path / "policy.npz", counter(None))
+    assert opened.explain({"n": 9}).value == -6
+    assert opened.explain({"n": 1, "m": True}).value == -4
+    with pytest.raises(fa.InputError, match="cannot be reached"):
+        opened.explain({"n": 9, "m": True})

@@ -15,7 +15,8 @@ from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from factored_abs.hierarchy.learning import memory, runs
-from factored_abs.hierarchy.learning.schedules import Schedule
+from factored_abs.hierarchy.learning.experiment import Experiment
+from factored_abs.hierarchy.learning.schedules import Schedule, schedules
 from factored_abs.hierarchy.learning.scheme import Scheme
 from tests.hierarchy.generator import random_hierarchy
 from tests.hierarchy.large import big_taxi, workshops
@@ -117,7 +118,7 @@ def test_the_entries_are_those_of_the_report():
     assert all(0 < curve["visited"] <= curve["entries"] for curve in curves.values())
 
 
-def test_a_run_depends_on_the_seed_and_its_number_alone(monkeypatch):
+def test_a_run_depends_on_the_seed_and_its_number_alone():
     def returns(**settings):
         return (
             fa.learn(fa.load("taxi-fickle"), steps=3000, learners="maxq", **settings).curves["maxq"].returns
@@ -126,9 +127,16 @@ def test_a_run_depends_on_the_seed_and_its_number_alone(monkeypatch):
     three = returns(runs=3)
     assert not np.array_equal(three[0], three[1])
     assert not np.array_equal(three[:1], returns(runs=1, seed=1))
-    monkeypatch.setattr(runs, "_FIRST_CAPACITY", 16)
-    monkeypatch.setattr(runs, "_WORK_A_SLICE", 1000)
     assert np.array_equal(three[:2], returns(runs=2))
+
+
+def test_a_run_is_the_same_if_it_outgrows_its_tables_and_is_often_paused():
+    scheme = Scheme.of(Prover(fa.load("taxi-fickle").model).tables(frozenset()))
+    schedule = Schedule(0.25, 50, dict.fromkeys(scheme.groups, 0.97))
+    roomy, cramped = (runs.Learner(scheme, schedule, 3000, 0, *sizes) for sizes in ((), (16, 1000)))
+    curves = [[run.curve for run in learner.runs(2, lambda steps: None)] for learner in (roomy, cramped)]
+    assert cramped.capacity > 16
+    assert np.array_equal(*curves)
 
 
 def test_noise_defeats_the_learners_without_abstraction():
@@ -154,12 +162,12 @@ def test_a_discounted_task_that_never_ends_is_cut_off():
         assert curve.final == pytest.approx(10, abs=1e-3)
 
 
-@pytest.mark.parametrize("solving", [True, False])
-def test_a_task_that_cannot_end_is_refused(solving, monkeypatch):
-    if not solving:
-        monkeypatch.setattr("factored_abs.hierarchy.learning.experiment._EFFORT_TO_SOLVE", -1)
+@pytest.mark.parametrize("effort", [1e7, -1], ids=["by solving", "by proof"])
+def test_a_task_that_cannot_end_is_refused(effort):
+    model = corridor("task root { subtasks = { run, jump }; terminates = cell == 3; };").model
+    experiment = Experiment(model, ["flat"], frozenset(), {}, steps=100, runs=1, seed=0, effort=effort)
     with pytest.raises(fa.InputError, match=r"'root' cannot end from the state .*fallen.*discount="):
-        fa.learn(corridor("task root { subtasks = { run, jump }; terminates = cell == 3; };"))
+        experiment.run(schedules(["root"], 0.25, 50, 0.97))
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from factored_abs.cli import cli
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition
 from factored_abs.hierarchy.solving.solution import solve_recursively
+from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from tests.hierarchy.brute import BruteMaxq
 from tests.hierarchy.generator import random_hierarchy
 from tests.hierarchy.large import big_taxi, job_probability, workshops
@@ -268,8 +269,7 @@ def test_a_root_that_ends_early_says_why_it_beats_the_optimum():
     assert "ends before the episode does" in solution.to_markdown()
 
 
-def test_a_clock_without_bounds_that_a_task_reads_is_refused(monkeypatch):
-    monkeypatch.setattr("factored_abs.hierarchy.solving.search._MOST_BATCHES_UNBOUNDED", 50)
+def test_a_clock_without_bounds_that_a_task_reads_is_refused():
     problem = toy(
         {"done'": "done | work ^ Bernoulli(0.5)", "time'": "time + 1"},
         {"root": ("work", "terminates = done;")},
@@ -278,5 +278,6 @@ def test_a_clock_without_bounds_that_a_task_reads_is_refused(monkeypatch):
         kinds={"time": "int"},
         starts=None,
     )
+    prover = Prover(problem.model)
     with pytest.raises(fa.LimitError, match="'time' has no known bounds"):
-        solve_recursively(problem.model)
+        RecursiveSolver.of(prover.graph, prover.relevant, most_steps=50).value()

@@ -12,7 +12,6 @@ from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.explanation.wording import facts
 from factored_abs.hierarchy.graph import Task
-from factored_abs.hierarchy.images import TaskImages
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.hierarchy import Hierarchy
@@ -61,16 +60,8 @@ def _broken_invariant(prover: Prover) -> Iterator[Fault]:
 class _Checker:
     def __init__(self, prover: Prover) -> None:
         self._prover, self._space, self._graph = prover, prover.space, prover.graph
-        self._decisions = self._space.attempt(None, self._follow_the_starts, None)
-
-    def _follow_the_starts(self) -> Mapping[Task, Diagram]:
-        """The states in which each task has to choose a child, in some run from a start."""
-        root, space = self._graph.root, self._space
-        self._prover.require_exact(root)
-        scope = self._prover.relevant[root]
-        runs = TaskImages(space, scope)
-        runs.after(root, space.encoder.project(space.starts, scope))
-        return {task: runs.decisions.get(task, space.encoder.false) for task in self._graph.tasks}
+        scope = prover.relevant[self._graph.root]
+        self._decisions = self._space.attempt(None, partial(prover.decisions, scope), None)
 
     def dead_ends(self) -> list[Fault]:
         """The worst case of each kind for each task as written, children first: they often cause the rest."""
@@ -135,10 +126,8 @@ class _Checker:
         caller = next(filter(self._runs, callers), None)
         if caller is None:
             return "no task that lists it ever runs", None
-        decisions = self._decisions
-        state = example(
-            caller, lambda: decisions[caller] if decisions else space.where(self._prover.running[caller])
-        )
+        decisions, running = self._decisions, self._prover.running[caller]
+        state = example(caller, lambda: space.where(running) if decisions is None else decisions[caller])
         obstacle = "it is already terminated" if name in hierarchy.tasks else "its precondition fails"
         return f"{obstacle} wherever a caller runs, as `{caller.name}` does in {facts(state or {})}", state
 

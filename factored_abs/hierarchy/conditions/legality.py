@@ -12,7 +12,6 @@ from functools import partial
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.relevance import influences
 from factored_abs.hierarchy.graph import Leaf
-from factored_abs.hierarchy.images import TaskImages
 from factored_abs.model import build
 from factored_abs.model.mdp import Rule
 from factored_abs.symbolic.space import State
@@ -50,10 +49,7 @@ def _breach(prover: Prover, rule: Rule) -> Breach | None:
     if not risks:
         return None
     scope = tuple(sorted(influences(root, [*prover.relevant[root], broken])))
-    prover.require_exact(root, scope)
-    runs = TaskImages(space, scope)
-    runs.after(root, space.encoder.project(space.starts, scope))
-    for task, states in runs.decisions.items():
+    for task, states in prover.decisions(scope).items():
         for option in task.options:
             if isinstance(leaf := option.target, Leaf) and leaf in risks:
                 steps = states & risks[leaf] & space.where(option.when)

@@ -39,11 +39,11 @@ class Prover:
         """``running`` has, for each task, a condition that holds whenever it runs."""
         self.readers = relevance(self.graph)
         self.relevant = {task: tuple(sorted(readers)) for task, readers in self.readers.items()}
-        self.runs = cache(lambda scope: TaskImages(self.space, scope))
+        self._images = cache(lambda scope: TaskImages(self.space, scope))
         self.funnel = cache(self._funnel)
         self.stuck = cache(self._stuck)
         self.unfinished = cache(self._unfinished)
-        self.require_exact = cache(self._require_exact)
+        self._require_exact = cache(self._check_exact)
         self._result_key, self._keys = cache(self._find_result_key), cache(self._find_keys)
         self.states = self._keys(Key(self.model.variables), build.TRUE).count
         """How many legal states there are."""
@@ -61,7 +61,7 @@ class Prover:
             for task in self.graph.tasks
             for call in task.children
         }
-        return Tables(self.graph, frozenset(conditions), kept, values, completions)
+        return Tables(self.graph, kept, values, completions)
 
     @property
     def flat_entries(self) -> int:
@@ -90,6 +90,13 @@ class Prover:
         """A task at or below the option that is not proved able to end wherever it runs."""
         below = descendants(option.target) if isinstance(option.target, Task) else []
         return next((t for t in reversed(below) if (s := self.stuck(t)) is None or s.satisfiable()), None)
+
+    def decisions(self, scope: Scope) -> Mapping[Task, Diagram]:
+        """The states in which each task has to choose a child, in some run from a start. They are exact."""
+        self._require_exact(self.graph.root, scope)
+        images = TaskImages(self.space, scope)
+        images.from_starts(self.graph.root)
+        return images.decisions
 
     def _leaf_key(self, leaf: Leaf) -> Key:
         """The variables of its reward, or the reward's branches if those are fewer."""
@@ -180,10 +187,10 @@ class Prover:
         matters = build.any_of((build.negate(task.ends), scored))
 
         def proof() -> Diagram:
-            returns = self.runs(self.relevant[task]).before(call, self.space.states(matters))
+            returns = self._images(self.relevant[task]).before(call, self.space.states(matters))
             found = self.space.where(self.live(task, call)) & returns
             if found.satisfiable():
-                self.space.attempt(question, lambda: self.require_exact(task), None)
+                self.space.attempt(question, lambda: self._require_exact(task), None)
             return found
 
         question = f"whether `{call.name}` ends `{task.name}`"
@@ -193,16 +200,14 @@ class Prover:
         """The states in which the task runs, and from which no choice of children ends it."""
 
         def proof() -> Diagram:
-            space, scope = self.space, self.relevant[task]
-            stuck = space.where(self.running[task]) & ~self.runs(scope).before_target(
-                task, space.encoder.true
-            )
-            self.require_exact(task)
+            space, images = self.space, self._images(self.relevant[task])
+            stuck = space.where(self.running[task]) & ~images.before_target(task, space.encoder.true)
+            self._require_exact(task)
             return stuck
 
         return self.space.attempt(f"whether `{task.name}` can always end", proof, None)
 
-    def _require_exact(self, task: Task, scope: Scope = ()) -> None:
+    def _check_exact(self, task: Task, scope: Scope = ()) -> None:
         """Raise ``Undecided`` unless the sets that ``TaskImages`` finds for the task are exact."""
         scope = scope or self.relevant[task]
         predicates = (
@@ -213,4 +218,4 @@ class Prover:
 
 
 def _table(stored: KeySet, zero: KeySet, used: Mapping[Condition, bool]) -> Table:
-    return Table(stored.key.parts, stored, zero, tuple(c for c in Condition if used.get(c)))
+    return Table(stored, zero, tuple(c for c in Condition if used.get(c)))

@@ -55,13 +55,16 @@ def parse_conditions(names: str | Iterable[str] | None) -> frozenset[Condition]:
 class Table:
     """A key that is neither stored nor zero is shielded: no run of the hierarchy reads it."""
 
-    key: tuple[Expr, ...]
-    """State variables; for a leaf, also the conditions on which its reward branches."""
     stored: KeySet
     zero: KeySet
     """The keys whose value is 0 by the termination condition."""
     conditions: tuple[Condition, ...]
     """Those that make this table smaller."""
+
+    @property
+    def key(self) -> tuple[Expr, ...]:
+        """State variables; for a leaf, also the conditions on which its reward branches."""
+        return self.stored.key.parts
 
     @property
     def entries(self) -> int:
@@ -71,7 +74,6 @@ class Table:
 @dataclass(frozen=True, eq=False)
 class Tables:
     graph: TaskGraph
-    conditions: frozenset[Condition]
     kept: Mapping[Task, tuple[Variable, ...]]
     """What each task's policy may read. Nothing that happens at or below the task reads more."""
     values: Mapping[Leaf, Table]

@@ -14,7 +14,6 @@ from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from factored_abs.hierarchy.solving.solution import FlatOptimum
 from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.limits import checkpoint
-from factored_abs.model import build
 from factored_abs.model.expr import Draw, walk
 from factored_abs.model.mdp import Model
 from factored_abs.symbolic.space import EFFORT
@@ -76,8 +75,7 @@ def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidat
 
 def _idle_draws(prover: Prover) -> int:
     """How many draws that matter are made whatever is done. The solver lists all their joint outcomes."""
-    model = prover.model
-    idle = build.Substitution.of_values({action: action.default for action in model.actions})
+    model, idle = prover.model, prover.model.taking({})
     values = [idle(model.transitions[variable]) for variable in prover.relevant[prover.graph.root]]
     return sum(isinstance(node.tag, Draw) for node in walk(values))
 

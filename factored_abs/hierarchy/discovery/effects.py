@@ -22,7 +22,7 @@ class NoHierarchyError(Exception):
 
 
 class Composite(Hashable, Protocol):
-    def before(self, survey: ActionEffects, returns: Diagram) -> Diagram:
+    def before(self, effects: ActionEffects, returns: Diagram) -> Diagram:
         """The states in which it can be called, and can return in one of the given states."""
 
 
@@ -40,7 +40,7 @@ class ActionEffects:
         """The states that runs from the starts can meet, or more if that is too hard to find."""
         self.malformed = self._malformed()
         self.valid = self.legal & ~self.where(self.malformed)
-        self._runs = TaskImages(self.space, self.scope, [self.valid])
+        self._images = TaskImages(self.space, self.scope, [self.valid])
         self.before = cache(self._before)
         self.running = self.reached & ~self.where(self.model.terminal)
 
@@ -50,7 +50,7 @@ class ActionEffects:
 
     def _before(self, child: Leaf | Composite, returns: Diagram) -> Diagram:
         return (
-            self._runs.before_target(child, returns)
+            self._images.before_target(child, returns)
             if isinstance(child, Leaf)
             else child.before(self, returns)
         )
@@ -73,7 +73,7 @@ class ActionEffects:
         return self._count(states & self.running) / max(self._count(self.running), 1)
 
     @cached_property
-    def effects(self) -> Mapping[Leaf, Mapping[Variable, Diagram]]:
+    def changes(self) -> Mapping[Leaf, Mapping[Variable, Diagram]]:
         """Where each action makes a difference to each variable. Noop stands for what happens anyway."""
 
         def differences(leaf: Leaf) -> Iterator[tuple[Variable, Diagram]]:
@@ -96,7 +96,7 @@ class ActionEffects:
             more = build.less(self.noop.model.reward, reward) if self.can_wait else build.TRUE
             return self.where(leaf.available, build.less(build.ZERO, reward), more)
 
-        uses = {leaf: self.encoder.any([pays(leaf), *self.effects[leaf].values()]) for leaf in self.actions}
+        uses = {leaf: self.encoder.any([pays(leaf), *self.changes[leaf].values()]) for leaf in self.actions}
         return {leaf: states for leaf, states in uses.items() if (states & self.running).satisfiable()}
 
     @cached_property
@@ -136,9 +136,8 @@ class ActionEffects:
         return self.encoder.count(states, self.scope)
 
     def _reach(self) -> Diagram:
-        root, runs = self.graph.root, TaskImages(self.space, self.scope)
-        starts = self.encoder.project(self.space.starts, self.scope)
-        return self.legal & (runs.after(root, starts) | runs.decisions[root])
+        images = TaskImages(self.space, self.scope)
+        return self.legal & (images.from_starts(self.graph.root) | images.decisions[self.graph.root])
 
 
 def fluent_of(action: Leaf) -> str:

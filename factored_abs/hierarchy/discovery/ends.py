@@ -28,40 +28,40 @@ class Ends:
     """Where the root gives up, since at discount 1 it must end and no end can be reached."""
 
 
-def find_ends(survey: ActionEffects) -> Ends:
-    model, is_discounted = survey.model, survey.model.discount < 1
-    resting = _settled(survey, 0)
-    rewards = [reward for leaf in survey.graph.leaves for reward in _rewards(survey, leaf, build.TRUE)]
-    thriving = _settled(survey, max(rewards)) if max(rewards, default=0) > 0 else survey.encoder.false
-    rest, bliss = _words(survey, resting), _words(survey, thriving)
-    goal = _best(survey, [*build.operands(model.terminal, Op.OR), rest]) if bliss is build.FALSE else bliss
+def find_ends(effects: ActionEffects) -> Ends:
+    model, is_discounted = effects.model, effects.model.discount < 1
+    resting = _settled(effects, 0)
+    rewards = [reward for leaf in effects.graph.leaves for reward in _rewards(effects, leaf, build.TRUE)]
+    thriving = _settled(effects, max(rewards)) if max(rewards, default=0) > 0 else effects.encoder.false
+    rest, bliss = _words(effects, resting), _words(effects, thriving)
+    goal = _best(effects, [*build.operands(model.terminal, Op.OR), rest]) if bliss is build.FALSE else bliss
     if is_discounted:
         return Ends(goal, rest, build.FALSE)
-    over = resting | thriving | (survey.reached & ~survey.running)
-    endless = survey.running & ~survey.leading_to(over, survey.graph.leaves, survey.running)
-    if not over.satisfiable() or (endless & _earning(survey, 0)).satisfiable():
+    over = resting | thriving | (effects.reached & ~effects.running)
+    endless = effects.running & ~effects.leading_to(over, effects.graph.leaves, effects.running)
+    if not over.satisfiable() or (endless & _earning(effects, 0)).satisfiable():
         raise NoHierarchyError(
             "its runs can go on for ever without reaching a goal, and at discount 1 every task must end; "
             f"try a `{option('discount')}` below 1"
         )
-    return Ends(goal, build.any_of([rest, bliss]), _words(survey, endless))
+    return Ends(goal, build.any_of([rest, bliss]), _words(effects, endless))
 
 
-def _settled(survey: ActionEffects, level: float) -> Diagram:
+def _settled(effects: ActionEffects, level: float) -> Diagram:
     """The states from which each step can surely earn ``level``, and no step can ever earn more."""
-    leaves = survey.graph.leaves
+    leaves = effects.graph.leaves
     otherwise = {
-        leaf: survey.where(build.negate(build.equal(leaf.model.reward, build.constant(level))))
+        leaf: effects.where(build.negate(build.equal(leaf.model.reward, build.constant(level))))
         for leaf in leaves
     }
-    steady = {leaf: survey.where(leaf.available) & ~otherwise[leaf] for leaf in leaves}
-    states = survey.running & survey.encoder.any(steady.values())
+    steady = {leaf: effects.where(leaf.available) & ~otherwise[leaf] for leaf in leaves}
+    states = effects.running & effects.encoder.any(steady.values())
     if states.satisfiable():
-        states &= ~survey.leading_to(_earning(survey, level) & survey.running, leaves, survey.running)
+        states &= ~effects.leading_to(_earning(effects, level) & effects.running, leaves, effects.running)
     while states.satisfiable():
-        elsewhere = survey.reached & ~states
-        staying = states & survey.encoder.any(
-            at & ~survey.before(leaf, elsewhere) for leaf, at in steady.items()
+        elsewhere = effects.reached & ~states
+        staying = states & effects.encoder.any(
+            at & ~effects.before(leaf, elsewhere) for leaf, at in steady.items()
         )
         if staying == states:
             break
@@ -69,20 +69,20 @@ def _settled(survey: ActionEffects, level: float) -> Diagram:
     return states
 
 
-def _earning(survey: ActionEffects, level: float) -> Diagram:
-    return survey.encoder.any(
-        survey.where(leaf.available, build.less(build.constant(level), leaf.model.reward))
-        for leaf in survey.graph.leaves
+def _earning(effects: ActionEffects, level: float) -> Diagram:
+    return effects.encoder.any(
+        effects.where(leaf.available, build.less(build.constant(level), leaf.model.reward))
+        for leaf in effects.graph.leaves
     )
 
 
-def _best(survey: ActionEffects, endings: list[Expr]) -> Expr:
+def _best(effects: ActionEffects, endings: list[Expr]) -> Expr:
     """Those endings that a step enters with a gain, or with the least loss."""
     entries = {
         ending: [
             reward
-            for leaf in survey.graph.leaves
-            for reward in _rewards(survey, leaf, build.all_of([build.negate(ending), leaf.after(ending)]))
+            for leaf in effects.graph.leaves
+            for reward in _rewards(effects, leaf, build.all_of([build.negate(ending), leaf.after(ending)]))
         ]
         for ending in endings
     }
@@ -92,13 +92,13 @@ def _best(survey: ActionEffects, endings: list[Expr]) -> Expr:
     )
 
 
-def _rewards(survey: ActionEffects, leaf: Leaf, step: Expr) -> Iterator[float]:
-    encoder = survey.encoder
-    steps = survey.running & encoder.truth(leaf.available) & encoder.truth(step)
+def _rewards(effects: ActionEffects, leaf: Leaf, step: Expr) -> Iterator[float]:
+    encoder = effects.encoder
+    steps = effects.running & encoder.truth(leaf.available) & encoder.truth(step)
     return (r for r, at in (encoder.cases(leaf.model.reward) or {}).items() if (at & steps).satisfiable())
 
 
-def _words(survey: ActionEffects, states: Diagram) -> Expr:
-    if (condition := phrase(survey.encoder, states, survey.running & ~states)) is None:
+def _words(effects: ActionEffects, states: Diagram) -> Expr:
+    if (condition := phrase(effects.encoder, states, effects.running & ~states)) is None:
         raise Undecided
     return condition

@@ -38,18 +38,18 @@ class Proposal:
 
 
 class Proposer:
-    def __init__(self, survey: ActionEffects) -> None:
-        self._survey, self._encoder, self.ends = survey, survey.encoder, find_ends(survey)
-        self._maker = TaskMaker(survey, self.ends)
-        nearest = closure(survey.model.transitions, [self.ends.goal, survey.model.reward, *survey.scope])
+    def __init__(self, effects: ActionEffects) -> None:
+        self._effects, self._encoder, self.ends = effects, effects.encoder, find_ends(effects)
+        self._maker = TaskMaker(effects, self.ends)
+        nearest = closure(effects.model.transitions, [self.ends.goal, effects.model.reward, *effects.scope])
         self._rank = {variable: rank for rank, variable in enumerate(nearest)}
         self._support = cache(self._encoder.support)
 
     def flat(self) -> Subtask:
-        return self._maker.root(self._survey.actions)
+        return self._maker.root(self._effects.actions)
 
     def proposals(self) -> Iterator[Proposal]:
-        actions = list(self._survey.uses)
+        actions = list(self._effects.uses)
         groupings: dict[str, _Grouping] = {
             "a task for each change": self._by_change,
             "a task for each change and place": partial(self._by_change, by_place=True),
@@ -66,14 +66,16 @@ class Proposer:
         yield self._proposal("independent parts, each with its own moves", None, self._by_moving_part)
 
     def _movements(self, actions: Sequence[Leaf]) -> list[Movement]:
-        found = itertools.islice(movements(self._survey, actions), _MOST_MOVEMENTS)
+        found = itertools.islice(movements(self._effects, actions), _MOST_MOVEMENTS)
         return (
-            self._survey.space.attempt("which actions are moves", partial(list, found), []) if actions else []
+            self._effects.space.attempt("which actions are moves", partial(list, found), [])
+            if actions
+            else []
         )
 
     def _proposal(self, idea: str, movement: Movement | None, grouping: _Grouping) -> Proposal:
         return Proposal(
-            idea, lambda: self._maker.root(self._arrange([*self._survey.uses], movement, grouping))
+            idea, lambda: self._maker.root(self._arrange([*self._effects.uses], movement, grouping))
         )
 
     def _arrange(
@@ -109,7 +111,7 @@ class Proposer:
         return [task for _, tasks in needs for task in tasks]
 
     def _ungrouped(self, movement: Movement | None, actions: Sequence[Leaf]) -> list[Child]:
-        trips = [trip for leaf in actions for trip in self._trips(movement, self._survey.uses[leaf])]
+        trips = [trip for leaf in actions for trip in self._trips(movement, self._effects.uses[leaf])]
         return list(dict.fromkeys([*actions, *trips]))
 
     def _by_change(
@@ -122,29 +124,29 @@ class Proposer:
 
     def _changes(self, movement: Movement | None, leaf: Leaf, by_place: bool) -> list[Child]:
         """Tasks that each end once the action has changed one variable, and together cover all its uses."""
-        survey, effects = self._survey, self._survey.effects[leaf]
-        left = survey.uses[leaf] & survey.running & self._maker.alive
+        effects, changes = self._effects, self._effects.changes[leaf]
+        left = effects.uses[leaf] & effects.running & self._maker.alive
         tasks: list[Child] = []
-        for variable in sorted(effects, key=lambda v: ((left & ~effects[v]).satisfiable(), self._rank[v])):
-            if (left & effects[variable]).satisfiable():
-                trips = self._trips(movement, effects[variable])
+        for variable in sorted(changes, key=lambda v: ((left & ~changes[v]).satisfiable(), self._rank[v])):
+            if (left & changes[variable]).satisfiable():
+                trips = self._trips(movement, changes[variable])
                 menus = [(leaf, trip) for trip in trips] if by_place and trips else [(leaf, *trips)]
                 stem, purpose = f"do-{fluent_of(leaf)}", f"Runs until {variable.fluent} has changed."
                 ways = itertools.product(self._stages(leaf, variable), menus)
                 made = [self._maker.achieve(stem, purpose, ~old, children) for old, children in ways]
                 tasks += filter(None, made)
-                left &= ~effects[variable] if any(made) else left
+                left &= ~changes[variable] if any(made) else left
         return [] if left.satisfiable() else tasks
 
     def _stages(self, leaf: Leaf, variable: Variable) -> list[Diagram]:
         """The values that an action takes a variable out of: all as one, or one by one if it counts."""
-        survey, encoder = self._survey, self._encoder
-        effect = survey.effects[leaf][variable] & survey.running
+        effects, encoder = self._effects, self._encoder
+        effect = effects.changes[leaf][variable] & effects.running
         values = [value for value, _ in encoder.branches(effect, variable)]
         stages = [encoder.cases_of(variable)[value] for value in values]
         old = encoder.any(stages)
-        if any((effect & stage & survey.before(leaf, old & ~stage)).satisfiable() for stage in stages):
-            is_slow = survey.share(effect) < _SHARE_OF_A_SLOW_CHANGE
+        if any((effect & stage & effects.before(leaf, old & ~stage)).satisfiable() for stage in stages):
+            is_slow = effects.share(effect) < _SHARE_OF_A_SLOW_CHANGE
             return stages if is_slow and len(stages) <= _MOST_VALUES_APART else []
         return [old]
 
@@ -154,7 +156,7 @@ class Proposer:
         for leaf in actions:
             graph.add_node(leaf)
             graph.add_edges_from((variable, leaf) for variable in self._involved(movement, leaf))
-            graph.add_edges_from((leaf, variable) for variable in self._survey.effects[leaf])
+            graph.add_edges_from((leaf, variable) for variable in self._effects.changes[leaf])
         numbers = {
             node: n for n, nodes in enumerate(nx.strongly_connected_components(graph)) for node in nodes
         }
@@ -169,33 +171,33 @@ class Proposer:
 
     def _by_moving_part(self, movement: Movement | None, actions: Sequence[Leaf]) -> list[Child]:
         def within(part: list[Leaf]) -> list[Child]:
-            return self._arrange(part, next(movements(self._survey, part), None), self._by_change)
+            return self._arrange(part, next(movements(self._effects, part), None), self._by_change)
 
         return [
             child for part in self._parts(movement, actions) for child in self._finish(part, within(part))
         ]
 
     def _parts(self, movement: Movement | None, actions: Sequence[Leaf]) -> list[list[Leaf]]:
-        changed = {variable for leaf in actions for variable in self._survey.effects[leaf]}
+        changed = {variable for leaf in actions for variable in self._effects.changes[leaf]}
         involved = [changed.intersection(self._involved(movement, leaf)) for leaf in actions]
         return [[actions[index] for index in part] for part in components(involved)]
 
     def _involved(self, movement: Movement | None, leaf: Leaf) -> list[Variable]:
         """The slow variables that an action changes, or that its changes depend on."""
-        changed = self._survey.effects[leaf]
+        changed = self._effects.changes[leaf]
         read = set(changed).union(*(leaf.after(variable).reads for variable in changed), leaf.available.reads)
         return sorted(read.difference(movement.position if movement else ()))
 
     def _finish(self, actions: Sequence[Leaf], children: list[Child]) -> list[Child]:
         """One task that reaches the actions' share of the goal or, if they have none, uses them up."""
-        survey, encoder = self._survey, self._encoder
-        changed = sorted({variable for leaf in actions for variable in survey.effects[leaf]})
-        if not changed or len(actions) == len(survey.uses):
+        effects, encoder = self._effects, self._encoder
+        changed = sorted({variable for leaf in actions for variable in effects.changes[leaf]})
+        if not changed or len(actions) == len(effects.uses):
             return children
-        target = encoder.project(survey.legal & survey.where(self.ends.goal), changed)
-        if self.ends.goal is build.FALSE or not (survey.running & ~target).satisfiable():
+        target = encoder.project(effects.legal & effects.where(self.ends.goal), changed)
+        if self.ends.goal is build.FALSE or not (effects.running & ~target).satisfiable():
             target = ~encoder.project(
-                encoder.any(survey.uses[leaf] for leaf in actions) & survey.running, changed
+                encoder.any(effects.uses[leaf] for leaf in actions) & effects.running, changed
             )
         fluent = min(changed, key=self._rank.__getitem__).fluent
         purpose = f"Sees one part of the job through: {', '.join(dict.fromkeys(v.fluent for v in changed))}."

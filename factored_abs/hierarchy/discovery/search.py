@@ -20,7 +20,6 @@ from factored_abs.hierarchy.discovery.writing import flat_text, hierarchy_text
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.pruned import PlainPruning, for_hierarchy
 from factored_abs.hierarchy.solving.solution import FlatOptimum, flat_optimum
-from factored_abs.model import build
 from factored_abs.model.expr import BOOL
 from factored_abs.model.mdp import Model
 from factored_abs.result import Result
@@ -87,7 +86,7 @@ def _require_structure(model: Model) -> None:
         raise NoHierarchyError(f"only bool actions can be subtasks, and `{other.fluent}` is not one")
     if not 0 < (actions := len(model.actions)) <= _MOST_ACTIONS:
         raise NoHierarchyError(f"the search takes 1 to {_MOST_ACTIONS:,} ground actions, not {actions:,}")
-    idle = build.Substitution.of_values({action: action.default for action in model.actions})
+    idle = model.taking({})
     if not model.terminations and all(idle(value).random for value in model.transitions.values()):
         raise NoHierarchyError(
             "nothing ends a run, and every variable changes by chance when it is left alone, "
@@ -98,8 +97,10 @@ def _require_structure(model: Model) -> None:
 class _Search:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._survey = survey = ActionEffects(Prover(loaded(model, flat_text(model, "")), _PROPOSING_EFFORT))
-        if (proposer := survey.space.attempt(None, lambda: Proposer(survey), None)) is None:
+        self._effects = effects = ActionEffects(
+            Prover(loaded(model, flat_text(model, "")), _PROPOSING_EFFORT)
+        )
+        if (proposer := effects.space.attempt(None, lambda: Proposer(effects), None)) is None:
             raise NoHierarchyError("the search ran out of budget while it worked out where runs end")
         self._proposer = proposer
 
@@ -108,12 +109,12 @@ class _Search:
         if not candidates:
             raise NoHierarchyError(
                 "the search ran out of budget before it had a candidate"
-                if self._survey.space.undecided
+                if self._effects.space.undecided
                 else "no group of its variables can be brought to a target apart from the others"
             )
-        root = self._survey.space.attempt(None, self._proposer.flat, None)
+        root = self._effects.space.attempt(None, self._proposer.flat, None)
         one_task = count_entries(loaded(self._model, self._text(root))) if root else None
-        most = min(self._survey.flat_entries - 1, _PRICE_OF_STRUCTURE * (one_task or math.inf))
+        most = min(self._effects.flat_entries - 1, _PRICE_OF_STRUCTURE * (one_task or math.inf))
         if smaller := [candidate for candidate in candidates if candidate.entries <= most]:
             found = self._best(smaller)
         else:
@@ -149,13 +150,13 @@ class _Search:
     def _counted(self) -> Iterator[Candidate]:
         seen = set()
         for proposal in self._proposer.proposals():
-            root = self._survey.space.attempt(proposal.idea, proposal.root, None)
+            root = self._effects.space.attempt(proposal.idea, proposal.root, None)
             if root is not None and _divides(root) and (text := self._text(root)) not in seen:
                 seen.add(text)
                 yield Candidate(proposal.idea, text, count_entries(loaded(self._model, text)))
 
     def _text(self, root: Subtask) -> str:
-        return hierarchy_text(self._model, root, self._survey.actions, self._survey.graph.goal_penalty)
+        return hierarchy_text(self._model, root, self._effects.actions, self._effects.graph.goal_penalty)
 
 
 def _divides(task: Subtask) -> bool:

@@ -33,8 +33,8 @@ class Subtask:
     may_dawdle: bool = False
     """Whether no cost of a step drives it to end under a discount, so that its target needs a prize."""
 
-    def before(self, survey: ActionEffects, returns: Diagram) -> Diagram:
-        return self.running & survey.leading_to(returns & ~self.running, self.children, self.running)
+    def before(self, effects: ActionEffects, returns: Diagram) -> Diagram:
+        return self.running & effects.leading_to(returns & ~self.running, self.children, self.running)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +44,14 @@ class Binding:
     variable: Variable
     tasks: Mapping[int, Subtask]
 
-    def before(self, survey: ActionEffects, returns: Diagram) -> Diagram:
-        cases = survey.encoder.cases_of(self.variable)
-        return survey.encoder.any(
-            cases[value] & survey.before(task, returns) for value, task in self.tasks.items()
+    @property
+    def children(self) -> tuple[Child, ...]:
+        return tuple(self.tasks.values())
+
+    def before(self, effects: ActionEffects, returns: Diagram) -> Diagram:
+        cases = effects.encoder.cases_of(self.variable)
+        return effects.encoder.any(
+            cases[value] & effects.before(task, returns) for value, task in self.tasks.items()
         )
 
 
@@ -55,41 +59,35 @@ Child = Leaf | Subtask | Binding
 
 
 def leaves_below(children: Sequence[Child]) -> list[Leaf]:
-    found: dict[Leaf, None] = {}
-    for child in children:
-        if isinstance(child, Leaf):
-            found[child] = None
-        else:
-            below = child.children if isinstance(child, Subtask) else [*child.tasks.values()]
-            found |= dict.fromkeys(leaves_below(below))
-    return list(found)
+    below = ([child] if isinstance(child, Leaf) else leaves_below(child.children) for child in children)
+    return list(dict.fromkeys(leaf for leaves in below for leaf in leaves))
 
 
 class TaskMaker:
     """Makes tasks that can end wherever they run. Equal requests get the same task."""
 
-    def __init__(self, survey: ActionEffects, ends: Ends) -> None:
-        self._survey, self._encoder, self._ends = survey, survey.encoder, ends
-        self._valid = survey.valid
-        self._stops = build.any_of([ends.rest, ends.dead, survey.malformed])
-        self.alive = self._valid & ~survey.where(build.any_of([survey.model.terminal, self._stops]))
+    def __init__(self, effects: ActionEffects, ends: Ends) -> None:
+        self._effects, self._encoder, self._ends = effects, effects.encoder, ends
+        self._valid = effects.valid
+        self._stops = build.any_of([ends.rest, ends.dead, effects.malformed])
+        self.alive = self._valid & ~effects.where(build.any_of([effects.model.terminal, self._stops]))
         """Where the root runs."""
         self.achieve = cache(self._achieve)
 
     def root(self, children: Sequence[Child]) -> Subtask:
         """The root over these children, with single actions added where they alone would leave it stuck."""
-        survey, ends, calls = self._survey, self._ends, list(dict.fromkeys(children))
-        if survey.effects[survey.noop] and survey.noop not in calls:
-            calls.append(survey.noop)
+        effects, ends, calls = self._effects, self._ends, list(dict.fromkeys(children))
+        if effects.changes[effects.noop] and effects.noop not in calls:
+            calls.append(effects.noop)
         stuck = self._stuck(calls, self._encoder.false)
-        for leaf in survey.graph.leaves:
+        for leaf in effects.graph.leaves:
             if stuck.satisfiable() and leaf not in calls:
-                stuck, before = self._stuck([*calls, leaf], survey.reached & ~stuck), stuck
+                stuck, before = self._stuck([*calls, leaf], effects.reached & ~stuck), stuck
                 calls += [leaf] if stuck != before else []
         notes = {
             "It ends where nothing is left to do.": ends.rest,
             "It gives up where no end can be reached, and counts no cost from there on.": ends.dead,
-            "It ends on impossible counts too, so that they take no entries.": survey.malformed,
+            "It ends on impossible counts too, so that they take no entries.": effects.malformed,
         }
         purpose = " ".join(
             ["The whole job.", *(note for note, when in notes.items() if when is not build.FALSE)]
@@ -98,61 +96,61 @@ class TaskMaker:
         return Subtask("root", purpose, tuple(calls), self._stops, self.alive, target, may_fail)
 
     def _stuck(self, children: Sequence[Child], safe: Diagram) -> Diagram:
-        survey = self._survey
-        within = survey.reached & self.alive
-        if survey.model.discount < 1:
+        effects = self._effects
+        within = effects.reached & self.alive
+        if effects.model.discount < 1:
             return within & ~self._encoder.any(self._callable(child) for child in children)
-        return within & ~survey.leading_to(safe | (survey.reached & ~self.alive), children, within)
+        return within & ~effects.leading_to(safe | (effects.reached & ~self.alive), children, within)
 
     def _callable(self, child: Child) -> Diagram:
-        return self._survey.before(child, self._encoder.true)
+        return self._effects.before(child, self._encoder.true)
 
     def _achieve(
         self, stem: str, purpose: str, target: Diagram, children: tuple[Child, ...]
     ) -> Subtask | None:
         """The task that runs until the target holds or is out of reach, if runs need it and it lasts."""
-        survey, wanted = self._survey, self._words(target)
+        effects, wanted = self._effects, self._words(target)
         trying = self.alive & ~target
-        hopeful = trying & survey.leading_to(target & self._valid, children, trying)
-        if not (hopeful & survey.reached).satisfiable():
+        hopeful = trying & effects.leading_to(target & self._valid, children, trying)
+        if not (hopeful & effects.reached).satisfiable():
             return None
         leaves = leaves_below(children)
         terminates = build.any_of([wanted, self._gives_up(target, children, hopeful, leaves)])
-        running = self.alive & ~survey.where(terminates)
-        called = running & survey.reached
+        running = self.alive & ~effects.where(terminates)
+        called = running & effects.reached
         if all(isinstance(child, Leaf) for child in children) and not self._lasts(leaves, called):
             return None
-        failure = survey.reached & ~running & ~target
-        may_fail = any((called & survey.before(leaf, failure)).satisfiable() for leaf in leaves)
+        failure = effects.reached & ~running & ~target
+        may_fail = any((called & effects.before(leaf, failure)).satisfiable() for leaf in leaves)
         free = (
             build.all_of([leaf.available, build.less_equal(build.ZERO, leaf.model.reward)]) for leaf in leaves
         )
-        may_dawdle = survey.model.discount < 1 and any(
-            (called & survey.where(step)).satisfiable() for step in free
+        may_dawdle = effects.model.discount < 1 and any(
+            (called & effects.where(step)).satisfiable() for step in free
         )
         return Subtask(stem, purpose, children, terminates, running, wanted, may_fail, may_dawdle)
 
     def _lasts(self, leaves: Sequence[Leaf], running: Diagram) -> bool:
         """Whether a useful step can leave a task running. If not, it is only an action under another name."""
-        survey = self._survey
+        effects = self._effects
         return any(
-            (running & survey.uses[leaf] & survey.before(leaf, running)).satisfiable() for leaf in leaves
+            (running & effects.uses[leaf] & effects.before(leaf, running)).satisfiable() for leaf in leaves
         )
 
     def _gives_up(
         self, target: Diagram, children: Sequence[Child], hopeful: Diagram, leaves: Sequence[Leaf]
     ) -> Expr:
         """The first that is short to say of: no run needs the task, it is hopeless, it cannot end."""
-        survey, encoder, trying = self._survey, self._encoder, self.alive & ~target
+        effects, encoder, trying = self._effects, self._encoder, self.alive & ~target
         read = closure(
             any_next_value(leaves), [*encoder.support(target), *(leaf.available for leaf in leaves)]
         )
-        needed = hopeful & encoder.project(survey.reached, read)
+        needed = hopeful & encoder.project(effects.reached, read)
         for running, most in {needed: _FEW_CLAUSES, hopeful: 2 * _FEW_CLAUSES}.items():
             if (short := phrase(encoder, trying & ~running, running, most)) is not None:
                 return short
-        ending = trying & survey.leading_to(self._valid & ~trying, children, trying)
-        for care in (encoder.true, survey.reached):
+        ending = trying & effects.leading_to(self._valid & ~trying, children, trying)
+        for care in (encoder.true, effects.reached):
             if (long := phrase(encoder, care & trying & ~ending, care & ending, MOST_CLAUSES)) is not None:
                 return long
         raise Undecided

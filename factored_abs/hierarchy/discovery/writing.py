@@ -150,8 +150,7 @@ def _measure(child: Child, heights: dict[Subtask | Binding, int]) -> int:
     if isinstance(child, Leaf):
         return 0
     if child not in heights:
-        below = child.children if isinstance(child, Subtask) else [*child.tasks.values()]
-        heights[child] = max(_measure(other, heights) for other in below) + isinstance(child, Subtask)
+        heights[child] = max(_measure(c, heights) for c in child.children) + isinstance(child, Subtask)
     return heights[child]
 
 

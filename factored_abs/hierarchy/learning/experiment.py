@@ -32,8 +32,6 @@ from factored_abs.reductions.reduction import Reduction
 from factored_abs.result import Result
 from factored_abs.solvers.solution import Solution
 
-_EFFORT_TO_SOLVE = 1e7
-
 
 @dataclass(frozen=True, eq=False)
 class Curve:
@@ -134,6 +132,8 @@ class Experiment:
     steps: int
     runs: int
     seed: int
+    effort: float = 1e7
+    """How many outcomes may be listed to find the recursively optimal value."""
 
     @cached_property
     def _prover(self) -> Prover | None:
@@ -193,7 +193,7 @@ class Experiment:
         """
         if not (prover := self._prover):
             return None, []
-        solver = RecursiveSolver.of(prover.graph, prover.relevant, _EFFORT_TO_SOLVE)
+        solver = RecursiveSolver.of(prover.graph, prover.relevant, self.effort)
         try:
             return solver.value(), [task.goal_scale(prover.graph.goal_penalty) for task in solver.tasks]
         except LimitError:

@@ -22,6 +22,7 @@ from factored_abs.jit import CORES, in_parts
 from factored_abs.limits import Advance, memory_left
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import describe
+from factored_abs.model.rows import valuation
 from factored_abs.symbolic.starts import sample_starts, start_distribution
 
 POINTS = 100
@@ -31,8 +32,6 @@ INITIAL_VALUE = 0.123
 """Dietterich's, by which entries that were never updated can be recognised."""
 _COLDEST = 1e-9
 _MOST_STARTS = 1 << 18
-_FIRST_CAPACITY = 1 << 15
-_WORK_A_SLICE = 1 << 22
 
 
 class TablesTooLargeError(LimitError):
@@ -45,9 +44,21 @@ def reward_unit(model: Model) -> float:
 
 
 class Learner:
-    """What the runs of one scheme share."""
+    """What the runs of one scheme share.
 
-    def __init__(self, scheme: Scheme, schedule: Schedule, steps: int, seed: int) -> None:
+    A run first has room for ``capacity`` entries. Limits are checked each time that the steps taken, times
+    the number of tables, come to ``work``.
+    """
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        schedule: Schedule,
+        steps: int,
+        seed: int,
+        capacity: int = 1 << 15,
+        work: int = 1 << 22,
+    ) -> None:
         self.scheme, self.schedule, self.seed = scheme, schedule, seed
         discount = scheme.model.discount
         longest = steps + 1 if discount == 1 else math.log(NEGLIGIBLE_WEIGHT, discount) if discount else 1
@@ -56,7 +67,7 @@ class Learner:
         rate, coldest = float(schedule.rate), _COLDEST * self.unit
         self.setting = maxq_q.Setting(float(discount), rate, steps, int(longest), coldest)
         self.starts = _starts(scheme, seed)
-        self.capacity = _FIRST_CAPACITY
+        self.capacity, self._stride = capacity, max(1, work // len(scheme.layout.keys))
 
     def runs(self, count: int, advance: Advance) -> Iterator[Run]:
         """Each run, once it is over. Runs that outgrow their tables begin again with larger ones."""
@@ -83,7 +94,7 @@ class Learner:
             for run in batch[first:last]:
                 run.advance(until)
 
-        steps, stride = self.setting.steps, max(1, _WORK_A_SLICE // len(self.scheme.layout.keys))
+        steps, stride = self.setting.steps, self._stride
         for taken in range(0, steps, stride):
             until = min(steps, taken + stride)
             in_parts(work, len(batch), 300 * (until - taken) * (len(batch) - 1), until)
@@ -127,7 +138,7 @@ class Run:
         scheme, variables = self.learner.scheme, self.learner.scheme.variables
         state, culprit = self.progress.state[0].view(np.int64), self.progress.counters[maxq_q.CULPRIT]
         if self.status == maxq_q.STUCK:
-            raise stuck_error(scheme.tasks[culprit], describe(dict(zip(variables, state, strict=True))))
+            raise stuck_error(scheme.tasks[culprit], describe(valuation(variables, state)))
         if self.status == maxq_q.ILLEGAL:
             raise faults.illegal_state(restrict(scheme.model, variables), state)
         if self.status == maxq_q.INVALID:

@@ -18,6 +18,7 @@ from factored_abs.budget import Budget
 from factored_abs.explicit import faults, segments
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import Layout
+from factored_abs.explicit.search import DepthLimit
 from factored_abs.explicit.states import StateSet
 from factored_abs.explicit.step import SuccessorGenerator
 from factored_abs.hierarchy.graph import Leaf
@@ -76,11 +77,14 @@ class TaskMove:
 
     is_primitive = False
 
-    def __init__(self, policy: TaskTable, model: Model, moves: Sequence[Move], budget: Budget) -> None:
+    def __init__(
+        self, policy: TaskTable, model: Model, moves: Sequence[Move], budget: Budget, most_steps: int
+    ) -> None:
         self._policy, self._discount, self._legality = policy, model.discount, Legality(model)
         self._layout = Layout.of(model, model.variables)
         self._read = [model.variables.index(variable) for variable in policy.states.variables]
         self._moves, self._budget = moves, budget
+        self._limit = DepthLimit(model, most_steps, f"running '{policy.name}'")
         self._starts = StateSet(self._layout)
         self._known = Outcomes(
             np.empty(0), np.zeros(1, np.int64), np.empty((0, len(model.variables)), np.int64), np.empty(0)
@@ -100,7 +104,7 @@ class TaskMove:
         places = self._policy.locate(starts[:, self._read])
         visited = StateSet(self._layout)
         visited.add(starts)
-        steps = search(visited, 0, self._moves, self._chosen, self._budget, f"running '{self._policy.name}'")
+        steps = search(visited, 0, self._moves, self._chosen, self._budget, self._limit)
         running = steps.states
         ended = np.setdiff1d(np.arange(len(visited)), running, assume_unique=True)
         chain = Absorption(csr_array(self._discount * steps.weights[:, running]))

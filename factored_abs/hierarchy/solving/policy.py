@@ -15,7 +15,7 @@ from factored_abs.explicit.states import StateSet
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.definition import TaskDefinition
 from factored_abs.hierarchy.grounding import ground_leaf
-from factored_abs.hierarchy.pruned import pruned_around
+from factored_abs.hierarchy.pruned import pruned_around, pruning_of
 from factored_abs.hierarchy.solving.table import TaskTable
 from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.hierarchy.stack import ENDED, STRANDED, StackPolicy
@@ -118,6 +118,8 @@ class HierarchicalPolicy(StackPolicy):
         if len(new := states[places < 0]):
             # It is put back only on success, since an error leaves it with states that it has not solved.
             solver: RecursiveSolver = vars(self).pop("_solver", None) or self._new_solver(new[0])
+            # A file may be opened with other starts, and then the solver assumes more than the tables did.
+            self.require_possible(new, reachable=pruning_of(solver.model).assumption)
             table = solver.tasks[task]
             solved = table.locate(self.project(new, table.states.variables))
             found[:, places < 0] = [getattr(table, column)[solved] for column in _COLUMNS]

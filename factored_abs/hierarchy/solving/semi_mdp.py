@@ -18,6 +18,7 @@ from factored_abs.dp.chain import Chain
 from factored_abs.dp.graph import STOP, ChoiceGraph
 from factored_abs.dp.greedy import near_best
 from factored_abs.dp.improvement import PolicyIteration, UnboundedError
+from factored_abs.dp.undiscounted import almost_sure
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.hierarchy.solving.search import Choices
@@ -117,14 +118,8 @@ class SemiMDP:
 
     def _safe(self, risks: Floats) -> Bools:
         """The choices after which the goal can still be reached with probability 1."""
-        graph = self._structure
         safe = ~self._may_meet(risks > 0) & (np.diff(self.choices.weights.indptr) > 0)
-        while True:
-            safe = graph.largest_closed(safe, self._outside)
-            reaching = np.isfinite(graph.distances(safe, self._outside))[graph.owners]
-            if reaching[safe].all():
-                return safe
-            safe &= reaching
+        return almost_sure(self._structure, safe, self._outside, may_end=False)
 
     def _may_meet(self, states: Bools) -> Bools:
         return np.asarray(self.choices.weights @ states.astype(float) > 0)

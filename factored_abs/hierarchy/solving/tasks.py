@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.search import DepthLimit
 from factored_abs.explicit.states import StateSet
 from factored_abs.hierarchy.conditions.relevance import any_next_value
 from factored_abs.hierarchy.definition import TaskDefinition, definitions
@@ -40,8 +41,9 @@ from factored_abs.symbolic.starts import start_distribution
 class RecursiveSolver:
     """The tasks of a hierarchy, each over the variables that it keeps, and the moves between them.
 
-    ``effort`` bounds the outcomes that it may list. A task that can get stuck, cannot end or gains for ever
-    is an error if it is ``strict``. Otherwise the task avoids such states, and is ``STRANDED`` in them.
+    ``effort`` bounds the outcomes that it may list, and ``most_steps`` how far it follows an unbounded
+    number. A task that can get stuck, cannot end or gains for ever is an error if it is ``strict``.
+    Otherwise the task avoids such states, and is ``STRANDED`` in them.
     """
 
     def __init__(
@@ -52,8 +54,9 @@ class RecursiveSolver:
         effort: float = math.inf,
         *,
         strict: bool = True,
+        most_steps: int = 10_000,
     ) -> None:
-        self.model, self.leaves, self.strict = model, leaves, strict
+        self.model, self.leaves, self.strict, self.most_steps = model, leaves, strict, most_steps
         self.budget = Budget(effort, "solving the hierarchy", LimitError)
         self._below = {len(tasks) + number: {leaf: None} for number, leaf in enumerate(leaves)}
         closed: dict[int, TaskDefinition] = {}
@@ -70,14 +73,10 @@ class RecursiveSolver:
 
     @classmethod
     def of(
-        cls,
-        graph: TaskGraph,
-        kept: Mapping[Task, Sequence[Variable]],
-        effort: float = math.inf,
-        *,
-        strict: bool = True,
+        cls, graph: TaskGraph, kept: Mapping[Task, Sequence[Variable]], *args: float, **options: Any
     ) -> Self:
-        return cls(graph.model, definitions(graph, kept), graph.leaves, effort, strict=strict)
+        """With the further arguments of the constructor."""
+        return cls(graph.model, definitions(graph, kept), graph.leaves, *args, **options)
 
     def value(self) -> float:
         """The root's value, averaged over the starts."""
@@ -109,7 +108,7 @@ class RecursiveSolver:
             return FramedMove(self.move(number, involved), [*map(variables.index, involved)])
         task = self.tasks[number]
         moves = [self.move(child, variables) for child in task.definition.children]
-        return TaskMove(task, restrict(self.model, variables), moves, self.budget)
+        return TaskMove(task, restrict(self.model, variables), moves, self.budget, self.most_steps)
 
     def _involved(self, number: int, variables: tuple[Variable, ...]) -> tuple[Variable, ...]:
         """Those of the variables that a task reads or changes, or that its changes depend on."""
@@ -147,7 +146,8 @@ class TaskSolver(TaskTable):
     def _solve_new_states(self) -> None:
         task, first, solver = self.definition, len(self.picks), self._solver
         moves = [solver.move(child, task.variables) for child in task.children]
-        choices = search(self.states, first, moves, self._callable, solver.budget, f"solving '{self.name}'")
+        limit = DepthLimit(self._model, solver.most_steps, f"solving '{self.name}'")
+        choices = search(self.states, first, moves, self._callable, solver.budget, limit)
         fresh = np.arange(first, len(self.states))
         ended = fresh[self._facts(self.states.values(fresh))[:, 0] != 0]
         self.picks = np.append(self.picks, np.full(len(fresh), STRANDED, np.int32))
