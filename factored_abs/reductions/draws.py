@@ -39,7 +39,9 @@ def monitor_draws(model: Model) -> Reduction:
     monitored = {variable.position for variable in monitors(model)}
     is_proved = _by_intervals(model)
     met = draws_met(model, lambda draw: draw.tag.position not in monitored and not is_proved(draw))
-    faults = {draw: build.all_of([where, build.negate(is_valid(draw))]) for draw, where in met.items()}
+    # Where a draw is met can take a huge diagram, so first try to do without it.
+    doubtful = _not_ruled_out(model, {draw: build.negate(is_valid(draw)) for draw in met})
+    faults = {draw: build.all_of([met[draw], build.negate(is_valid(draw))]) for draw in doubtful}
     repeats: dict[Position | None, list[Expr]] = defaultdict(list)
     for draw in _not_ruled_out(model, faults):
         again = intern(draw.op, draw.type, draw.args, replace(draw.tag))
