@@ -110,11 +110,6 @@ class Grounder:
             model = replace(model, origin=Origin(unexpanded=model))
         return started(model, model.starts)
 
-    @property
-    def symbols(self) -> tuple[Variable, ...]:
-        """The non-fluents left open. The default of each is its value in the instance."""
-        return self._of_kind(Kind.NON_FLUENT)
-
     def expression(self, node: syntax.Expression, bindings: Mapping[str, Expr] | None = None) -> Expr:
         """Ground a checked expression. ``bindings`` gives each ``?parameter`` any node of its type."""
         return self._compiler.compile(node, frozenset())(dict(bindings or {}))
