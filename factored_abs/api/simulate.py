@@ -20,6 +20,7 @@ from factored_abs.model.mdp import Model
 from factored_abs.policies import baselines, saving
 from factored_abs.policies.evaluation.simulation import Simulation, Simulator
 from factored_abs.policies.function import ArrayPolicy, FunctionPolicy
+from factored_abs.policies.graphs import flatten
 from factored_abs.policies.lifting import LiftedPolicy, RestrictedPolicy
 from factored_abs.policies.policy import Policy
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -86,8 +87,16 @@ def as_policy(given: object, model: Model) -> Policy:
 
 
 def _is_same(one: Model, other: Model) -> bool:
-    """Composing reductions copies a model, but shares its parts."""
-    return one.transitions is other.transitions and one.actions == other.actions
+    """Whether a policy of the one acts alike in the other. Saving and composing both copy a model."""
+    if one.transitions is other.transitions and one.actions == other.actions:
+        return True
+    return bool(one.reduction and other.reduction) and _interface(one) == _interface(other)
+
+
+def _interface(model: Model) -> object:
+    way = Reduction.behind(model)
+    columns = [variable.name for variable in (*model.variables, *model.actions)]
+    return columns, flatten([*way.state, *way.action, model.terminal])
 
 
 def _placed(model: Model, policy: Policy) -> tuple[Model, Policy]:

@@ -37,7 +37,7 @@ def ground_tasks(model: Model, space: StateSpace) -> TaskGraph:
     if hierarchy is None:
         raise InputError(
             f"domain '{model.domain}' has no hierarchy; add a file with a 'hierarchy' block, "
-            "or let 'factored-abs discover' propose one"
+            "or let 'discover' propose one"
         )
     _require_shallow(hierarchy)
     return _Grounding(model, hierarchy, space).graph()

@@ -94,6 +94,8 @@ class StateIndex(Lifting):
 
 def lift(policy: Policy, reduction: Reduction) -> Policy:
     """See ``Policy.lifted``."""
+    if not isinstance(reduction, Reduction):
+        raise InputError("lifting takes a Reduction, such as the model's own: model.reduction")
     own, reduced = policy.model, reduction.model
     if (own.variables, own.actions) != (reduced.variables, reduced.actions):
         raise InputError("the policy does not act in the model that this reduction gives")

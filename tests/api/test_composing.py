@@ -58,3 +58,15 @@ def test_an_endless_episode_that_breaks_even_is_left(reward):
 def test_misuse_is_an_input_error(misuse, message):
     with pytest.raises(fa.InputError, match=message):
         misuse(lamp(horizon=2))
+
+
+def test_a_saved_policy_of_an_abstract_model_runs_in_that_model(tmp_path):
+    abstract = fa.abstract(lamp(horizon=3), keep="lit").model
+    solution = fa.solve(abstract)
+    solution.save(tmp_path / "policy.npz")
+    reloaded, direct = (
+        fa.simulate(abstract, policy) for policy in (tmp_path / "policy.npz", solution.policy)
+    )
+    assert reloaded.returns.tolist() == direct.returns.tolist()
+    with pytest.raises(fa.InputError, match="takes a Reduction"):
+        solution.lifted(abstract)
