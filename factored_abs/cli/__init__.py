@@ -72,7 +72,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("OMP_NUM_THREADS", str(machine.cores()))  # OpenBLAS knows of no quota or ulimit.
-    gc.set_threshold(100_000)  # Expression graphs are many small objects, and hardly any are garbage.
+    gc.set_threshold(300_000)  # Imports and expression graphs make many objects, and hardly any are garbage.
     try:
         cli(prog_name="factored-abs", obj=status.OWN_PROCESS)
     finally:
