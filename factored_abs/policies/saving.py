@@ -36,6 +36,7 @@ KINDS = {
     "maxq": "hierarchy.solving.policy.HierarchicalPolicy",
     "learned": "hierarchy.learning.policy.LearnedPolicy",
     "greedy": "policies.greedy.GreedyPolicy",
+    "blocks": "policies.blocks.BlockPolicy",
     "noop": "policies.baselines.Noop",
     "random": "policies.baselines.Random",
 }

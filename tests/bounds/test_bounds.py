@@ -21,15 +21,15 @@ from factored_abs.errors import LimitError
 from factored_abs.limits import limits
 from factored_abs.model.concurrency import with_implied_limit
 from factored_abs.policies.greedy import FactoredQ, GreedyPolicy
+from factored_abs.projection.extremes import ReturnRange, confined
+from factored_abs.projection.relaxation import Relaxation
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.decomposition.confidence import betting_bound
 from factored_abs.solvers.decomposition.dual import DualDecomposition
-from factored_abs.solvers.decomposition.extremes import ReturnRange, confined
 from factored_abs.solvers.decomposition.lookahead import Lookahead
 from factored_abs.solvers.decomposition.patterns import PatternSelector
 from factored_abs.solvers.decomposition.projection import project
 from factored_abs.solvers.decomposition.racing import Evidence
-from factored_abs.solvers.decomposition.relaxation import Relaxation
 from factored_abs.solvers.decomposition.search import AnytimeSearch, Effort
 from factored_abs.solvers.decomposition.solution import _pruned, solve_with_bounds
 from tests.models import corpus_paths, corpus_problem, problem_of, random_problem, seeds

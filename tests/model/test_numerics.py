@@ -11,7 +11,7 @@ from factored_abs.model.expr import INT, Variable
 from factored_abs.model.narrowing import narrow
 from factored_abs.model.polarity import harmless_actions
 from factored_abs.model.residue import without_residue
-from factored_abs.solvers.decomposition.relaxation import Relaxation
+from factored_abs.projection.relaxation import Relaxation
 from tests.models import problem_of
 
 both = pytest.mark.parametrize("prune", [True, False])

@@ -1,58 +1,29 @@
-"""Value iteration on any abstract Bellman operator.
-
-With a horizon it is exact. Without one, an operator that is monotone, and that rises by discount * c when
-all values rise by c, has its fixed point between v + k min(d) and v + k max(d), where d is the change that
-the last backup made to v and k = discount / (1 - discount). The last backup's policy earns the lower end.
-"""
+"""Value iteration on an abstract Bellman operator."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import TypeVar
-
-import numpy as np
 
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import SkippedError
 from factored_abs.arrays import Floats, Ints
-from factored_abs.dp.induction import backward_induction
-from factored_abs.limits import progress
+from factored_abs.dp.iteration import Backup, value_iteration
 from factored_abs.options import option
 
-Backup = Callable[[Floats], tuple[Floats, Ints]]
-"""From the values of blocks to those with one more step left, and the picks that attain them."""
-
 _Step = TypeVar("_Step")
-_DOING = "solving the abstraction"
-_PRECISION = 1e-11
-_PATIENCE = 2
 
 
 def iterate(backup: Backup, starts: Floats, abstraction: Abstraction) -> tuple[Floats, float, Sequence[Ints]]:
     """The blocks' values, the most by which any is off, and the picks with 1, 2, ... steps left."""
     horizon, discount = abstraction.mdp.horizon, abstraction.mdp.discount
-    if horizon is not None:
-        values, steps = backward_induction(lambda later, _: backup(later), len(starts), horizon, doing=_DOING)
-        return values, 0.0, steps
-    if discount == 1:
+    if horizon is None and discount == 1:
         raise SkippedError(
             f"with no horizon and no discount it need not converge; "
             f"give `{option('horizon')}` or `{option('discount')}`"
         )
-    values, least, stalled = np.zeros(len(starts)), np.inf, 0
-    with progress(_DOING) as advance:
-        for _ in range(abstraction.most_sweeps):
-            earlier, picks = backup(values)
-            change = (earlier - values) * (discount / (1 - discount))
-            values, width = earlier, float(np.ptp(change))
-            # The width shrinks at every sweep, but in steps once a block's change is a few units of rounding.
-            least, stalled = (width, 0) if width < least else (least, stalled + 1)
-            # Precision is relative to the starts, since a block that is never entered may have a huge value.
-            if width <= _PRECISION * (starts @ np.abs(values)) or stalled * (1 - discount) > _PATIENCE:
-                break
-            advance(1)
-    return values + (change.min() + change.max()) / 2, width / 2, [picks]
+    return value_iteration(backup, starts, horizon, discount, abstraction.most_sweeps)
 
 
 def for_ever(steps: Iterator[_Step]) -> Iterator[_Step]:

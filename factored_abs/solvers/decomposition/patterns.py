@@ -15,7 +15,7 @@ from itertools import permutations
 from factored_abs.limits import checkpoint
 from factored_abs.model.build import TRUE
 from factored_abs.model.expr import Expr, Variable
-from factored_abs.solvers.decomposition.relaxation import Relaxation, Scope
+from factored_abs.projection.relaxation import Relaxation, Scope
 
 _OUTCOMES_FOR_A_ROW = 16
 """So many outcomes take as long as the rest of a row's work."""

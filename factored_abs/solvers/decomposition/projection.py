@@ -15,8 +15,8 @@ from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Role, Variable
+from factored_abs.projection.relaxation import Relaxation
 from factored_abs.solvers.decomposition.patterns import Cluster
-from factored_abs.solvers.decomposition.relaxation import Relaxation
 from factored_abs.symbolic.starts import start_distribution
 
 _ROUNDING = 1e-9

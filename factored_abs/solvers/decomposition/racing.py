@@ -19,8 +19,8 @@ from factored_abs.model.mdp import Model
 from factored_abs.policies.baselines import Random
 from factored_abs.policies.evaluation.simulation import Moment, Simulation, Simulator, standard_error
 from factored_abs.policies.policy import Controller, Policy
+from factored_abs.projection.extremes import ReturnRange
 from factored_abs.solvers.decomposition.confidence import betting_bound
-from factored_abs.solvers.decomposition.extremes import ReturnRange
 
 _FEWEST_EPISODES = 64
 _CLEAR_LEAD = 3.0

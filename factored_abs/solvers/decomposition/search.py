@@ -20,14 +20,14 @@ from factored_abs.model.mdp import Model
 from factored_abs.policies.baselines import Noop, Random
 from factored_abs.policies.greedy import FactoredQ, GreedyPolicy
 from factored_abs.policies.policy import Policy
+from factored_abs.projection.extremes import ReturnRange, confined
+from factored_abs.projection.relaxation import Relaxation
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.decomposition.dual import DualDecomposition
-from factored_abs.solvers.decomposition.extremes import ReturnRange, confined
 from factored_abs.solvers.decomposition.lookahead import Lookahead
 from factored_abs.solvers.decomposition.patterns import Cluster, PatternSelector
 from factored_abs.solvers.decomposition.projection import project
 from factored_abs.solvers.decomposition.racing import PolicyRace
-from factored_abs.solvers.decomposition.relaxation import Relaxation
 from factored_abs.solvers.decomposition.visits import Visits
 
 _MOST_STEPS, _UNDISCOUNTED_STEPS = 1000, 200

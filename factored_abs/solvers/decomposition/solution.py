@@ -18,10 +18,10 @@ from factored_abs.model.values import Value
 from factored_abs.policies.baselines import Random
 from factored_abs.policies.evaluation.simulation import Moment
 from factored_abs.policies.evaluation.values import Estimate, ValueFunction
+from factored_abs.projection.extremes import ReturnRange, confined
 from factored_abs.reductions import pruning
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.decomposition.confidence import CONFIDENCE
-from factored_abs.solvers.decomposition.extremes import ReturnRange, confined
 from factored_abs.solvers.decomposition.racing import Evidence, Incumbent
 from factored_abs.solvers.decomposition.search import AnytimeSearch, Effort
 from factored_abs.solvers.exact import ExactSolution, solve_exactly

@@ -21,7 +21,7 @@ from factored_abs.model.intervals import Interval, Intervals, declared_interval,
 from factored_abs.model.mdp import Model
 from factored_abs.model.terms import terms
 from factored_abs.model.validity import may_overflow, tabulated
-from factored_abs.solvers.decomposition.multiplexing import multiplexed
+from factored_abs.projection.multiplexing import multiplexed
 
 Scope = frozenset[Variable]
 
