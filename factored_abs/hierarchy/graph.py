@@ -20,17 +20,21 @@ from factored_abs.model.values import ground_name
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Leaf:
-    """One ground action, taken alone."""
+    """One joint action."""
 
     name: str
     action: Mapping[Variable, float]
-    """The action variable that it sets, or none for ``noop``. The others are at their defaults."""
+    """The action variables that leave their defaults, with their values: none for ``noop``."""
     model: Model
     """The model with the action put in, so that its expressions read the state only."""
 
     @property
+    def sets_too_many(self) -> bool:
+        return self.model.max_actions is not None and len(self.action) > self.model.max_actions
+
+    @property
     def available(self) -> Expr:
-        return self.model.applicable if self.model.max_actions != 0 or not self.action else build.FALSE
+        return build.FALSE if self.sets_too_many else self.model.applicable
 
     @cached_property
     def changes(self) -> frozenset[Variable]:
@@ -48,7 +52,7 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Option:
-    """What a call runs in the states where its arguments have one particular value."""
+    """What a call runs in the states where its condition holds and its arguments have one value."""
 
     when: Expr
     target: Task | Leaf
@@ -71,12 +75,14 @@ class Option:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Call:
-    """One child of one task. Its options exclude each other, and cover the states where the task runs."""
+    """One child of one task. Its options exclude each other, and cover the states where it may be chosen."""
 
     name: str
     """Such as ``navigate(passenger)``, with the caller's parameters and ``*`` filled in."""
     declaration: hierarchy.Subtask
     options: tuple[Option, ...]
+    condition: Expr = build.TRUE
+    """What follows its ``if``. It is part of each option's ``when``, and is tested at the call only."""
 
     @cached_property
     def available(self) -> Expr:

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from factored_abs.errors import InputError
+from factored_abs.errors import InputError, Position
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task, TaskGraph
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.display import show
-from factored_abs.model.expr import Expr, Op, Variable
-from factored_abs.model.hierarchy import NOOP, Bindings, Formula, Hierarchy, Subtask
-from factored_abs.model.hierarchy import Task as DeclaredTask
+from factored_abs.model.expr import BOOL, INT, Expr, Op, Type, Variable
+from factored_abs.model.hierarchy import NOOP, Bindings, Callee, Formula, Hierarchy, Subtask, joint_name
 from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.validity import inexact_integer, may_overflow, tabulator
@@ -27,7 +28,9 @@ MOST_LEVELS = 50
 MOST_CALLS = 100_000
 STEPS_IN_A_PENALTY = 1000
 _PENALTY_IF_UNBOUNDED = -1e6
-_Labels = tuple[str, ...]
+_TRIALS_FOR_A_CALL = 20
+"""How many bindings of an ``each_`` may be ruled out for the price of one call."""
+_Arguments = tuple[Expr, ...]
 
 
 def ground_tasks(model: Model, space: StateSpace) -> TaskGraph:
@@ -41,6 +44,12 @@ def ground_tasks(model: Model, space: StateSpace) -> TaskGraph:
         )
     _require_shallow(hierarchy)
     return _Grounding(model, hierarchy, space).graph()
+
+
+def action_name(action: Mapping[Variable, float]) -> str:
+    """A joint action as a child in ``subtasks``."""
+    parts = (v.name if v.type is BOOL else f"{v.name} = {v.type.spell(action[v])}" for v in sorted(action))
+    return joint_name(list(parts))
 
 
 def ground_leaf(
@@ -61,26 +70,24 @@ def largest_reward(model: Model) -> float:
 class _Grounding:
     def __init__(self, model: Model, hierarchy: Hierarchy, space: StateSpace) -> None:
         self._model, self._hierarchy, self._space = model, hierarchy, space
-        self._tasks: dict[str, dict[_Labels, Task]] = {name: {} for name in hierarchy.tasks}
+        self._tasks: dict[str, dict[_Arguments, Task]] = {name: {} for name in hierarchy.tasks}
         self._leaves: dict[str, Leaf] = {}
         self._actions = {action.name: action for action in model.actions}
-        self._penalty, self._calls = _goal_penalty(model), 0
+        self._penalty, self._calls = _goal_penalty(model), 0.0
 
     def graph(self) -> TaskGraph:
         self._task(next(iter(self._tasks)), ())
         tasks: list[Task] = []
         for bindings in self._tasks.values():  # Callers come first, so all bindings are known by then.
-            for task in bindings.values():
-                task.children.extend(
-                    c for child in task.declaration.subtasks for c in self._expand(task, child)
-                )
+            for arguments, task in bindings.items():
+                scope = dict(zip(task.declaration.parameters, arguments, strict=True))
+                calls = [c for child in task.declaration.subtasks for c in self._expand(task, child, scope)]
+                task.children.extend(self._told_apart(calls))
                 tasks.append(task)
-        leaves = sorted(self._leaves.values(), key=lambda leaf: [action.index for action in leaf.action])
+        leaves = sorted(
+            self._leaves.values(), key=lambda leaf: [(v.index, n) for v, n in leaf.action.items()]
+        )
         return TaskGraph(self._model, tuple(tasks), tuple(leaves), self._penalty)
-
-    def _scope(self, declaration: DeclaredTask, labels: _Labels) -> Bindings:
-        bound = zip(declaration.parameters.items(), labels, strict=True)
-        return {name: build.constant(type.labels.index(label), type) for (name, type), label in bound}
 
     def _expression(self, formula: Formula, scope: Bindings) -> Expr:
         ground = self._model.own(formula.ground(scope), formula.position)
@@ -90,10 +97,10 @@ class _Grounding:
                 raise inexact_integer(Rule(ground, formula.position), "within the ranges of its variables")
         return self._space.simplifier([ground])(ground)
 
-    def _task(self, name: str, labels: _Labels) -> Task:
-        if labels not in self._tasks[name]:
+    def _task(self, name: str, arguments: _Arguments) -> Task:
+        if arguments not in self._tasks[name]:
             declared = self._hierarchy.tasks[name]
-            scope = self._scope(declared, labels)
+            scope = dict(zip(declared.parameters, arguments, strict=True))
             terminates, goal, score = (
                 self._expression(node, scope) if node else None
                 for node in (declared.terminates, declared.goal, declared.pseudo_reward)
@@ -102,61 +109,129 @@ class _Grounding:
                 score = build.if_else(goal, build.ZERO, build.constant(self._penalty))
             if score is None or (score.op is Op.CONSTANT and score.tag == 0):
                 score = build.ZERO
-            self._tasks[name][labels] = Task(declared, labels, terminates or build.FALSE, score)
-        return self._tasks[name][labels]
+            labels = tuple(map(repr, arguments))
+            self._tasks[name][arguments] = Task(declared, labels, terminates or build.FALSE, score)
+        return self._tasks[name][arguments]
 
-    def _leaf(self, child: Subtask, labels: _Labels) -> Leaf:
-        name, model = ground_name(child.name, labels), self._model
-        if name not in self._leaves:
+    def _action(self, callee: Callee, arguments: Sequence[Expr]) -> Variable:
+        name = ground_name(callee.name, tuple(map(repr, arguments)))
+        if name not in self._actions:
+            fault = f"the reduced model does not have the action '{name}'"
+            raise InputError(f"{fault}; use the model as written", callee.position)
+        return self._actions[name]
+
+    def _leaf(self, child: Subtask, arguments: _Arguments) -> Leaf:
+        values: dict[Variable, float] = {}
+        for callee, own, value in _split(child, arguments):
+            if callee.name != NOOP:
+                variable = self._action(callee, own)
+                number = value.tag if value else 1 - variable.default
+                if values.setdefault(variable, number) != number:
+                    raise InputError(f"this joint action gives '{variable.name}' two values", callee.position)
+        action = {v: values[v] for v in sorted(values) if values[v] != v.default}
+        if (name := action_name(action)) not in self._leaves:
             checkpoint("grounding the hierarchy")
-            if child.name != NOOP and name not in self._actions:
-                fault = f"the reduced model does not have the action '{name}'"
-                raise InputError(f"{fault}; use the model as written", child.position)
-            chosen = [] if child.name == NOOP else [self._actions[name]]
-            action = {variable: 1 - variable.default for variable in chosen}
-            self._leaves[name] = ground_leaf(name, action, model, self._space)
+            self._leaves[name] = ground_leaf(name, action, self._model, self._space)
         return self._leaves[name]
 
-    def _expand(self, caller: Task, child: Subtask) -> list[Call]:
-        """One call, or one for each choice of objects for the stars."""
-        scope, types = self._scope(caller.declaration, caller.arguments), child.types
-        choices = [
-            [self._expression(argument, scope)] if argument else build.constants_of(type)
-            for argument, type in zip(child.arguments, types, strict=True)
-        ]
-        self._charge(math.prod(map(len, choices)), child)
-        return [self._call(caller, child, arguments) for arguments in itertools.product(*choices)]
+    def _expand(self, caller: Task, child: Subtask, outer: Bindings) -> Iterator[Call]:
+        """A call for each binding of ``each_`` and of the stars, unless its condition holds in no state."""
+        columns = [build.constants_of(type) for type in child.each.values()]
+        self._charge(math.prod(map(len, columns)) / _TRIALS_FOR_A_CALL if columns else 0, child)
+        for objects in itertools.product(*columns):
+            checkpoint("grounding the hierarchy")
+            scope = {**outer, **dict(zip(child.each, objects, strict=True))}
+            condition = self._expression(child.condition, scope) if child.condition else build.TRUE
+            question = f"whether the condition on `{child.name}` can hold"
+            if condition is build.TRUE or self._space.is_possible(question, condition):
+                choices = [some for callee in child.callees for some in self._choices(callee, scope)]
+                self._charge(math.prod(map(len, choices)), child)
+                for arguments in itertools.product(*choices):
+                    yield self._call(caller, child, arguments, condition)
 
-    def _call(self, caller: Task, child: Subtask, arguments: Sequence[Expr]) -> Call:
-        name = ground_name(child.name, tuple(show(argument, self._model) for argument in arguments))
+    def _choices(self, callee: Callee, scope: Bindings) -> Iterator[Sequence[Expr]]:
+        """For each argument, its expression, or every value for a star."""
+        for argument, type in zip(callee.arguments, callee.types, strict=True):
+            if argument:
+                yield [self._expression(argument, scope)]
+            elif type is INT:
+                actions = (action for action in self._model.actions if action.fluent == callee.name)
+                yield self._values(type, callee.position, *actions)
+            else:
+                yield self._values(type, callee.position)
+
+    def _values(self, type: Type, position: Position, *nodes: Expr) -> Sequence[Expr]:
+        """Every value of a finite type; for an int, those within the bounds of the nodes."""
+        if type is not INT:
+            return [build.FALSE, build.TRUE] if type is BOOL else build.constants_of(type)
+        model = self._space.model
+        intervals = Intervals({v: declared_interval(model, v) for node in nodes for v in node.reads})
+        ends = [end.tag for node in nodes for end in intervals(node)] or [0]
+        if not max(ends) - min(ends) < MOST_CALLS:
+            advice = "bound it in state-invariants or action-preconditions"
+            raise InputError(
+                f"this int is not known to have at most {MOST_CALLS:,} values; {advice}", position
+            )
+        return [build.constant(number, INT) for number in range(int(min(ends)), int(max(ends)) + 1)]
+
+    def _call(self, caller: Task, child: Subtask, arguments: _Arguments, condition: Expr) -> Call:
+        name = self._name(child, arguments)
         question = f"which arguments `{caller.name}` can give to `{name}`"
-        bindings: list[tuple[_Labels, Expr]] = [((), build.TRUE)]
-        for argument in arguments:
-            values = [argument] if argument.op is Op.CONSTANT else build.constants_of(argument.type)
+        bindings: list[tuple[_Arguments, Expr]] = [((), condition)]
+        types = [type for callee in child.callees for type in callee.types]
+        for argument, type in zip(arguments, types, strict=True):
+            if argument.op is Op.CONSTANT:
+                values: Sequence[Expr] = [build.constant(argument.tag, type)]
+            else:
+                values = self._values(type, child.position, argument)
             self._charge(len(bindings) * (len(values) - 1), child)
             longer = (
-                ((*labels, repr(value)), build.all_of((when, build.equal(argument, value))))
-                for labels, when in bindings
+                ((*bound, value), build.all_of((when, build.equal(argument, value))))
+                for bound, when in bindings
                 for value in values
             )
             bindings = [
                 pair for pair in longer if self._space.is_possible(question, caller.available, pair[1])
             ]
-        if not arguments and not self._space.is_possible(question, caller.available):
+        if not arguments and not self._space.is_possible(question, caller.available, condition):
             bindings = []
         is_task = child.name in self._tasks
         options = (
-            Option(when, self._task(child.name, labels) if is_task else self._leaf(child, labels))
-            for labels, when in bindings
+            Option(when, self._task(child.name, bound) if is_task else self._leaf(child, bound))
+            for bound, when in bindings
         )
-        return Call(name, child, tuple(options))
+        return Call(name, child, tuple(options), condition)
 
-    def _charge(self, calls: int, child: Subtask) -> None:
+    def _name(self, child: Subtask, arguments: _Arguments) -> str:
+        parts = []
+        for callee, own, value in _split(child, arguments):
+            name = ground_name(callee.name, tuple(show(argument, self._model) for argument in own))
+            parts.append(f"{name} = {show(value, self._model)}" if value else name)
+        return joint_name(parts)
+
+    def _told_apart(self, calls: Sequence[Call]) -> Iterator[Call]:
+        """A child that is listed under several conditions has them in its names."""
+        counts = Counter(call.name for call in calls)
+        for call in calls:
+            if counts[call.name] > 1 and call.condition is not build.TRUE:
+                yield replace(call, name=f"{call.name} if ({show(call.condition, self._model)})")
+            else:
+                yield call
+
+    def _charge(self, calls: float, child: Subtask) -> None:
         self._calls += calls
         if self._calls > MOST_CALLS:
             raise InputError(
                 f"this gives the hierarchy more than {MOST_CALLS:,} ground calls", child.position
             )
+
+
+def _split(child: Subtask, arguments: _Arguments) -> Iterator[tuple[Callee, _Arguments, Expr | None]]:
+    """Each callee with its share of the arguments, and its value if it is given one."""
+    rest = iter(arguments)
+    for callee in child.callees:
+        own = tuple(itertools.islice(rest, len(callee.arguments) - callee.has_value))
+        yield callee, own, next(rest) if callee.has_value else None
 
 
 def _goal_penalty(model: Model) -> float:

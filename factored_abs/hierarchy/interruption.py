@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from factored_abs.errors import Position
-from factored_abs.hierarchy.graph import Call, Ending, Option, Task, TaskGraph
+from factored_abs.hierarchy.graph import Ending, Option, Task, TaskGraph
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op
 from factored_abs.symbolic.space import StateSpace
@@ -41,7 +41,7 @@ def with_interruptions(plain: TaskGraph, space: StateSpace) -> tuple[TaskGraph, 
     for copy, task in originals.items():
         for place, call in enumerate(task.children):
             options = (Option(o.when, targets.get((copy, place, o), o.target)) for o in call.options)
-            copy.children.append(Call(call.name, call.declaration, tuple(options)))
+            copy.children.append(replace(call, options=tuple(options)))
     return replace(plain, tasks=tuple(originals)), running
 
 

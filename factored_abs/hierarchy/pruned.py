@@ -67,7 +67,12 @@ def pruned_around(written: Model, roots: Iterable[Expr]) -> Model:
 def _variables_read(hierarchy: Hierarchy) -> Iterator[Variable]:
     """The state variables that some task reads, under some binding."""
     for task in hierarchy.tasks.values():
-        scope = {name: Variable(name, type=t, role=Role.AUXILIARY) for name, t in task.parameters.items()}
-        arguments = (argument for child in task.subtasks for argument in child.arguments)
-        for formula in filter(None, (task.terminates, task.goal, task.pseudo_reward, *arguments)):
-            yield from formula.ground(scope).reads.difference(scope.values())
+        formulas = [
+            (formula, task.parameters) for formula in (task.terminates, task.goal, task.pseudo_reward)
+        ]
+        for child in task.subtasks:
+            own = (child.condition, *(argument for callee in child.callees for argument in callee.arguments))
+            formulas += [(formula, {**task.parameters, **child.each}) for formula in own]
+        for formula, types in formulas:
+            scope = {name: Variable(name, type=type, role=Role.AUXILIARY) for name, type in types.items()}
+            yield from formula.ground(scope).reads.difference(scope.values()) if formula else ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from factored_abs.errors import InputError, LimitError, near_miss
@@ -10,7 +11,7 @@ from factored_abs.hierarchy.graph import Leaf, Task
 from factored_abs.hierarchy.pruned import for_hierarchy
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
-from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.expr import INT, Expr, Variable
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.options import option
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -34,7 +35,8 @@ def subtask_model(model: Model, name: str) -> Model:
     used = {action for leaf in task.steps for action in leaf.action}
     actions = tuple(action for action in model.actions if action in used)
     own = model.rewrite(build.Substitution.of_values({a: a.default for a in model.actions if a not in used}))
-    taken = {leaf: _is_taken(leaf, actions) for leaf in task.steps}
+    most = max([1, *(len(leaf.action) for leaf in task.steps)])
+    taken = {leaf: _is_taken(leaf, actions, most) for leaf in task.steps}
     allowed = (build.all_of((branch.when, taken[branch.target])) for branch in task.options)  # type: ignore[index]
     ends = _ends(prover, task)
     score = build.multiply([build.constant(_goal_scale(prover, task)), task.pseudo_reward])
@@ -45,7 +47,8 @@ def subtask_model(model: Model, name: str) -> Model:
         actions=actions,
         reward=build.add([own.reward, build.multiply([build.constant(model.discount), closing])]),
         starts=replace(model.starts, condition=build.all_of((model.starts.condition, running))),
-        max_actions=0 if model.max_actions == 0 else 1,
+        max_actions=most if model.max_actions is None else min(most, model.max_actions),
+        ranges={**own.ranges, **{a: _span(a, task.steps) for a in actions if a.type is INT}},
         preconditions=(*own.preconditions, Rule(build.any_of(allowed), task.position)),
         terminations=(Rule(ends, task.position),),
         origin=replace(model.origin, hierarchy=None),
@@ -94,7 +97,12 @@ def _goal_scale(prover: Prover, task: Task) -> float:
     return min(_LARGEST_GOAL_SCALE, solver.tasks[number].goal_scale(prover.graph.goal_penalty))
 
 
-def _is_taken(leaf: Leaf, actions: tuple[Variable, ...]) -> Expr:
-    """Whether the action is this leaf, given that at most one action variable leaves its default."""
-    values = leaf.action or {action: action.default for action in actions}
+def _span(action: Variable, leaves: Iterable[Leaf]) -> range:
+    values = [int(leaf.action.get(action, action.default)) for leaf in leaves]
+    return range(min(values), max(values) + 1)
+
+
+def _is_taken(leaf: Leaf, actions: tuple[Variable, ...], most: int) -> Expr:
+    """Whether the action is this leaf, given that at most ``most`` action variables leave their defaults."""
+    values = leaf.action if len(leaf.action) == most else {a: leaf.action.get(a, a.default) for a in actions}
     return build.all_of(build.equal(a, build.constant(value, a.type)) for a, value in values.items())

@@ -6,7 +6,7 @@ produces cost anything.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from factored_abs.errors import Position
@@ -26,8 +26,8 @@ class Formula:
 
 
 @dataclass(frozen=True, eq=False)
-class Subtask:
-    """A child as its caller lists it: a task, an action fluent or ``noop``."""
+class Callee:
+    """A task, an action fluent or ``noop``, with its arguments."""
 
     position: Position
     name: str
@@ -35,6 +35,24 @@ class Subtask:
     """``None`` stands for every value."""
     types: tuple[Type, ...]
     """The types of the arguments."""
+    has_value: bool = False
+    """Whether the last argument is the value that the action fluent is set to."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subtask:
+    """A child as its caller lists it. It has several callees if it is a joint action."""
+
+    position: Position
+    callees: tuple[Callee, ...]
+    each: Mapping[str, Type]
+    """It stands for one child for each binding of these parameters."""
+    condition: Formula | None
+    """Where it may be chosen."""
+
+    @property
+    def name(self) -> str:
+        return joint_name([callee.name for callee in self.callees])
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,3 +75,8 @@ class Hierarchy:
     position: Position
     name: str
     tasks: Mapping[str, Task]
+
+
+def joint_name(parts: Sequence[str]) -> str:
+    """The child that takes these actions in one step, as it is written."""
+    return f"{{{', '.join(parts)}}}" if len(parts) > 1 else parts[0] if parts else NOOP

@@ -15,6 +15,8 @@ from tests.oracle.brute import Oracle
 from tests.oracle.interpreter import ground_name
 
 TIE = 1e-9
+ACTION, BARRED = "an action", ("no call", ())
+"""A leaf's call is ``ACTION`` with the fluents that it sets and their values."""
 
 
 @dataclass
@@ -44,9 +46,9 @@ class BruteMaxq:
         for method in ("terminated", "children", "available", "solve", "returns", "_solve_leaf"):
             setattr(self, method, cache(getattr(self, method)))
 
-    def _everywhere(self, expression, call):
+    def _everywhere(self, expression, call, each=()):
         scope = {b.parameter: value for b, value in zip(self.tasks[call[0]].parameters, call[1], strict=True)}
-        return [self.oracle.evaluate(expression, state, scope) for state in self.states]
+        return [self.oracle.evaluate(expression, state, scope | dict(each)) for state in self.states]
 
     def terminated(self, call):
         condition = self.tasks[call[0]].terminates
@@ -67,29 +69,56 @@ class BruteMaxq:
         return np.array(scores, float)
 
     def children(self, call):
-        """For each child, with ``*`` expanded, the call that it makes in each state."""
+        """For each child, with ``each_`` and ``*`` expanded, the call that it makes in each state.
+
+        That is ``BARRED`` where its condition fails.
+        """
         found = []
         for child in self.tasks[call[0]].subtasks:
-            columns = [
-                [self._everywhere(argument, call)]
-                if argument
-                else [[label] * len(self.states) for label in self.program.types[type]]
-                for argument, type in zip(child.arguments, self._parameter_types(child.name), strict=True)
-            ]
-            for chosen in itertools.product(*columns):
-                found.append([(child.name, tuple(c[i] for c in chosen)) for i in range(len(self.states))])
+            for objects in itertools.product(*(self.program.types[b.type] for b in child.each)):
+                each = [(b.parameter, label) for b, label in zip(child.each, objects, strict=True)]
+                allowed = [True] * len(self.states)
+                if child.condition and not any(allowed := self._everywhere(child.condition, call, each)):
+                    continue
+                for parts in itertools.product(*(self._made(c, call, each) for c in child.callees)):
+                    made = map(self._joined, zip(*parts, strict=True))
+                    found.append([one if ok else BARRED for one, ok in zip(made, allowed, strict=True)])
         return found
 
-    def _parameter_types(self, name):
-        if name in self.tasks:
-            return [binding.type for binding in self.tasks[name].parameters]
-        return self.program.fluents[name].parameters if name in self.program.fluents else ()
+    def _made(self, callee, call, each):
+        """For each choice of the stars, the callee's name, arguments and value in each state."""
+        if callee.name in self.tasks:
+            types = [binding.type for binding in self.tasks[callee.name].parameters]
+        else:
+            fluent = self.program.fluents.get(callee.name)
+            types = [*fluent.parameters, *[fluent.range] * len(callee.value)] if fluent else []
+        columns = [
+            [self._everywhere(argument, call, each)]
+            if argument
+            else [[label] * len(self.states) for label in self.program.types[type]]
+            for argument, type in zip((*callee.arguments, *callee.value), types, strict=True)
+        ]
+        size = len(callee.arguments)
+        for chosen in itertools.product(*columns):
+            rows = [tuple(column[i] for column in chosen) for i in range(len(self.states))]
+            yield [(callee.name, row[:size], row[size:]) for row in rows]
+
+    def _joined(self, parts):
+        if parts[0][0] in self.tasks:
+            return parts[0][:2]
+        noop, named = (
+            self.oracle.noop,
+            [(ground_name(name, objects), value) for name, objects, value in parts],
+        )
+        action = {name: value[0] if value else not noop[name] for name, value in named if name in noop}
+        return ACTION, tuple(sorted(pair for pair in action.items() if pair[1] != noop[pair[0]]))
 
     def action(self, call):
-        name = ground_name(*call)
-        return {name: not self.oracle.noop[name]} if name in self.oracle.noop else {}
+        return dict(call[1])
 
     def available(self, call):
+        if call == BARRED:
+            return np.zeros(len(self.states), bool)
         if call[0] in self.tasks:
             return ~self.terminated(call)
         action = self.oracle.noop | self.action(call)
@@ -98,7 +127,9 @@ class BruteMaxq:
     def calls_of(self, call):
         """The calls that a task makes in some legal state where it is not terminated."""
         live = np.flatnonzero(~self.terminated(call))
-        return list(dict.fromkeys(child[i] for child in self.children(call) for i in live))
+        return list(
+            dict.fromkeys(child[i] for child in self.children(call) for i in live if child[i] != BARRED)
+        )
 
     @cached_property
     def calls(self):

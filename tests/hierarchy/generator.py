@@ -2,6 +2,7 @@
 
 They are small enough to solve by brute force, and hold every trap: shared draws, preconditions, an
 invariant, an episode's end, bindings read from the state, shared and interrupted tasks, pseudo-rewards.
+Half of them have actions with values, joint actions, conditions on children, ``each_`` and int parameters.
 Tasks tend to end on what their own actions achieve, so that all five conditions often hold.
 """
 
@@ -12,12 +13,12 @@ SPOTS = ("@s0", "@s1", "@s2")
 
 def random_hierarchy(seed, discount=1.0):
     """A domain, an instance and a hierarchy. Every step costs, so a policy that never ends is never best."""
-    return _Writer(random.Random(seed)).text(discount)
+    return _Writer(random.Random(seed), random.Random(f"{seed} children")).text(discount)
 
 
 class _Writer:
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, other):
+        self.rng, self.other, self.is_rich = rng, other, other.random() < 0.5
         self.flags = [f"b{i}" for i in range(rng.randint(2, 3))]
         self.has_aim = rng.random() < 0.5
         self.has_clock = not self.has_aim and rng.random() < 0.4
@@ -65,6 +66,7 @@ class _Writer:
         lines = ["coin = Bernoulli(0.5);", *map(self.flag, self.flags)]
         lines.append(
             f"at' = if (turn ^ {moves}) then (if (at == @s0) then @s1 else if (at == @s1) then @s2 else @s0)"
+            f"{' else if (steer ~= @s0 ^ (push == 2 | coin)) then steer' * self.is_rich}"
             " else if (jump(@s0)) then @s0 else if (jump(@s1) ^ coin) then @s1"
             f" else if (jump(@s2) ^ {self.condition()}) then @s2 else at;"
         )
@@ -82,17 +84,37 @@ class _Writer:
             action = "true" if self.often(self.mess) else self.rng.choice(self.actions)
             what = self.rng.choice([self.condition(), self.outcome(), f"{self.rng.choice(self.flags)}'"])
             terms.append(f"{self.rng.choice([0.5, 2, 3])} * ({action} ^ {what})")
-        return " - ".join(terms)
+        return " - ".join(terms + ["0.25 * push"] * self.is_rich)
 
     def call_go(self):
         argument = self.rng.choice(["*", self.rng.choice(SPOTS), *["aim"] * 3 * self.has_aim])
         return f"go({f'if {self.condition()} then @s0 else @s2' if self.often(0.15) else argument})"
+
+    def enriched(self, name, children):
+        """It draws from the other generator, so that the rest of the model does not depend on it."""
+        self.rng, self.other = self.other, self.rng
+        spot = self.rng.choice(["*", "@s1", "@s0", "at", *["aim"] * self.has_aim])
+        push = self.rng.choice(["2", "1", f"{self.flags[0]} + {self.flags[1]}"])
+        extras = [
+            f"steer = {spot}",
+            f"{{steer = {spot}, push = {push}}}",
+            f"{{{', '.join(self.rng.sample(self.actions, 2))}}}",
+            "each_{?s : spot} steer = ?s if (NEAR(?s) ^ at ~= ?s)",
+        ]
+        if not name.startswith("go"):
+            extras += ["each_{?s : spot} go(?s) if (NEAR(?s))", f"{self.call_go()} if {self.condition()}"]
+        children = [f"{child} if {self.condition()}" if self.often(0.1) else child for child in children]
+        children += [extra for extra in extras if self.often(0.2)]
+        children += ["wait(clock)"] * (name == "root" and self.has_clock)
+        self.rng, self.other = self.other, self.rng
+        return children
 
     def task(self, name, children, ends):
         children += [action for action in [*self.actions, "noop"] if self.often(0.1 + self.mess / 2)]
         children += [f"jump({self.rng.choice(['*', 'at', *['aim'] * self.has_aim])})"] * self.often(0.1)
         children = list(dict.fromkeys(children))
         self.rng.shuffle(children)
+        children = self.enriched(name, children) if self.is_rich else children
         lines = [f"subtasks = {{ {', '.join(children)} }};"]
         if ends:
             lines.append(f"terminates = {ends}{f' | {self.condition()}' * self.often(0.15)};")
@@ -114,6 +136,8 @@ class _Writer:
             self.task("first", [f"set-{first}", calls[0], *["second"] * nested], first),
             self.task("second", [f"set-{second}", *[calls[1]] * self.often(0.6)], second),
             self.task("go(?t : spot)", ["turn", *["jump(?t)"] * self.often(0.4)], "(at == ?t)"),
+            *["task wait(?n : int) { subtasks = { turn, stir }; terminates = clock ~= ?n; };"]
+            * (self.is_rich and self.has_clock),
         ]
 
     def text(self, discount):
@@ -129,6 +153,13 @@ class _Writer:
         fluents += [
             f"{a} : {{ action-fluent, bool, default = false }};" for a in [*self.actions, "jump(spot)"]
         ]
+        if self.is_rich:
+            needs += ["push >= 0; push <= 2;"]
+            fluents += [
+                "steer : { action-fluent, spot, default = @s0 };",
+                "push : { action-fluent, int, default = 0 };",
+                "NEAR(spot) : { non-fluent, bool, default = true };",
+            ]
         sections = {
             "action-preconditions": needs,
             "state-invariants": invariants,
@@ -149,9 +180,11 @@ class _Writer:
                 f"reward = {self.reward()};",
                 *(f"{name} {{ {' '.join(lines)} }};" for name, lines in sections.items() if lines),
                 "}",
-                "non-fluents nothing { domain = probability; }",
+                "non-fluents nothing { domain = probability;",
+                *["non-fluents { ~NEAR(@s2); };"] * self.is_rich,
+                "}",
                 "instance any { domain = probability; non-fluents = nothing;",
-                f"max-nondef-actions = 1; horizon = 100; discount = {discount}; }}",
+                f"max-nondef-actions = {1 + self.is_rich}; horizon = 100; discount = {discount}; }}",
                 "hierarchy drawn { domain = probability; starts = true;",
                 *tasks,
                 "}",

@@ -1,7 +1,7 @@
 """The five conditions against MAXQ by brute force, on random hierarchies and for every subset."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache, cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS, Condition
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
+from factored_abs.model.naming import named
 from factored_abs.symbolic.space import EFFORT
 from tests.hierarchy.brute import BruteMaxq
 from tests.hierarchy.generator import random_hierarchy
@@ -53,7 +54,10 @@ class Audit:
                 made = visited & self.brute.available(call) & np.array([c == call for c in calls])
                 if made.any():
                     (option,) = [o for o in child.options if self.column(o.when)[made].all()]
-                    assert option.target.name.split("(")[0] == call[0]
+                    if isinstance(option.target, Leaf):
+                        assert named(option.target.action) == self.brute.action(call)
+                    else:
+                        assert option.target.declaration.name == call[0]
                     yield option, call, made
 
     def _closure(self, stack, visited):
@@ -168,3 +172,24 @@ def test_proofs_that_run_out_of_budget_only_keep_more(effort, seed):
     audit.check_graph()
     audit.check_tables(ALL_CONDITIONS)
     assert effort or audit.prover.space.undecided
+
+
+def test_the_random_hierarchies_reach_every_kind_of_child():
+    kinds = Counter()
+    for seed in range(40):
+        prover = Prover(problem_of(random_hierarchy(seed)).model)
+        for task in prover.graph.tasks:
+            for call in task.children:
+                if not prover.space.is_possible("", prover.live(task, call)):
+                    continue
+                child, target = call.declaration, call.options[0].target
+                is_leaf, has_value = isinstance(target, Leaf), child.callees[0].has_value
+                kinds["value"] += has_value
+                kinds["value from the state"] += has_value and len(call.options) > 1
+                kinds["joint"] += is_leaf and len(target.action) > 1
+                kinds["condition on an action"] += is_leaf and bool(call.condition.reads)
+                kinds["condition on a task"] += not is_leaf and bool(call.condition.reads)
+                kinds["filtered each"] += bool(child.each and child.condition)
+                kinds["int parameter"] += child.name == "wait"
+    assert len(kinds) == 7
+    assert min(kinds.values()) >= 3, kinds

@@ -44,7 +44,7 @@ def test_the_program_holds_what_the_text_says():
     assert order.index("busy") < order.index("sale")
     assert order.index("open") < order.index("bell")
     assert list(program.hierarchy.tasks) == ["day", "tend"]
-    assert program.hierarchy.tasks["day"].subtasks[0].arguments == (None,)
+    assert program.hierarchy.tasks["day"].subtasks[0].callees[0].arguments == (None,)
     assert program.warnings == ()
 
 

@@ -11,8 +11,8 @@ from factored_abs.errors import Position, Source
 from factored_abs.frontends.rddl import load, program, syntax
 from factored_abs.frontends.rddl.grounding.grounder import Grounder
 from factored_abs.frontends.rddl.program import Kind
-from factored_abs.model.expr import Expr, Variable
-from factored_abs.model.hierarchy import NOOP, Formula, Hierarchy, Subtask, Task
+from factored_abs.model.expr import BOOL, INT, Expr, Type, Variable
+from factored_abs.model.hierarchy import NOOP, Callee, Formula, Hierarchy, Subtask, Task
 from factored_abs.model.mdp import Model
 from factored_abs.model.origin import Origin
 
@@ -99,19 +99,29 @@ def ground_hierarchy(hierarchy: program.Hierarchy, grounder: Grounder) -> Hierar
     signatures = {name: fluent.parameters for name, fluent in grounder.program.fluents.items()}
     signatures |= {name: tuple(p.type for p in task.parameters) for name, task in hierarchy.tasks.items()}
     signatures[NOOP] = ()
+    types = {"bool": BOOL, "int": INT, **grounder.types}
 
     def formula(node: syntax.Expression | None) -> Formula | None:
         return Formula(node.position, partial(grounder.expression, node)) if node else None
 
+    def bound(bindings: Iterable[syntax.Binding]) -> dict[str, Type]:
+        return {binding.parameter: types[binding.type] for binding in bindings}
+
+    def callee(written: program.Callee) -> Callee:
+        name, value = written.name, written.value
+        names = [*signatures[name], *(grounder.program.fluents[name].range for _ in value)]
+        arguments = tuple(map(formula, (*written.arguments, *value)))
+        return Callee(written.position, name, arguments, tuple(types[n] for n in names), bool(value))
+
     def subtask(child: program.Subtask) -> Subtask:
-        types = tuple(grounder.types[name] for name in signatures[child.name])
-        return Subtask(child.position, child.name, tuple(map(formula, child.arguments)), types)
+        callees = tuple(map(callee, child.callees))
+        return Subtask(child.position, callees, bound(child.each), formula(child.condition))
 
     def task(declared: program.Task) -> Task:
         return Task(
             declared.position,
             declared.name,
-            {binding.parameter: grounder.types[binding.type] for binding in declared.parameters},
+            bound(declared.parameters),
             tuple(map(subtask, declared.subtasks)),
             terminates=formula(declared.terminates),
             goal=formula(declared.goal),

@@ -42,12 +42,24 @@ class Definition:
 
 
 @dataclass(frozen=True, eq=False)
-class Subtask:
-    """A child as its caller lists it: a task, an action fluent or ``noop``. ``None`` stands for ``*``."""
+class Callee:
+    """A task, an action fluent or ``noop``, with its arguments. ``None`` stands for ``*``."""
 
     position: Position
     name: str
     arguments: tuple[Expression | None, ...]
+    value: tuple[Expression | None, ...] = ()
+    """What follows ``=``, if anything does."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subtask:
+    """A child as its caller lists it. It has several callees if it is a joint action."""
+
+    position: Position
+    each: tuple[Binding, ...]
+    callees: tuple[Callee, ...]
+    condition: Expression | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from factored_abs.errors import Position
 from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.explanation.wording import facts
-from factored_abs.hierarchy.graph import Task
+from factored_abs.hierarchy.graph import Leaf, Task
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
-from factored_abs.model.hierarchy import Hierarchy
+from factored_abs.model.hierarchy import NOOP, Hierarchy
 from factored_abs.model.naming import named
 from factored_abs.model.values import Value
 from factored_abs.symbolic.encoder import Diagram
@@ -78,7 +78,8 @@ class _Checker:
         conditions = [self._prover.running[task], *(build.negate(call.available) for call in task.children)]
         if (idle := self._space.where(*conditions)).satisfiable():
             self._space.require_exact(conditions)
-            why = "each child is terminated there, or its precondition fails"
+            guarded = any(child.condition for child in task.declaration.subtasks)
+            why = f"each child is terminated there, or its {'condition or ' * guarded}precondition fails"
             yield self._fault(Kind.NO_CHILD, task, idle, lambda at: f"has no callable child in {at}: {why}")
         if task is self._graph.root and self._graph.model.discount < 1:
             return  # A discounted problem may go on for ever.
@@ -96,13 +97,14 @@ class _Checker:
 
     def uncalled(self, hierarchy: Hierarchy) -> Iterator[Fault]:
         called = {task.declaration.name for task in self._graph.tasks if self._runs(task)}
-        for leaf, taken in self._prover.taken.items():
-            if self._space.is_possible(f"whether `{leaf.name}` can be chosen", taken):
-                called.update(action.fluent for action in leaf.action)
+        for task in self._graph.tasks:
+            for call in task.children:
+                name, question = call.declaration.name, f"whether `{call.name}` can be chosen"
+                if name not in called and name not in hierarchy.tasks:
+                    called.update([name] * self._space.is_possible(question, self._prover.live(task, call)))
         listed = {child.name: child for task in hierarchy.tasks.values() for child in task.subtasks}
-        actions = {action.fluent for action in self._graph.model.actions}
         for name, declared in (listed | dict(hierarchy.tasks)).items():
-            if name not in called and (name in hierarchy.tasks or name in actions):
+            if name not in called and name != NOOP:
                 why, state = self._why_uncalled(name, hierarchy)
                 message = f"`{name}` is never called: {why}."
                 yield Fault(
@@ -122,13 +124,20 @@ class _Checker:
 
         if name == root.name:
             return "it has ended in every start state", example(root, lambda: space.starts)
-        callers = (t for t in self._graph.tasks if any(c.declaration.name == name for c in t.children))
+        callers = (t for t in self._graph.tasks if any(c.name == name for c in t.declaration.subtasks))
         caller = next(filter(self._runs, callers), None)
         if caller is None:
             return "no task that lists it ever runs", None
+        calls = [call for call in caller.children if call.declaration.name == name]
+        targets = [option.target for call in calls for option in call.options]
+        if not targets:
+            return f"its condition never holds while `{caller.name}` runs", None
+        if all(isinstance(target, Leaf) and target.sets_too_many for target in targets):
+            return f"it sets more action fluents than `max-nondef-actions = {space.model.max_actions}`", None
         decisions, running = self._decisions, self._prover.running[caller]
         state = example(caller, lambda: space.where(running) if decisions is None else decisions[caller])
         obstacle = "it is already terminated" if name in hierarchy.tasks else "its precondition fails"
+        obstacle += ", or its condition does not hold," * any(call.declaration.condition for call in calls)
         return f"{obstacle} wherever a caller runs, as `{caller.name}` does in {facts(state or {})}", state
 
     def unused_actions(self) -> Iterator[Fault]:

@@ -15,6 +15,7 @@ from factored_abs.hierarchy.explanation.wording import words
 from factored_abs.hierarchy.graph import Call, Leaf, Task
 from factored_abs.model.expr import Variable
 from factored_abs.model.hierarchy import Task as DeclaredTask
+from factored_abs.model.hierarchy import joint_name
 from factored_abs.result import Result
 
 _REASONS = {
@@ -174,7 +175,7 @@ def _value(prover: Prover, leaf: Leaf, table: Table) -> TableSummary:
         task=leaf.name,
         arguments=(),
         child=None,
-        family=f"V({next((action.fluent for action in leaf.action), leaf.name)})",
+        family=f"V({joint_name([action.fluent for action in leaf.action])})",
         key=tuple(words(prover.space, part, leaf.model) for part in table.key),
         variables=_names({variable for part in table.key for variable in part.reads}),
         task_keeps=(),

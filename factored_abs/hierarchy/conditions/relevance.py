@@ -7,6 +7,7 @@ one node. The other variables may change meanwhile, and in any way.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from factored_abs.hierarchy.graph import Call, Leaf, Task, TaskGraph
 from factored_abs.hierarchy.interruption import endings
 from factored_abs.model import build
 from factored_abs.model.closure import closure
-from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.expr import Expr, Op, Variable
 
 Readers = Mapping[Variable, Variable | None]
 """Each relevant variable with one whose next value reads it, or ``None`` if a ``Read`` does."""
@@ -62,7 +63,9 @@ def descendants(task: Task) -> list[Task]:
 
 
 def binding_reads(call: Call) -> frozenset[Variable]:
-    return frozenset().union(*(option.when.reads for option in call.options))
+    """What decides which option runs. A test that they all share, such as the call's condition, does not."""
+    tests = Counter(test for option in call.options for test in set(build.operands(option.when, Op.AND)))
+    return frozenset().union(*(test.reads for test, count in tests.items() if count < len(call.options)))
 
 
 def _own_reads(task: Task) -> Iterator[Read]:
@@ -73,6 +76,8 @@ def _own_reads(task: Task) -> Iterator[Read]:
     if score := task.declaration.goal or task.declaration.pseudo_reward:
         yield Read(task.pseudo_reward, f"the pseudo-reward of `{task.name}`", score.position)
     for call in task.children:
+        if call.options and (written := call.declaration.condition):
+            yield Read(call.condition, f"the condition on `{call.name}`", written.position)
         for option in call.options:
             yield Read(
                 option.when, f"whether `{call.name}` calls `{option.target.name}`", call.declaration.position

@@ -17,11 +17,12 @@ from factored_abs.frontends.rddl.parsing.tokens import (
     building,
     enclosed,
     keyword,
+    listed,
     name,
     one_of,
     skip,
 )
-from factored_abs.frontends.rddl.program import Kind, Subtask
+from factored_abs.frontends.rddl.program import Callee, Kind, Subtask
 from factored_abs.frontends.rddl.syntax import Binding, Expression
 
 MAX_ENUM_RANGE = 100_000
@@ -191,16 +192,26 @@ def _domain() -> pp.ParserElement:
     )
 
 
-def _hierarchy() -> pp.ParserElement:
+def _callee(position: Position, word: Word, arguments: tuple[Any, ...], *value: Any) -> Callee:
+    starred = [None if isinstance(part, Word) else part for part in (*arguments, *value)]
+    return Callee(position, word.text, tuple(starred[: len(arguments)]), tuple(starred[len(arguments) :]))
+
+
+def _subtask() -> pp.ParserElement:
     argument = (Terminal(r"\*", "'*'") | expression).set_name("an expression or '*'")
-    subtask = building(
-        name("a task or an action") - _optional_list(argument),
-        lambda position, word, arguments: Subtask(
-            position, word.text, tuple(None if isinstance(part, Word) else part for part in arguments)
-        ),
-    ).set_name("a task or an action")
+    callee = name("a task or an action") - _optional_list(argument) - pp.Opt(skip("=") - argument)
+    callee = building(callee, _callee).set_name("a task or an action")
+    callees = building(callee | skip("{") - listed(callee) - skip("}", "',' or '}'"), lambda _, *all: all)
+    callees.set_name(callee.name)
+    each = Terminal(r"each\s*_", "each_").suppress() - skip("{") - listed(binding) - skip("}", "',' or '}'")
+    condition = skip("if") - skip("(") - expression - skip(")", "an operator or ')'")
+    rule = pp.Opt(building(each, lambda _, *all: all), default=()) + callees
+    return building(rule - pp.Opt(condition), Subtask).set_name(callee.name)
+
+
+def _hierarchy() -> pp.ParserElement:
     settings = map(_formula, ("terminates", "goal", "pseudo-reward"))
-    task = _block_of("task", _setting("subtasks", enclosed("{", subtask, "}")), *settings, parameters=True)
+    task = _block_of("task", _setting("subtasks", enclosed("{", _subtask(), "}")), *settings, parameters=True)
     return _block_of("hierarchy", _domain_name, _formula("starts"), task)
 
 
