@@ -84,7 +84,9 @@ class _Writer:
             action = "true" if self.often(self.mess) else self.rng.choice(self.actions)
             what = self.rng.choice([self.condition(), self.outcome(), f"{self.rng.choice(self.flags)}'"])
             terms.append(f"{self.rng.choice([0.5, 2, 3])} * ({action} ^ {what})")
-        return " - ".join(terms + ["0.25 * push"] * self.is_rich)
+        if self.is_rich:  # Children that tie may leave different states, and learners break ties at random.
+            terms += ["0.25 * push", "0.375 * (steer ~= @s0)", f"0.75 * ({' + '.join(self.actions)} > 1)"]
+        return " - ".join(terms)
 
     def call_go(self):
         argument = self.rng.choice(["*", self.rng.choice(SPOTS), *["aim"] * 3 * self.has_aim])

@@ -52,7 +52,7 @@ def test_random_policies_act_legally_wherever_the_model_can_go(discount, tmp_pat
                 for control in controllers:
                     action = named_action(problem.model, control(np.zeros(1, int), row, 5)[0])
                     assert oracle.allows(state, oracle.noop | action)
-                moves = [{}, *({name: True} for name in oracle.noop)]
+                moves = [{}, *({name: True} for name, off in oracle.noop.items() if off is False)]
                 legal = [move for move in moves if oracle.allows(state, oracle.noop | move)]
                 following = list(oracle.successors(state, legal[rng.integers(len(legal))]))
                 state = following[rng.integers(len(following))]

@@ -157,7 +157,7 @@ def test_a_fault_in_an_expression(reward, phrase):
         ("actions = 1", "actions = §all", "whole number"),
         ("tend(*),", "§tent(*),", "did you mean 'tend'?"),
         ("tend(*),", "§open,", "declared state-fluent"),
-        ("tend(*),", "§order,", "only a bool action"),
+        ("tend(*),", "§order,", "needs a value"),
         ("tend(*),", "§tend,", "takes 1 argument"),
         ("tend(*),", "tend(§crate),", "must be shelf"),
         ("noop }", "§tend(top) }", "tend calls tend"),
