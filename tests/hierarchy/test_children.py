@@ -20,14 +20,16 @@ SHOP = """domain shop {
     };
     cpfs {
         stock' = min[stock + order, 3];
-        floor' = if (move == @up) then min[floor + 1, 2] else if (move == @down) then max[floor - 1, 0] else floor;
+        floor' = if (move == @up) then min[floor + 1, 2]
+            else if (move == @down) then max[floor - 1, 0] else floor;
         sealed'(?b) = sealed(?b) | seal(?b);
     };
     reward = -1 - 0.125 * order;
     action-preconditions { order >= 0; order <= 3; };
     termination { stock == 3 ^ floor == 2 ^ forall_{?b : bin} [OPEN(?b) => sealed(?b)]; };
 }
-instance one { domain = shop; non-fluents { ~OPEN(@c); }; max-nondef-actions = 2; horizon = 50; discount = 1.0; }
+instance one { domain = shop; non-fluents { ~OPEN(@c); };
+    max-nondef-actions = 2; horizon = 50; discount = 1.0; }
 """
 SEAL = "each_{?b : bin} seal(?b) if (OPEN(?b) ^ ~sealed(?b))"
 
