@@ -31,6 +31,7 @@ FORMAT, VERSION = "factored-abs policy", 2
 KINDS = {
     "table": "policies.table.TablePolicy",
     "lifted": "policies.lifting.LiftedPolicy",
+    "product": "policies.product.ProductPolicy",
     "controller": "policies.controller.ControllerPolicy",
     "array": "policies.function.ArrayPolicy",
     "maxq": "hierarchy.solving.policy.HierarchicalPolicy",

@@ -85,11 +85,14 @@ class TablePolicy(DeterministicPolicy):
             return np.zeros(len(indices), np.bool_)
         return np.asarray((indices >= 0) & (indices < self.layers[self.horizon - steps_left]))
 
+    def is_terminal(self, states: Ints) -> Bools:
+        return np.asarray(self._terminal(states)[:, 0] != 0)
+
     def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
         if self.horizon is not None and (steps_left is None or steps_left > self.horizon):
             longer = f"solve with a longer {option('horizon')}"
             raise InputError(f"the policy is for at most {self.horizon} steps; {longer}")
-        self.index.require(self._terminal(states)[:, 0] == 0, states, "is terminal")
+        self.index.require(~self.is_terminal(states), states, "is terminal")
         indices = self.index.find(states)
         if not (timely := self.is_timely(indices, steps_left)).all():
             if self.replans:

@@ -37,7 +37,7 @@ def monitors(model: Model) -> list[Variable]:
 def monitor_draws(model: Model) -> Reduction:
     """The model with a monitor for each distribution in the text that is not proved valid."""
     monitored = {variable.position for variable in monitors(model)}
-    is_proved = _by_intervals(model)
+    is_proved = valid_by_intervals(model)
     met = draws_met(model, lambda draw: draw.tag.position not in monitored and not is_proved(draw))
     # Where a draw is met can take a huge diagram, so first try to do without it.
     doubtful = _not_ruled_out(model, {draw: build.negate(is_valid(draw)) for draw in met})
@@ -82,7 +82,8 @@ def is_surely_met(model: Model, condition: Expr) -> bool:
     return False
 
 
-def _by_intervals(model: Model) -> Callable[[Expr], bool]:
+def valid_by_intervals(model: Model) -> Callable[[Expr], bool]:
+    """A test for draws whose parameters are valid in every state."""
     bounds = Intervals({v: declared_interval(model, v) for v in (*model.variables, *model.actions)})
     defined: set[Expr] = set()
 

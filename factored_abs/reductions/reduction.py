@@ -27,6 +27,7 @@ class Guarantee(Enum):
 
     EVERY_POLICY = "every policy's value"
     OPTIMAL = "the optimal value"
+    DECISIONS = "the optimal policies, and their value but for a share that no policy changes"
     BOUNDED = "the optimal value, but for a bounded loss"
     NONE = "no value"
 

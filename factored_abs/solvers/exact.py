@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,7 +22,9 @@ from factored_abs.policies.lifting import Lifting, StateIndex
 from factored_abs.policies.planning import PlanningProblem, detour
 from factored_abs.policies.rules import PolicyRules, policy_rules
 from factored_abs.policies.table import TablePolicy
+from factored_abs.reductions.batches import is_small
 from factored_abs.reductions.findings import Fact
+from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.reductions.shrinking import shrink
 from factored_abs.solvers.solution import Solution
@@ -68,10 +71,45 @@ class ExactSolution(Solution):
         return _OptimalValues(self.solved)
 
 
+PartSolver = Callable[[Model, float], ExactSolution]
+"""Solves a large part, within a limit on its states."""
+
+
 def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math.inf) -> ExactSolution:
+    """A model that splits, as it is or once it is pruned, is solved in parts."""
     began = time.perf_counter()
-    small = shrink(model) if prune and not model.table else Reduction(model, model)
-    problem = PlanningProblem(small, model.horizon)
+    if prune and not model.table:
+        solution = _in_parts(model, solve_pruned, most_states) or solve_pruned(model, most_states)
+    else:
+        solution = solution_of(PlanningProblem(Reduction(model, model), model.horizon), most_states)
+    return replace(solution, seconds=time.perf_counter() - began)
+
+
+def solve_pruned(model: Model, most_states: float) -> ExactSolution:
+    """In parts, if what pruning leaves is large and splits."""
+    small = shrink(model)
+    if not is_small(small.model) and (solution := _in_parts(small.model, solve_whole, most_states)):
+        return replace(solution.lifted(small), counted=_counted(small) + solution.counted)
+    return solution_of(PlanningProblem(small, model.horizon), most_states)
+
+
+def solve_whole(model: Model, most_states: float) -> ExactSolution:
+    return solution_of(PlanningProblem(shrink(model), model.horizon), most_states)
+
+
+def _in_parts(model: Model, solver: PartSolver, most_states: float) -> ExactSolution | None:
+    if (pieces := Structure(model).pieces()) is None:
+        return None
+    from factored_abs.solvers.parts import solve_in_parts  # It builds on this module.
+
+    return solve_in_parts(model, *pieces, solver, most_states)
+
+
+def _counted(reduction: Reduction) -> tuple[tuple[str, ...], ...]:
+    return tuple(found.variable.arguments for found in reduction.findings if found.fact is Fact.COUNTED)
+
+
+def solution_of(problem: PlanningProblem, most_states: float = math.inf) -> ExactSolution:
     solved = Solved.of(problem, optimum := problem.solve(most_states))
     return ExactSolution(
         solved.policy,
@@ -82,10 +120,9 @@ def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math
         error=optimum.error,
         states=optimum.mdp.size,
         choices=len(optimum.mdp.rewards),
-        counted=tuple(found.variable.arguments for found in small.findings if found.fact is Fact.COUNTED),
+        counted=_counted(problem.reduction),
         solved=solved,
         method=optimum.method,
-        seconds=time.perf_counter() - began,
     )
 
 

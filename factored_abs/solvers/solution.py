@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
@@ -19,6 +20,9 @@ from factored_abs.policies.policy import Policy, situation
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.result import Result
 
+if TYPE_CHECKING:
+    from factored_abs.solvers.sums import Chains
+
 _THE_POLICYS = float("nan")
 
 
@@ -27,6 +31,8 @@ class Lift(NamedTuple):
 
     solution: Solution
     reduction: Reduction
+    share: Chains | None = None
+    """What pays the rewards that the reduction left out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +124,9 @@ class Solution(Result):
         """V and Q on arrays."""
         if not self.lifted_from:
             return self._own_values()
-        solution, reduction = self.lifted_from
-        return solution.value_function.lifted(Lifting(reduction))
+        solution, reduction, share = self.lifted_from
+        values = solution.value_function.lifted(Lifting(reduction))
+        return share.added_to(values) if share else values
 
     def _situation(
         self, state: Mapping[str, Value] | None, steps_left: int | None
@@ -135,6 +142,11 @@ class Solution(Result):
     def _earned(self) -> Estimate:
         if self.earned:
             return self.earned
+        if self.lifted_from and self.lifted_from.share:
+            solution, share = self.lifted_from.solution, self.lifted_from.share.estimate
+            return Estimate(
+                solution.policy_value + share.mean, math.hypot(solution.policy_stderr, share.stderr)
+            )
         if self.lifted_from and self.lifted_from.reduction.guarantee.implies(Guarantee.OPTIMAL):
             solution = self.lifted_from.solution
             return Estimate(solution.policy_value, solution.policy_stderr)

@@ -9,13 +9,17 @@ from factored_abs.model.mdp import Model
 from factored_abs.model.naming import spell
 from factored_abs.model.values import Value
 from factored_abs.policies.evaluation.simulation import Moment
+from factored_abs.policies.rules import PolicyRules
 from factored_abs.policies.saving import save_policy
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.report.document import Block, Cell, Details, Document, Paragraph, Table, code, listed
 from factored_abs.report.numbers import count, number
 from factored_abs.report.output import Writer
 from factored_abs.solvers.exact import ExactSolution
+from factored_abs.solvers.parts import SplitSolution
 from factored_abs.solvers.solution import Solution
+
+_PARTS_SHOWN = 3
 
 FORMATS: dict[str, Writer] = {".npz": lambda result, path: save_policy(result.policy, path)}
 
@@ -26,16 +30,19 @@ def document(solution: ExactSolution) -> Document:
     if solution.lifted_from and not solution.lifted_from.reduction.guarantee.implies(Guarantee.OPTIMAL):
         solved, earns = solution.unlifted.policy.model, " This is the value of the reduced model."
     accuracy = f"to within {solution.error:.1g}" if solution.error else "exactly"
-    how = (
-        f"Solved {accuracy} by {solution.method}, on {count(solution.states, 'state')} of "
-        f"{count(kept, 'variable')} ({number(len(model.variables))} as written)."
-    )
+    how = f"Solved {accuracy} by {solution.method}, on {count(solution.states, 'state')}"
+    if isinstance(solution, SplitSolution):
+        kept = len({variable for part in solution.parts for variable in part.variables})
+        how += f" in all.{_split(solution, kept)}"
+    else:
+        how += f" of {count(kept, 'variable')} ({number(len(model.variables))} as written)."
+    error = f" ± {stderr:.2g}" if (stderr := solution.unlifted.policy_stderr) else ""
     if solution.counted:
         sets = listed(", ".join(objects) for objects in solution.counted)
         how += f" Objects that are interchangeable were counted, not told apart: {sets}."
     return Document(
         f"Optimal policy for {code(model.name)}",
-        f"The optimal value is {number(solution.value)}, {objective(solved)}.{earns}"
+        f"The optimal value is {number(solution.value)}{error}, {objective(solved)}.{earns}"
         + first_step(solution.action),
         [
             Paragraph(how),
@@ -52,6 +59,8 @@ def document(solution: ExactSolution) -> Document:
 
 def as_json(solution: ExactSolution) -> dict[str, Any]:
     own = {"error": solution.error, "states": solution.states, "choices": solution.choices}
+    if isinstance(solution, SplitSolution):
+        own |= {"independent_parts": len(solution.parts), "exogenous_value": solution.exogenous.mean}
     return common_json(solution) | own
 
 
@@ -103,12 +112,37 @@ def run_table(run: Sequence[Moment]) -> Table:
     return Table(["step", "state, where it changed", "action", "reward"], rows)
 
 
+def _split(solution: SplitSolution, kept: int) -> str:
+    written, parts, share = len(solution.policy.model.variables), len(solution.parts), solution.exogenous
+    text = f" The policy reads {number(kept)} of the {count(written, 'variable')} as written"
+    text += f", in {number(parts)} independent parts that were solved apart." if parts > 1 else "."
+    if solution.chains.simulated or solution.chains.listed:
+        text += f" Exogenous variables add {number(share.mean)} to the value of every policy."
+    if solution.chains.simulated:
+        text += (
+            " Some have too many states to list, so their share was simulated, with a standard error of "
+            f"{share.stderr:.2g}. The policy is optimal all the same."
+        )
+    return text
+
+
 def _rules(solution: ExactSolution) -> list[Block]:
-    summary = solution.rules
-    when = "" if summary.steps_left is None else f"With {count(summary.steps_left, 'step')} left, "
+    if not isinstance(solution, SplitSolution) or len(solution.parts) == 1:
+        return _rule_table(solution, solution.rules)
+    blocks: list[Block] = []
+    for part in solution.parts[:_PARTS_SHOWN]:
+        subject = f"For {listed(code(action.name) for action in part.actions)}: "
+        blocks += _rule_table(solution, solution.rules_of(part), subject)
+    if (more := len(solution.parts) - _PARTS_SHOWN) > 0:
+        blocks.append(Paragraph(f"The rules of {count(more, 'more part')} are not shown."))
+    return blocks
+
+
+def _rule_table(solution: ExactSolution, summary: PolicyRules, subject: str = "") -> list[Block]:
+    when = "" if summary.steps_left is None else f"with {count(summary.steps_left, 'step')} left, "
     states = "a sample of the stored states" if summary.sampled else "the stored states"
     fit = "all" if summary.agreement == 1 else f"{min(summary.agreement, 0.99):.0%}"
-    sentence = f"{when}these rules give the policy's action in {fit} of {states}."
+    sentence = f"{subject}{when}these rules give the policy's action in {fit} of {states}."
     if solution.counted and solution.solved.reduction.decoding:
         sentence += " In an action, a counted object stands for its rank when they are sorted by state."
     rows: list[list[Cell]] = [

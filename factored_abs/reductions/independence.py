@@ -1,0 +1,393 @@
+"""The variables that never decide, and the parts of a model that are independent.
+
+A variable is *controlled* if an action is among its ancestors in the DBN, and *exogenous* if not. Unless
+termination is controlled, a reward term that reads nothing controlled has the same expected total under
+every policy (Dietterich, Trimponias and Chen 2018). The *deciding* variables are the ancestors of the other
+terms and of the rules. Controlled variables and actions that nothing links form independent *parts*.
+
+Expectations add up whatever the correlations, so shared draws and correlated starts link nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from factored_abs.errors import Position
+from factored_abs.model import build
+from factored_abs.model.closure import closure, components
+from factored_abs.model.concurrency import with_implied_limit
+from factored_abs.model.expr import Expr, Op, Variable, walk
+from factored_abs.model.intervals import Intervals, declared_interval
+from factored_abs.model.mdp import Model, Rule, Starts
+from factored_abs.model.terms import monomials, terms
+from factored_abs.reductions.reduction import Guarantee, Reduction
+
+_LARGEST_TERM = 2.0**40
+"""Beside larger terms, the order of a sum decides what rounding leaves of it."""
+_MOST_IN_A_CHAIN = 12
+"""Exogenous terms with more ancestors than this share one chain if they share an ancestor."""
+
+
+class Link(NamedTuple):
+    """Something that reads several controlled variables or actions, which puts them in one part."""
+
+    kind: str
+    position: Position | None
+    variables: Collection[Variable]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some actions, and the deciding state variables that they control."""
+
+    variables: tuple[Variable, ...]
+    actions: tuple[Variable, ...]
+
+
+class Structure:
+    """Splits a model, in about linear time. The variables that ``keep`` reads count as deciding.
+
+    >>> import factored_abs as fa
+    >>> structure = Structure(fa.load("taxi").model)
+    >>> structure.value_only, len(structure.parts)
+    ((), 1)
+    """
+
+    def __init__(self, model: Model, keep: Iterable[Expr] = ()) -> None:
+        self.model, self._keep = model, tuple(keep)
+
+    @cached_property
+    def controlled(self) -> frozenset[Variable]:
+        """The actions and their descendants."""
+        model, readers = self.model, defaultdict[Expr, list[Expr]](list)
+        for node in walk(model.transitions.values()):
+            for arg in node.args:
+                readers[arg].append(node)
+        for variable, node in model.transitions.items():
+            readers[node].append(variable)
+        reached: list[Expr] = list(model.actions)
+        seen = set(reached)
+        for node in reached:
+            fresh = set(readers.pop(node, ())) - seen
+            seen |= fresh
+            reached += fresh
+        return frozenset(node for node in reached if isinstance(node, Variable))
+
+    @cached_property
+    def deciding_variables(self) -> frozenset[Variable]:
+        """The state variables that an optimal policy may have to read."""
+        model = self.model
+        rules = [
+            model.applicable,
+            model.terminal,
+            *(r.condition for r in self._invariants if self._acts(r.condition)),
+        ]
+        roots = [*filter(self._acts, self._terms), *rules, *model.observations.values(), *self._keep]
+        found = closure(model.transitions, [*roots, *filter(self._acts, self._doubtful)])
+        if not self._is_separable:
+            found = closure(model.transitions, [*found, model.reward, model.legal, *self._doubtful])
+        return frozenset(variable for variable in found if variable in model.transitions)
+
+    @cached_property
+    def value_only(self) -> tuple[Variable, ...]:
+        """The exogenous variables that the value or a possible fault depends on, but no decision."""
+        model = self.model
+        if len(self.controlled) == len(model.variables) + len(model.actions) or not self._is_separable:
+            return ()
+        needed = closure(model.transitions, [*self._terms, model.legal, *self._doubtful])
+        return tuple(v for v in model.variables if v in needed and v not in self.deciding_variables)
+
+    @cached_property
+    def deciding(self) -> Reduction:
+        """To the model on the deciding variables, which lacks the terms of ``chains``, or the identity."""
+        model = self.model
+        if not self.value_only:
+            return Reduction(model, model)
+        kept = self.deciding_variables.union(model.actions)
+        smaller = replace(
+            model,
+            transitions={v: node for v, node in model.transitions.items() if v in kept},
+            reward=build.add(self._sides[0]),
+            invariants=tuple(rule for rule in self._invariants if rule.condition.reads <= kept),
+            intermediates={name: node for name, node in model.intermediates.items() if node.reads <= kept},
+        )
+        return Reduction(model, smaller, guarantee=Guarantee.DECISIONS)
+
+    @cached_property
+    def chains(self) -> tuple[Model, ...]:
+        """Models without actions, whose values add up to what ``deciding`` leaves out."""
+        if not self.value_only:
+            return ()
+        kept, others = self.deciding_variables, set(self.value_only)
+        rules = [rule for rule in self._invariants if not rule.condition.reads.isdisjoint(others)]
+        checked = [v for v in self._doubtful if v not in kept]
+        return tuple(self._chains(self._sides[1], rules, checked))
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """Each action is in just one."""
+        return self._parts(self.links)
+
+    @cached_property
+    def links(self) -> list[Link]:
+        """All that keeps controlled variables and actions together."""
+        model, controlled, deciding = self.model, self.controlled, self.deciding_variables
+        everything = controlled & deciding.union(model.actions)
+        found = [
+            *(
+                ("termination", rule.position, everything)
+                for rule in model.terminations
+                if self._acts(rule.condition)
+            ),
+            *[("partial observation", None, everything)] * bool(model.observations),
+            *[("the action limit", None, frozenset(model.actions))] * self._limit_binds,
+            *[("the reward", model.reward_position, everything)] * (not self._can_regroup),
+            *(("a precondition", rule.position, rule.condition.reads) for rule in self._preconditions),
+            *(("an invariant", rule.position, rule.condition.reads) for rule in self._invariants),
+            *(("the reward", model.reward_position, term.reads) for term in self._terms),
+            *(
+                (f"the transition of `{v.fluent}`", v.position, node.reads | {v})
+                for v, node in model.transitions.items()
+                if v in everything
+            ),
+        ]
+        return [Link(kind, place, tied) for kind, place, read in found if len(tied := read & everything) > 1]
+
+    def near_split(self) -> tuple[Link, tuple[Part, ...]] | None:
+        """The line of the model without which it has the most parts, if those are more than it has."""
+        lines = {(link.kind, link.position): link for link in self.links}
+        best, most = None, len(self.parts)
+        # A model built in Python may have a line for each ground rule.
+        for line, link in sorted(lines.items(), key=lambda entry: -len(entry[1].variables))[:20]:
+            if not link.kind.startswith("the transition") or len(link.variables) > 2:
+                parts = self._parts([other for other in self.links if other[:2] != line])
+                if (number := sum(bool(part.variables) for part in parts)) > most:
+                    best, most = (link, parts), number
+        return best
+
+    def pieces(self) -> tuple[list[Model], list[Model]] | None:
+        """Models of the parts, and chains, whose optimal values add up. ``None`` if there is just one."""
+        model = self.model
+        if model.table or self._acts(model.terminal):
+            return None
+        if not self.value_only:
+            return None if self._limit_binds or len(self.parts) < 2 else self._part_models()
+        if not model.actions and len(self.chains) == 1:
+            return None
+        parts, chains = Structure(self.deciding.model)._part_models()
+        return parts, [*chains, *self.chains]
+
+    def _acts(self, node: Expr) -> bool:
+        return not node.reads.isdisjoint(self.controlled)
+
+    @cached_property
+    def _is_separable(self) -> bool:
+        return not (self.model.table or self._acts(self.model.terminal)) and self._can_regroup
+
+    @cached_property
+    def _can_regroup(self) -> bool:
+        model = self.model
+        bounds = Intervals({v: declared_interval(model, v) for v in model.reward.reads})
+        ends = (end.tag for term in (*terms(model.reward), *self._terms) for end in bounds(term))
+        return not any(_LARGEST_TERM < abs(end) < math.inf for end in ends)
+
+    @cached_property
+    def _terms(self) -> list[Expr]:
+        return monomials(self.model.reward)
+
+    @cached_property
+    def _preconditions(self) -> list[Rule]:
+        return _conjuncts(self.model.preconditions)
+
+    @cached_property
+    def _invariants(self) -> list[Rule]:
+        return _conjuncts(self.model.invariants)
+
+    @cached_property
+    def _limit_binds(self) -> bool:
+        limit = self.model.max_actions
+        if limit is None or limit >= len(self.model.actions):
+            return False
+        return (with_implied_limit(replace(self.model, max_actions=None)).max_actions or 0) > limit
+
+    @cached_property
+    def _doubtful(self) -> list[Variable]:
+        """The variables that no value depends on, but whose draws may be invalid. That stays an error."""
+        model = self.model
+        needed = closure(model.transitions, [*self._terms, *(rule.condition for rule in model.rules)])
+        others = {v: node for v, node in model.transitions.items() if node.random and v not in needed}
+        if not others:
+            return []
+        from factored_abs.reductions.draws import valid_by_intervals  # It loads the BDD library.
+
+        is_valid, doubtful = valid_by_intervals(model), set[Expr]()
+        for node in walk(others.values()):
+            is_draw = node.op in (Op.BERNOULLI, Op.DISCRETE)
+            if not doubtful.isdisjoint(node.args) or (is_draw and not is_valid(node)):
+                doubtful.add(node)
+        return [variable for variable, node in others.items() if node in doubtful]
+
+    @cached_property
+    def _sides(self) -> tuple[list[Expr], list[Expr]]:
+        """The terms of the deciding model, and the others."""
+        kept, others = self.deciding_variables.union(self.model.actions), set(self.value_only)
+
+        def fits(node: Expr) -> bool:
+            return node.reads <= kept or (len(node.reads) == 1 and node.reads <= others)
+
+        found = self._fitted(fits)
+        return [t for t in found if t.reads <= kept], [t for t in found if not t.reads <= kept]
+
+    def _parts(self, links: Sequence[Link]) -> tuple[Part, ...]:
+        """Actions that affect nothing join the first part."""
+        model, actions = self.model, set(self.model.actions)
+        own = [
+            *(v for v in model.variables if v in self.deciding_variables and v in self.controlled),
+            *model.actions,
+        ]
+        groups = components([*({variable} for variable in own), *(link.variables for link in links)])
+        members = [[own[index] for index in group if index < len(own)] for group in groups]
+        paid = frozenset().union(*(term.reads for term in self._terms))
+        used = [group for group in members if not (actions.issuperset(group) and paid.isdisjoint(group))]
+        idle = set(own).difference(*used)
+        used[:1] = [[v for v in own if v in idle or v in first] for first in map(set, used[:1] or [[]])]
+        return tuple(
+            Part(tuple(v for v in group if v not in actions), tuple(v for v in group if v in actions))
+            for group in used
+            if group
+        )
+
+    def _part_models(self) -> tuple[list[Model], list[Model]]:
+        """What reads nothing controlled goes to a part that has its variables, or else to a chain."""
+        model, parts = self.model, self.parts
+        if len(parts) < 2:
+            return [replace(model, starts=self._starts(model.variables), reduction=None)], []
+        drafts = [_Draft(set(part.variables), part.actions) for part in parts]
+        holders = {v: draft for draft in drafts for v in (*draft.variables, *draft.actions)}
+
+        def home(node: Expr) -> _Draft:
+            read = min(node.reads & self.controlled or node.reads, default=None)
+            return drafts[0] if read is None else holders.get(read, drafts[0])
+
+        def fits(node: Expr) -> bool:
+            draft = home(node)
+            return all(v in draft.variables or v in draft.actions for v in node.reads)
+
+        for node in (*self._terms, *(rule.condition for rule in (*self._preconditions, *self._invariants))):
+            if self._acts(node):
+                home(node).variables |= node.reads
+        for draft in reversed(drafts):
+            draft.variables = set(self._closed(draft))
+            holders |= dict.fromkeys(draft.variables, draft)
+        found = self._fitted(fits)
+        for term in filter(fits, found):
+            home(term).terms.append(term)
+        for rule in self._preconditions:
+            home(rule.condition).preconditions.append(rule)
+        for rule in self._invariants:
+            home(rule.condition).invariants += [rule] * fits(rule.condition)
+        rules = [rule for rule in self._invariants if not fits(rule.condition)]
+        chains = self._chains([term for term in found if not fits(term)], rules, ())
+        return [self._model(draft) for draft in drafts], list(chains)
+
+    def _fitted(self, fits: Callable[[Expr], bool]) -> list[Expr]:
+        """Terms that each fit or are exogenous. If they can, they stay as written, with their constants."""
+        written = terms(self.model.reward, keeps=fits)
+        others = monomials(build.add(term for term in written if not fits(term)))
+        if any(self._acts(term) and not fits(term) for term in others):
+            return self._terms
+        return [*filter(fits, written), *others]
+
+    def _chains(
+        self, paid: Sequence[Expr], rules: Sequence[Rule], checked: Sequence[Variable]
+    ) -> Iterator[Model]:
+        """A chain for each small set of ancestors, and one for each connected group of the large ones."""
+        transitions, drafts = self.model.transitions, defaultdict[object, _Draft](_Draft)
+        roots = [*paid, *(rule.condition for rule in rules), *checked]
+        keys: list[object] = [_few_ancestors(self.model, root) for root in roots]
+        large = [index for index, key in enumerate(keys) if key is None]
+        shared = closure(transitions, [self.model.terminal])
+        between = (v for v in closure(transitions, [roots[i] for i in large]) if v not in shared)
+        sets = [*(roots[i].reads for i in large), *(transitions[v].reads | {v} for v in between)]
+        for number, group in enumerate(components([read.difference(shared) for read in sets])):
+            for index in group:
+                if index < len(large):
+                    keys[large[index]] = number
+        for index, (key, root) in enumerate(zip(keys, roots, strict=True)):
+            drafts[key].variables |= root.reads
+            if index < len(paid):
+                drafts[key].terms.append(root)
+            elif index < len(paid) + len(rules):
+                drafts[key].invariants.append(rules[index - len(paid)])
+        return map(self._model, drafts.values())
+
+    def _closed(self, draft: _Draft) -> list[Variable]:
+        model, rules = self.model, (rule.condition for rule in (*draft.preconditions, *draft.invariants))
+        needed = closure(model.transitions, [*draft.variables, *draft.terms, *rules, model.terminal])
+        return sorted(variable for variable in needed if variable in model.transitions)
+
+    def _model(self, draft: _Draft) -> Model:
+        model, variables = self.model, self._closed(draft)
+        return Model(
+            model.name,
+            {variable: model.transitions[variable] for variable in variables},
+            draft.actions,
+            build.add(draft.terms),
+            self._starts(variables),
+            model.horizon,
+            model.discount,
+            preconditions=tuple(draft.preconditions),
+            invariants=tuple(draft.invariants),
+            terminations=model.terminations,
+            reward_position=model.reward_position,
+            ranges={v: model.ranges[v] for v in (*variables, *draft.actions) if v in model.ranges},
+        )
+
+    def _starts(self, variables: Sequence[Variable]) -> Starts:
+        """The marginal of the model's starts, in a size that does not grow with the rest of the model."""
+        starts, at_start = self.model.starts, self.model.start_values
+        free = {read for variable in variables for read in at_start[variable].reads}
+        if not free:
+            return Starts(tuple(variables), {variable: at_start[variable].tag for variable in variables})
+        conditions = dict.fromkeys(self._start_conditions.get(v, build.TRUE) for v in sorted(free))
+        condition = build.all_of(conditions)
+        free |= condition.reads
+        values = {v: at_start[v] for v in variables if at_start[v] is not v}
+        ranges = {variable: starts.ranges[variable] for variable in free if variable in starts.ranges}
+        return Starts(tuple(sorted(free)), {}, condition, starts.position, ranges, values)
+
+    @cached_property
+    def _start_conditions(self) -> dict[Variable, Expr]:
+        """For each variable, the conjuncts of the condition on the starts that are connected to it."""
+        conjuncts = build.operands(self.model.starts.condition, Op.AND)
+        groups = components([conjunct.reads for conjunct in conjuncts])
+        joined = (build.all_of(conjuncts[index] for index in group) for group in groups)
+        return {variable: condition for condition in joined for variable in condition.reads}
+
+
+@dataclass(eq=False)
+class _Draft:
+    """What goes into the model of one part or chain. The ancestors of all this go with it."""
+
+    variables: set[Variable] = field(default_factory=set)
+    actions: tuple[Variable, ...] = ()
+    terms: list[Expr] = field(default_factory=list)
+    preconditions: list[Rule] = field(default_factory=list)
+    invariants: list[Rule] = field(default_factory=list)
+
+
+def _conjuncts(rules: Iterable[Rule]) -> list[Rule]:
+    return [Rule(each, rule.position) for rule in rules for each in build.operands(rule.condition, Op.AND)]
+
+
+def _few_ancestors(model: Model, root: Expr) -> frozenset[Variable] | None:
+    found, fresh = root.reads, root.reads
+    while fresh and len(found) <= _MOST_IN_A_CHAIN:
+        fresh = frozenset().union(*(model.transitions[variable].reads for variable in fresh)) - found
+        found |= fresh
+    return found if len(found) <= _MOST_IN_A_CHAIN else None

@@ -1,0 +1,201 @@
+"""Exact solving of a model that splits: each independent part, and each exogenous chain, by itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from factored_abs.arrays import Floats, Ints
+from factored_abs.errors import InputError, LimitError
+from factored_abs.limits import reserve
+from factored_abs.model import build
+from factored_abs.model.expr import Variable
+from factored_abs.model.mdp import Model, Rule, Starts
+from factored_abs.model.ranges import Ranges
+from factored_abs.model.rows import valuation
+from factored_abs.model.validity import require_exact_start
+from factored_abs.policies.evaluation.lookahead import Lookahead
+from factored_abs.policies.evaluation.values import Estimate, ValueFunction
+from factored_abs.policies.lifting import Lifting
+from factored_abs.policies.policy import DeterministicPolicy
+from factored_abs.policies.product import ProductPolicy
+from factored_abs.policies.rules import PolicyRules
+from factored_abs.reductions.reduction import Guarantee
+from factored_abs.solvers.exact import ExactSolution, PartSolver, solve_exactly, solve_pruned, solve_whole
+from factored_abs.solvers.sums import MOST_CHAIN_STATES, Chains, SolvedBatch, solve_batches
+from factored_abs.symbolic.starts import require_starts
+
+_SMALL_MODEL, _MOST_JOINT_ACTIONS = 100_000, 1 << 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SplitSolution(ExactSolution):
+    """A solution that is the sum of several. ``solved`` is that of the first part.
+
+    ``values`` and ``actions`` list the stored states of the parts one after another, without the chains.
+    """
+
+    batches: Sequence[SolvedBatch]
+    chains: Chains
+
+    @property
+    def parts(self) -> list[Model]:
+        """A model for each part, in the order of the variables."""
+        return sorted(
+            (part for each in self.batches for part in each.batch.members), key=lambda part: part.actions
+        )
+
+    @property
+    def exogenous(self) -> Estimate:
+        """The share of the value that the chains pay."""
+        return self.chains.estimate
+
+    @cached_property
+    def rules(self) -> PolicyRules:
+        """Each reads one part, and gives that part's action."""
+        each = [self.rules_of(part) for part in self.parts]
+        rules = tuple(rule for own in each for rule in own.rules)
+        return PolicyRules(each[0].steps_left, rules, any(own.sampled for own in each))
+
+    def rules_of(self, part: Model) -> PolicyRules:
+        """Those of one of the ``parts``."""
+        for each in self.batches:
+            if each.batch.template is part:
+                return each.solution.rules
+        return solve_batches(part, [part], solve_pruned, math.inf)[0].solution.rules
+
+    @property
+    def values(self) -> Floats:
+        return np.concatenate([each.solution.values for each in self.batches])
+
+    def actions(self, steps_left: int | None = None) -> Ints:
+        return np.concatenate([each.solution.actions(steps_left) for each in self.batches])
+
+    def _own_values(self) -> ValueFunction:
+        return _SumOfValues(self.policy.model, self.batches, self.chains)
+
+
+def solve_in_parts(
+    model: Model, parts: Sequence[Model], chains: Sequence[Model], solver: PartSolver, most_states: float
+) -> ExactSolution:
+    """Under a limit on the states, nothing is simulated."""
+    require_starts(model)
+    require_exact_start(model)
+    try:
+        solved = solve_batches(model, parts, solver, most_states)
+        paid = Chains(model, chains, solver, MOST_CHAIN_STATES if most_states == math.inf else most_states)
+        if paid.simulated and most_states < math.inf:
+            raise LimitError(f"there are more than {most_states:,.0f} reachable states")
+        share = paid.estimate
+    except InputError:
+        # The whole shows a state of all its variables, and may have a total where a piece has none.
+        with suppress(LimitError):
+            return solve_whole(model, min(most_states, _SMALL_MODEL))
+        raise
+    solutions, own = [each.solution for each in solved], math.fsum(each.value for each in solved)
+    stored = [*solutions, *(each.solution for each in paid.listed)]
+    factors = [(cast(DeterministicPolicy, each.solution.policy), each.places) for each in solved]
+    if not math.isfinite(own + share.mean):
+        raise LimitError("the total reward is too large for floating point; scale the rewards down")
+    lower, upper = (own + end for end in paid.bounds())
+    return SplitSolution(
+        ProductPolicy(model, factors),
+        value=own + share.mean,
+        lower=lower if math.isfinite(lower) else None,
+        upper=upper if math.isfinite(upper) else None,
+        earned=Estimate(own + share.mean, share.stderr),
+        error=paid.error + sum(len(each.batch.members) * each.solution.error for each in solved),
+        states=sum(solution.states for solution in stored),
+        choices=sum(solution.choices for solution in stored),
+        counted=tuple(objects for solution in solutions for objects in solution.counted),
+        solved=solutions[0].solved,
+        method=solutions[0].method,
+        batches=solved,
+        chains=paid,
+    )
+
+
+class _Optimal(ValueFunction):
+    def lifted(self, lifting: Lifting) -> ValueFunction:
+        """Where the optimum is kept, these are the original's values, also for dropped actions."""
+        lifted, is_kept = super().lifted(lifting), lifting.reduction.guarantee.implies(Guarantee.OPTIMAL)
+        return _Resolving(lifted, lifting) if is_kept else lifted
+
+
+class _SumOfValues(_Optimal):
+    def __init__(self, model: Model, batches: Sequence[SolvedBatch], chains: Chains) -> None:
+        self.model, self._batches, self._chains = model, batches, chains
+
+    def state_value(self, state: Ints, steps_left: int | None) -> float:
+        own = math.fsum(each.values(state, steps_left) for each in self._batches)
+        return own + self._chains.state_value(state, steps_left)
+
+    def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
+        tables, count = [], 1
+        for each in self._batches:
+            for row, columns in zip(each.places.read(state), each.places.actions, strict=True):
+                actions, values = each.solution.value_function.q_values(row[None], steps_left)
+                tables.append((columns, actions, values))
+                count *= len(actions)
+                if count > _MOST_JOINT_ACTIONS:
+                    raise LimitError(
+                        f"this state has more than {_MOST_JOINT_ACTIONS:,} joint actions, too many to list; "
+                        "Q is a sum over the independent parts, so solve each of the solution's `parts`"
+                    )
+        reserve(16 * count * len(self.model.actions), f"the Q-values of {count:,} joint actions")
+        joint, period = np.empty((count, len(self.model.actions)), np.int64), 1
+        total = np.full(count, self._chains.state_value(state, steps_left))
+        for columns, actions, values in tables:
+            picks = np.arange(count) // period % len(actions)
+            joint[:, columns], total, period = actions[picks], total + values[picks], period * len(actions)
+        return joint, total
+
+
+class _Resolving(_Optimal):
+    """The optimal values of a model that split once it was pruned. What pruning hid is solved anew."""
+
+    def __init__(self, pruned: ValueFunction, lifting: Lifting) -> None:
+        self.model, self._pruned, self._lifting = lifting.reduction.original, pruned, lifting
+
+    def state_value(self, state: Ints, steps_left: int | None) -> float:
+        if self._lifting.encode(state)[1][0]:
+            return self._pruned.state_value(state, steps_left)
+        return solve_exactly(self._from(state, steps_left)).value
+
+    def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
+        if not self._lifting.encode(state)[1][0]:
+            return solve_exactly(self._from(state, steps_left)).value_function.q_values(state, steps_left)
+        kept, values = self._pruned.q_values(state, steps_left)
+        known = dict(zip(map(tuple, kept.tolist()), values, strict=True))
+        actions = Lookahead(self.model, {}).legal_actions(state)
+        rows = map(tuple, actions.tolist())
+        return actions, np.array(
+            [known[a] if a in known else self._after(state, a, steps_left) for a in rows]
+        )
+
+    def _from(self, state: Ints, steps_left: int | None) -> Model:
+        model = self.model
+        starts = Starts(model.variables, valuation(model.variables, state[0].tolist()))
+        moved = replace(model, starts=starts, horizon=steps_left, reduction=None)
+        actions = {action: model.ranges[action] for action in model.actions if action in model.ranges}
+        return replace(moved, ranges={**Ranges(moved), **actions})
+
+    def _after(self, state: Ints, action: Sequence[int], steps_left: int | None) -> float:
+        """The optimal value of the model in which the first action is forced."""
+        model, first = self._from(state, steps_left), Variable("first step")
+        forced = (
+            Rule(build.implies(first, build.equal(variable, build.constant(value, variable.type))))
+            for variable, value in zip(model.actions, action, strict=True)
+        )
+        transitions = {**model.transitions, first: build.FALSE}
+        starts = Starts(tuple(transitions), {**model.starts.fixed, first: 1})
+        preconditions = (*model.preconditions, *forced)
+        return solve_exactly(
+            replace(model, transitions=transitions, starts=starts, preconditions=preconditions)
+        ).value

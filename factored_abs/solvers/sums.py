@@ -1,0 +1,164 @@
+"""The sum of the optimal values of many models, each on a few of the variables of a larger one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from factored_abs.arrays import Floats, Ints
+from factored_abs.errors import InputError, LimitError
+from factored_abs.model import build
+from factored_abs.model.closure import restricted
+from factored_abs.model.expr import walk
+from factored_abs.model.intervals import extremes
+from factored_abs.model.mdp import Model
+from factored_abs.policies.baselines import Noop
+from factored_abs.policies.evaluation.simulation import Simulator, standard_error
+from factored_abs.policies.evaluation.values import Estimate, ValueFunction
+from factored_abs.policies.planning import PlanningProblem
+from factored_abs.policies.product import Places
+from factored_abs.reductions.batches import Batch, batches, is_small
+from factored_abs.reductions.reduction import Reduction
+from factored_abs.solvers.exact import ExactSolution, PartSolver, solution_of, solve_pruned
+from factored_abs.symbolic.starts import start_distribution
+
+MOST_CHAIN_STATES = 1 << 21
+_FEWEST_EPISODES, _MOST_EPISODES, _NODES_SIMULATED = 500, 20_000, 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class SolvedBatch:
+    """The solution of a template, and the sum of its members' values."""
+
+    batch: Batch
+    places: Places
+    solution: ExactSolution
+    value: float
+
+    def values(self, state: Ints, steps_left: int | None) -> float:
+        """The sum of the members' values in a state of the larger model."""
+        values = self.solution.value_function
+        rows, counts = np.unique(self.places.read(state), axis=0, return_counts=True)
+        own = [
+            0 if values.is_over(row, steps_left) else values.state_value(row, steps_left)
+            for row in rows[:, None]
+        ]
+        return float(counts @ own)
+
+
+def solve_batches(
+    whole: Model,
+    models: Sequence[Model],
+    solver: PartSolver,
+    most_states: float,
+    too_large: Callable[[Sequence[Model]], object] | None = None,
+) -> list[SolvedBatch]:
+    """Models that pass a limit go to ``too_large``, if it is given."""
+    columns = {v: column for own in (whole.variables, whole.actions) for column, v in enumerate(own)}
+    solved = []
+    for batch in batches(models):
+        try:
+            solved.append(SolvedBatch(batch, Places.of(batch, columns), *_solve(batch, solver, most_states)))
+        except LimitError:
+            if too_large is None:
+                raise
+            too_large(batch.members)
+        except InputError:
+            for member in batch.members if len(batch.members) > 1 else ():  # For the right names.
+                _solve(Batch(member, [member]), solver, most_states)
+            raise
+    return solved
+
+
+def _solve(batch: Batch, solver: PartSolver, most_states: float) -> tuple[ExactSolution, float]:
+    model = batch.template
+    if not is_small(batch.members[0]):
+        solution = solver(model, most_states)
+        return solution, len(batch.members) * solution.value
+    rows, weights = zip(*map(start_distribution, batch.members), strict=True)
+    starts = np.concatenate(rows)
+    if batch.variants:
+        starts = np.column_stack([starts, np.repeat(batch.variants, list(map(len, rows)))])
+    solution = solution_of(PlanningProblem(Reduction(model, model), model.horizon, np.unique(starts, axis=0)))
+    values: Floats = solution.values[solution.solved.policy.index(starts)]
+    return solution, float(values @ np.concatenate(weights))
+
+
+class Chains:
+    """What some Markov chains on a model's variables pay. Those that cannot be listed are simulated."""
+
+    def __init__(
+        self,
+        model: Model,
+        chains: Sequence[Model],
+        solver: PartSolver = solve_pruned,
+        most_states: float = MOST_CHAIN_STATES,
+    ) -> None:
+        unlisted: list[Model] = []
+        self.listed = solve_batches(model, chains, solver, most_states, unlisted.extend)
+        self.simulated = _together(model, unlisted) if unlisted else None
+        own = self.simulated.transitions if self.simulated else ()
+        self._columns = [column for column, variable in enumerate(model.variables) if variable in own]
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        mean, stderr = self._sampled(None, self.simulated.horizon) if self.simulated else Estimate(0.0)
+        return Estimate(math.fsum([mean, *(each.value for each in self.listed)]), stderr)
+
+    @property
+    def error(self) -> float:
+        """A bound on the error of the listed chains."""
+        return sum(len(each.batch.members) * each.solution.error for each in self.listed)
+
+    def bounds(self) -> tuple[float, float]:
+        """Two numbers that the value is proved to lie between."""
+        listed, model = math.fsum(each.value for each in self.listed), self.simulated
+        if model is None:
+            return listed, listed
+        horizon, discount = model.horizon or math.inf, model.discount
+        steps = horizon if discount == 1 else (1 - discount**horizon) / (1 - discount)
+        ends = [*extremes(model, model.reward), *[0] * bool(model.terminations)]
+        return listed + (min(ends) and steps * min(ends)), listed + (max(ends) and steps * max(ends))
+
+    def state_value(self, state: Ints, steps_left: int | None) -> float:
+        listed = math.fsum(each.values(state, steps_left) for each in self.listed)
+        return listed + (self._sampled(state[:, self._columns], steps_left).mean if self.simulated else 0)
+
+    def added_to(self, values: ValueFunction) -> ValueFunction:
+        return _WithChains(values, self)
+
+    def _sampled(self, state: Ints | None, steps: int | None) -> Estimate:
+        model = self.simulated
+        assert model is not None
+        work = sum(1 for _ in walk(model.outputs)) * (steps or 200)
+        episodes = int(np.clip(_NODES_SIMULATED / work, _FEWEST_EPISODES, _MOST_EPISODES))
+        starts = episodes if state is None else state.repeat(episodes, axis=0)
+        returns = Simulator(model, Noop(model)).run(starts, steps, np.random.default_rng(0)).returns
+        return Estimate(float(returns.mean()), standard_error(returns))
+
+
+class _WithChains(ValueFunction):
+    def __init__(self, values: ValueFunction, chains: Chains) -> None:
+        self.model, self._values, self._chains = values.model, values, chains
+
+    def state_value(self, state: Ints, steps_left: int | None) -> float:
+        return self._values.state_value(state, steps_left) + self._chains.state_value(state, steps_left)
+
+    def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
+        actions, values = self._values.q_values(state, steps_left)
+        return actions, values + self._chains.state_value(state, steps_left)
+
+
+def _together(model: Model, chains: Sequence[Model]) -> Model:
+    return replace(
+        restricted(model, (variable for chain in chains for variable in chain.variables)),
+        actions=(),
+        reward=build.add(chain.reward for chain in chains),
+        preconditions=(),
+        invariants=tuple(rule for chain in chains for rule in chain.invariants),
+        observations={},
+    )
