@@ -15,6 +15,7 @@ _IRREGULAR = {
     "families": ("--family", "families="),
     "no_prune": ("--no-prune", "prune=False"),
     "details": ("--details", "save('report.txt')"),
+    "listed": ("--list", "listed=True"),
     "map": ("--map", "state_map()"),
 }
 

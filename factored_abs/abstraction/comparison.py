@@ -56,6 +56,7 @@ class Comparison(Result):
     """``time`` or ``interrupt``, if the work ended early. The checks may then be missing."""
 
     verb = "abstract"
+    listed = True
 
     @property
     def blocks(self) -> int:
@@ -140,7 +141,7 @@ def compare(
         except (SkippedError, LimitError) as obstacle:
             if isinstance(obstacle, LimitError) and seconds_left() <= 0:
                 raise
-            reasons[name] = _why(obstacle, name, requested)
+            reasons[name] = why_skipped(obstacle, name, requested)
 
     # What is cheap comes first, so that an early end leaves as much as possible.
     quick = [name for name, family in families.items() if family in MEMORYLESS.values()]
@@ -161,16 +162,24 @@ def compare(
                 rows[name].checked = next(twins, plan).value
                 seconds["check"] += time.perf_counter() - began
     except (LimitError, KeyboardInterrupt, SystemError) as error:
-        ended_by = "interrupt" if is_interrupt(error) else "time" if seconds_left() <= 0 else None
-        if not (ended_by and rows):
+        if not ((ended_by := early_end(error)) and rows):
             raise
-    late = "it was interrupted" if ended_by == "interrupt" else "the time limit was reached"
-    skipped = {name: reasons.get(name, f"{late} before it finished") for name in families if name not in rows}
+    skipped = {name: reasons.get(name, unfinished_because(ended_by)) for name in families if name not in rows}
     unfinished = tuple(name for name in skipped if name not in reasons)
     ordered = {name: rows[name] for name in families if name in rows}
     return Comparison(
         abstraction, criterion.name, ordered, skipped, optimal, seconds, None, unfinished, ended_by
     )
+
+
+def early_end(error: BaseException) -> str | None:
+    """``interrupt`` or ``time``, if the error is one of those."""
+    return "interrupt" if is_interrupt(error) else "time" if seconds_left() <= 0 else None
+
+
+def unfinished_because(ended_by: str | None) -> str:
+    cause = "it was interrupted" if ended_by == "interrupt" else "the time limit was reached"
+    return f"{cause} before it finished"
 
 
 def _row(abstraction: Abstraction, name: str, family: Family) -> Row:
@@ -180,7 +189,7 @@ def _row(abstraction: Abstraction, name: str, family: Family) -> Row:
     return Row(answer, abstraction, name, time.perf_counter() - began)
 
 
-def _why(obstacle: Exception, name: str, requested: bool) -> str:
+def why_skipped(obstacle: Exception, name: str, requested: bool) -> str:
     if not isinstance(obstacle, TooCostlyError):
         return str(obstacle)
     advice = f"; `{option('families', name)}` allows {ON_REQUEST / BY_DEFAULT:g} times the work"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -45,7 +46,6 @@ class Ground:
     @classmethod
     def of(cls, model: Model, roots: Iterable[Expr] = (), *, prune: bool = True) -> Ground:
         """Pruning spares the variables that ``roots`` read. Each row of a plain table must sum to 1."""
-        reduction = Reduction(model, model)
         if model.table:
             totals = model.table.expect(np.ones(model.table.size))
             if (faulty := ~np.isclose(totals, 1, rtol=0, atol=1e-9)).any():
@@ -53,13 +53,16 @@ class Ground:
                     f"the probabilities of choice {faulty.argmax()} sum to {totals[faulty][0]:.10g}, not 1"
                 )
             table = replace(model.table, horizon=model.horizon, discount=model.discount, layers=None)
-            return cls(table, reduction)
-        if prune:
-            from factored_abs.reductions import pruning
+            return cls(table, Reduction(model, model))
+        return cls.listing(pruned(model, roots, prune))
 
-            reduction = pruning.prune(model, Guarantee.EVERY_POLICY, roots)
-        with faults_as_written(model, model.horizon):
-            mdp = _explore(reduction.model)
+    @classmethod
+    def listing(
+        cls, reduction: Reduction, most_states: float = math.inf, most_choices: float = math.inf
+    ) -> Ground:
+        """The states of a pruned model. More states or choices than that are a ``LimitError``."""
+        with faults_as_written(reduction.original, reduction.original.horizon):
+            mdp = _explore(reduction.model, most_states, most_choices)
         return cls(replace(mdp, layers=None), reduction, mdp.layers)
 
     @property
@@ -114,13 +117,22 @@ class Ground:
             yield slice(start, start + _STATES_AT_ONCE)
 
 
-def _explore(model: Model) -> ExplicitMDP:
+def pruned(model: Model, roots: Iterable[Expr], prune: bool) -> Reduction:
+    if not prune:
+        return Reduction(model, model)
+    from factored_abs.reductions import pruning
+
+    return pruning.prune(model, Guarantee.EVERY_POLICY, roots)
+
+
+def _explore(model: Model, most_states: float, most_choices: float) -> ExplicitMDP:
     """All reachable states; or those within the horizon, if what lies beyond may be endless or is faulty."""
+    listed = partial(explore, model, most_states=most_states, most_choices=most_choices)
     if model.horizon is None:
-        return explore(model)
+        return listed()
     if all(model.values_of(variable) is not None for variable in model.variables):
         try:
-            return explore(model)
+            return listed()
         except InputError:
             pass  # A fault within the horizon is raised again.
-    return explore(model, depth=model.horizon)
+    return listed(depth=model.horizon)

@@ -26,14 +26,30 @@ if TYPE_CHECKING:
     from factored_abs.report.output import Report
 
 
-class Row(Solution):
+class FamilySolution(Solution):
+    """It has either a ``value`` or bounds, and its policy may not have been valued."""
+
+    upper_on_blocks: float | None = None
+
+    def _report(self) -> Report:
+        """That of a plain solution, which always has a value and a policy's value."""
+        value = self._earned.mean if self.value is None else self.value
+        figures = {key: getattr(self, key) for key in ("lower", "upper", "method", "seconds")}
+        return Solution(self.policy, value=value, earned=self._earned, **figures)._report()
+
+    def __repr__(self) -> str:
+        numbers = {key: getattr(self, key) for key in ("value", "lower", "upper", "policy_value")}
+        known = (f"{key} {number:.6g}" for key, number in numbers.items() if number is not None)
+        return f"<{', '.join(known)}>"
+
+
+class Row(FamilySolution):
     """One family's solution, with the attributes of its ``Answer``. V and Q are those of its policy.
 
     ``policy_value`` is ``None`` if it was not checked.
     """
 
     plan: Plan
-    upper_on_blocks: float | None
     certified_loss: float | None
     note: str
     facts: Mapping[str, Any]
@@ -88,14 +104,3 @@ class Row(Solution):
         table = TablePolicy.of(ground.reduction, mdp, Memoryless(mdp, plan.picks, lift).picks)
         # After a mistake, an episode may meet states that an earlier reduction hid.
         return replace(table, replans=Reduction.behind(ground.model).hides_states)
-
-    def _report(self) -> Report:
-        """That of a plain solution, which always has a value and a policy's value."""
-        value = self._earned.mean if self.value is None else self.value
-        figures = {key: getattr(self, key) for key in ("lower", "upper", "method", "seconds")}
-        return Solution(self.policy, value=value, earned=self._earned, **figures)._report()
-
-    def __repr__(self) -> str:
-        numbers = {key: getattr(self, key) for key in ("value", "lower", "upper", "policy_value")}
-        known = (f"{key} {number:.6g}" for key, number in numbers.items() if number is not None)
-        return f"<{', '.join(known)}>"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,18 +15,22 @@ from factored_abs.abstraction.criteria import chosen
 from factored_abs.abstraction.criteria.named import named_criterion
 from factored_abs.abstraction.criteria.refinement import refining
 from factored_abs.abstraction.families import NAMES, Family, named
-from factored_abs.abstraction.ground import Ground
+from factored_abs.abstraction.ground import Ground, pruned
 from factored_abs.abstraction.partition import Criterion, Partition, name_of
+from factored_abs.abstraction.projected import FAMILIES as PROJECTED
+from factored_abs.abstraction.unlisted import UnlistedComparison, compare_projected
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.arrays import Floats, Ints
-from factored_abs.errors import InputError, near_miss
+from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.explicit.finite import require_finite
+from factored_abs.limits import seconds_left
 from factored_abs.model.expr import Expr
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import variables_named
 from factored_abs.model.values import Value
 from factored_abs.options import option, source_name
 from factored_abs.policies.policy import Policy
+from factored_abs.reductions.reduction import Reduction
 from factored_abs.words import as_list, comma_separated
 
 Names = str | Sequence[str]
@@ -38,6 +43,8 @@ _WEIGHTINGS: dict[str, Weighting] = {
     "occupancy:random": weights.random_occupancy,
 }
 _MOST_WINDOW = 100
+_FEW_STATES, _FEW_CHOICES = 50_000, 500_000
+"""Up to these, listing and all the families take a few seconds."""
 
 
 def abstract(
@@ -55,7 +62,8 @@ def abstract(
     task: str | None = None,
     prune: bool = True,
     check: bool = True,
-) -> Comparison:
+    listed: bool | None = None,
+) -> Comparison | UnlistedComparison:
     """Aggregate the reachable states, and solve the result under each family.
 
     States share a block if they agree on the variables to ``keep`` and on ``by``: RDDL expressions, a
@@ -63,6 +71,8 @@ def abstract(
     the default is bisimulation. With ``max_loss`` or ``max_blocks``, those blocks, or else a single one, are
     split until that loss is certified or there are that many.
     Without ``check``, the optimum and the policies' values are not found.
+    Where listing the states is too costly, the blocks of ``keep`` are built from the DBN. ``listed`` forces
+    one way or the other.
 
     >>> import factored_abs as fa
     >>> result = fa.abstract(fa.load("taxi"), keep=["taxi-x", "taxi-y", "passenger"], families="weighted")
@@ -78,9 +88,45 @@ def abstract(
         given = any(value is not None for value in (keep, by, criterion, epsilon))
         grouping = refining(grouping if given else None, max_loss, max_blocks)
     weighting, read = _weighting(model, weights)
-    ground = _ground(model, task, (*grouping.reads, *read), prune)
-    result = compare(ground, grouping, to_run, weighting, requested=families is not None, check=check)
-    return replace(result, task=task)
+    requested, source = families is not None, _source(model, task)
+    is_plain = keep is not None and by is None and max_loss is None and max_blocks is None
+    can_project = is_plain and weighting is uniform and not model.table
+    if listed is False and not can_project:
+        raise InputError(
+            f"without listing the states, the blocks need {option('keep')} alone and uniform weights"
+        )
+    if listed or not can_project:
+        ground = Ground.of(source, (*grouping.reads, *read), prune=prune)
+    else:
+        kept = variables_named(model.variables, as_list(keep))
+        reduction = pruned(source, kept, prune)
+        projecting = partial(compare_projected, reduction, kept, to_run, requested=requested, check=check)
+        suffices = not requested or to_run.keys() <= PROJECTED.keys()
+        found = projecting() if listed is False else _cheaper(reduction, projecting, suffices)
+        if isinstance(found, UnlistedComparison):
+            return replace(found, task=task)
+        ground = found
+    if task is not None and not len(ground.mdp.actions):
+        raise InputError(
+            f"'{task}' is terminated in every start state; say where it begins with {option('starts')}"
+        )
+    return replace(compare(ground, grouping, to_run, weighting, requested=requested, check=check), task=task)
+
+
+def _cheaper(
+    reduction: Reduction, unlisted: Callable[[], UnlistedComparison], suffices: bool
+) -> Ground | UnlistedComparison:
+    """The listed states if they are few. Otherwise the unlisted answer comes first if it ``suffices``."""
+    attempts = [partial(Ground.listing, reduction, _FEW_STATES, _FEW_CHOICES), unlisted] if suffices else []
+    refusals = []
+    for attempt in [*attempts, partial(Ground.listing, reduction), *[unlisted] * (not suffices)]:
+        try:
+            return attempt()
+        except LimitError as refusal:
+            if seconds_left() <= 0:
+                raise
+            refusals.append(refusal.with_traceback(None))
+    raise refusals[1]
 
 
 def _families(wanted: str | Family | Iterable[str | Family], window: int) -> dict[str, Family]:
@@ -148,19 +194,14 @@ def _weighting(model: Model, given: Weights) -> tuple[Weighting, Sequence[Expr]]
     return weights.by_expression(expression), (expression,)
 
 
-def _ground(model: Model, task: str | None, roots: Sequence[Expr], prune: bool) -> Ground:
+def _source(model: Model, task: str | None) -> Model:
     if task is None:
-        return Ground.of(model, roots, prune=prune)
+        return model
     if model.table:
         raise InputError("a plain table has no tasks")
     from factored_abs.hierarchy.subtask import subtask_model
 
-    ground = Ground.of(subtask_model(model, task), roots, prune=prune)
-    if not len(ground.mdp.actions):
-        raise InputError(
-            f"'{task}' is terminated in every start state; say where it begins with {option('starts')}"
-        )
-    return ground
+    return subtask_model(model, task)
 
 
 def _expression(model: Model, text: str, name: str) -> Expr:

@@ -18,7 +18,7 @@ from factored_abs.reductions.reduction import Guarantee
 from factored_abs.report.output import extension
 
 if TYPE_CHECKING:
-    from factored_abs.interop.explicit import Explicit
+    from factored_abs.interop.explicit import Writer
 
 _FACTORED = (".rddl", ".dot", ".svg")
 _LISTED = (".drn", ".umb", ".npz", ".pomdp")
@@ -66,23 +66,26 @@ def _write(
     family: str | None,
     blocks: Mapping[str, Any],
 ) -> Iterator[Written]:
-    explicit = None
+    explicit, listing = None, {"listed": True} if any(suffix == ".pomdp" for _, suffix in jobs) else {}
     for path, suffix in jobs:
         if suffix == ".rddl":
             yield Written(path, write_rddl(model, path, prune))
         elif suffix in _FACTORED:
             yield _write_network(model, path, suffix, prune)
         else:
-            explicit = explicit or _explicit(model, prune, family, blocks)
+            explicit = explicit or _explicit(model, prune, family, {**listing, **blocks})
             yield getattr(explicit, suffix[1:])(path)
 
 
-def _explicit(model: Model, prune: bool, family: str | None, blocks: Mapping[str, Any]) -> Explicit:
+def _explicit(model: Model, prune: bool, family: str | None, blocks: Mapping[str, Any]) -> Writer:
+    from factored_abs.abstraction.unlisted import UnlistedComparison
     from factored_abs.api.abstract import abstract
-    from factored_abs.interop.explicit import Explicit
+    from factored_abs.interop.explicit import Explicit, Unlisted
 
     if family:
         comparison = abstract(model, families=(), check=False, prune=prune, **blocks)
+        if isinstance(comparison, UnlistedComparison):
+            return Unlisted(comparison, family)
         return Explicit(comparison.abstraction.ground, comparison, family)
     require_finite(model)
     return Explicit.of(model, prune)

@@ -48,6 +48,7 @@ def explore(
     starts: tuple[Ints, Floats] | None = None,
     best_only: bool = False,
     most_states: float = math.inf,
+    most_choices: float = math.inf,
     most_steps: int = 50_000,
     contraction_cost: float = 1.0,
 ) -> ExplicitMDP:
@@ -55,8 +56,8 @@ def explore(
 
     States first reached by the last step get no choices. With ``best_only``, of a state's actions that
     have the same effect only the best paid is kept, which leaves optimal values as they are. Finding
-    more than ``most_states`` is a ``LimitError``, and so is following a number with no known bounds for
-    ``most_steps`` with no ``depth``. ``contraction_cost`` is as in ``ProductRows``.
+    more than ``most_states`` or ``most_choices`` is a ``LimitError``, and so is following a number with no
+    known bounds for ``most_steps`` with no ``depth``. ``contraction_cost`` is as in ``ProductRows``.
 
     >>> import factored_abs as fa
     >>> fa.explore(fa.load("taxi").model).size
@@ -68,7 +69,7 @@ def explore(
     start_states, weights = starts or start_distribution(model)
     start_indices = states.add(start_states)
     moves = _Moves(model, best_only)
-    record = _Record(moves.step, states, best_only, most_states)
+    record = _Record(moves.step, states, best_only, most_states, most_choices)
     limit = DepthLimit(model, most_steps, "exploring", f", or give {option('horizon')}")
     frontier, layers = Frontier(states, limit=limit if depth is None else None), [len(states)]
     with progress("exploring states") as advance:
@@ -166,12 +167,18 @@ class _Record:
     """The choices so far, and the states that they lead to."""
 
     def __init__(
-        self, step: SuccessorGenerator, states: StateSet, best_only: bool, most_states: float
+        self,
+        step: SuccessorGenerator,
+        states: StateSet,
+        best_only: bool,
+        most_states: float,
+        most_choices: float,
     ) -> None:
         self.choices = Choices(step.products.width, best_only)
         self.counts: list[Ints] = []
         """For each layer, how many choices each of its states has."""
         self._products, self._states, self._most_states = step.products, states, most_states
+        self._most_choices = most_choices
         self._reach = Reach(step.products, states.table)
         self._expanded, self._reserved = 0, float(_WORTH_RESERVING)
 
@@ -194,6 +201,8 @@ class _Record:
         """Refuse now if there are this many states and, going by those so far, they will not fit."""
         if states > self._most_states:
             raise LimitError(f"there are more than {self._most_states:,.0f} reachable states")
+        if len(self.choices) > self._most_choices:
+            raise LimitError(f"there are more than {self._most_choices:,.0f} pairs of a state and an action")
         states = min(states, _MOST_ESTIMATED)
         to_find = (states - len(self._states)) * 8 * (self._states.layout.width + 1)
         to_expand = (states - self._expanded) * len(self.choices) / self._expanded * _BYTES_A_CHOICE

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,15 @@ from factored_abs.limits import reserve
 
 _NOBODY_ACTS = "none"
 _LONGEST_EPISODE = 10**9
+
+
+class Run(NamedTuple):
+    """Where episodes start, and how their rewards count."""
+
+    starts: Ints
+    start_weights: Floats
+    horizon: int | None
+    discount: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +59,14 @@ class Listing:
         return cls._of(mdp, names, {"reward": mdp.rewards}, branches, mdp)
 
     @classmethod
-    def of_intervals(cls, mdp: IntervalMDP, names: Sequence[str], weighted: ExplicitMDP) -> Self:
-        """``weighted`` gives the starts. An action that some state of its block lacks gets a penalty."""
+    def of_intervals(cls, mdp: IntervalMDP, names: Sequence[str], run: ExplicitMDP | Run) -> Self:
+        """``run`` gives the starts. An action that some state of its block lacks gets a penalty."""
         low, high = mdp.lowest_rewards, mdp.highest_rewards
-        low = np.where(mdp.common, low, penalty(np.append(low, high), weighted.horizon, weighted.discount))
+        low = np.where(mdp.common, low, penalty(np.append(low, high), run.horizon, run.discount))
         order = np.lexsort((mdp.targets, segments.owners(mdp.branches)))
         limits = np.column_stack([mdp.lowest_probabilities, mdp.highest_probabilities])[order].clip(0, 1)
         branches = mdp.branches, mdp.targets[order], limits
-        return cls._of(mdp, names, {"lower": low, "upper": high}, branches, weighted)
+        return cls._of(mdp, names, {"lower": low, "upper": high}, branches, run)
 
     @classmethod
     def _of(
@@ -66,7 +75,7 @@ class Listing:
         names: Sequence[str],
         rewards: Mapping[str, Floats],
         branches: tuple[Ints, Ints, Floats],
-        run: ExplicitMDP,
+        run: ExplicitMDP | Run,
     ) -> Self:
         """Adds the loops of the states that have ended. ``run`` has the starts, horizon and discount."""
         (ends, targets, probabilities), ended = branches, np.diff(mdp.offsets) == 0

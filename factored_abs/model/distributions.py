@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, product
@@ -24,7 +24,7 @@ from factored_abs.model import build
 from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
 from factored_abs.model.expr import BOOL, REAL, Expr, Op, Role, Type, Variable, walk
 from factored_abs.model.residue import without_residue
-from factored_abs.model.validity import is_valid
+from factored_abs.model.validity import SUM_TOLERANCE, is_valid
 
 _LEAST_COMPLEMENT = 2.0**-50
 """A computed probability that is closer than this to 1 is 1."""
@@ -213,7 +213,7 @@ def _draw(draw: Expr, checked: bool, normalised: bool) -> Distribution:
 
 def _normalised(draw: Expr) -> list[Expr]:
     """A valid draw's probabilities. What rounding leaves of a zero would lead to impossible states."""
-    weights = [_at_least(without_residue(weight), 0) for weight in draw.args]
+    weights = _weights(draw)
     if draw.op is Op.DISCRETE:
         total = build.add(weights)
         return [build.divide(weight, total) for weight in weights]
@@ -221,6 +221,18 @@ def _normalised(draw: Expr) -> list[Expr]:
     if success.op is Op.CONSTANT:
         return [_at_least(without_residue(build.subtract(ONE, draw.args[0])), 0), success]
     return [_at_least(build.subtract(ONE, success), _LEAST_COMPLEMENT), success]
+
+
+def totals(roots: Iterable[Expr], unknown: Collection[Variable]) -> dict[Expr, tuple[Expr, Expr]]:
+    """The sums by which Discrete draws that read those variables are normalised, with their valid range."""
+    draws = (node for node in walk(roots, known=_DETERMINISTIC) if node.op is Op.DISCRETE)
+    sums = (build.add(_weights(draw)) for draw in draws if not draw.reads.isdisjoint(unknown))
+    valid = build.constant(1 - SUM_TOLERANCE), build.constant(1 + SUM_TOLERANCE)
+    return {total: valid for total in sums if total.op is Op.ADD}
+
+
+def _weights(draw: Expr) -> list[Expr]:
+    return [_at_least(without_residue(weight), 0) for weight in draw.args]
 
 
 def _at_least(probability: Expr, least: float) -> Expr:

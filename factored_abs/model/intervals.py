@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import product
+from typing import Any
 
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Type, Variable, walk
@@ -24,8 +25,8 @@ _INCREASING = frozenset({"min", "max", "floor", "ceil", "round", "sgn", "exp", "
 class Intervals:
     """The least and greatest value of expressions while some variables, and all draws, range freely."""
 
-    def __init__(self, ranges: Mapping[Variable, Interval]) -> None:
-        self._known: dict[Expr, Interval] = {variable: ends for variable, ends in ranges.items()}  # noqa: C416
+    def __init__(self, ranges: Mapping[Any, Interval]) -> None:
+        self._known: dict[Expr, Interval] = dict(ranges)
 
     def __call__(self, root: Expr) -> Interval:
         known = self._known

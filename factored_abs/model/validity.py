@@ -20,7 +20,7 @@ from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.residue import may_be_negative
 
 _ROUNDING = 1e-9
-_SUM_TOLERANCE = 1e-5
+SUM_TOLERANCE = 1e-5
 _HUGE = 2**24
 _FEW = 256
 _CANCELLED = 2.0**-16
@@ -45,7 +45,7 @@ def is_valid(draw: Expr) -> Expr:
         finite = (build.less(weight, build.constant(math.inf)) for weight in weights)
         return build.all_of([*finite, build.any_of(build.less(ZERO, weight) for weight in weights)])
     signs = [build.less_equal(build.constant(-_ROUNDING), probability) for probability in draw.args]
-    return build.all_of([*signs, *within(build.add(draw.args), 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)])
+    return build.all_of([*signs, *within(build.add(draw.args), 1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE)])
 
 
 def _normalised_weights(draw: Expr) -> list[Expr]:

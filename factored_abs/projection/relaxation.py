@@ -11,6 +11,7 @@ import math
 from bisect import bisect
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from factored_abs.budget import Budget
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
@@ -21,7 +22,10 @@ from factored_abs.model.intervals import Interval, Intervals, declared_interval,
 from factored_abs.model.mdp import Model
 from factored_abs.model.terms import terms
 from factored_abs.model.validity import may_overflow, tabulated
+from factored_abs.projection.marginals import Marginals
 from factored_abs.projection.multiplexing import multiplexed
+from factored_abs.projection.resolution import at_most, end_of
+from factored_abs.projection.unlisted import Unlisted
 
 Scope = frozenset[Variable]
 
@@ -58,6 +62,7 @@ class Relaxation:
             term for term in map(self._optimistic, terms(step.reward, self._splits)) if term is not None
         ]
         """They sum to at least the expected reward, if ``is_bounded``."""
+        self.marginals = Marginals({**self.latents, **self.distributions}, self.domains, Unlisted(), Budget())
 
     def scope(self, nodes: Iterable[Expr]) -> Scope:
         """What the nodes read, directly or through the probabilities of latents."""
@@ -139,11 +144,7 @@ class Relaxation:
             self.solitary.add(variable)
         choice = self._auxiliary("choice", variable.type, self.domains[variable])
         if variable.type is BOOL and len(outcomes) == 2:
-            # Any probability in an interval is a mixture of its two ends.
-            low, high = self._interval(outcomes[1].probability, [variable, choice])
-            probability = build.if_else(
-                choice, _at_most(high, ONE), build.if_else(build.less(ZERO, low), low, ZERO)
-            )
+            probability = end_of(self._interval(outcomes[1].probability, [variable, choice]), choice)
             self.distributions[variable] = [
                 Outcome(FALSE, build.subtract(ONE, probability)),
                 Outcome(TRUE, probability),
@@ -178,9 +179,4 @@ class Relaxation:
         if ceiling == math.inf:
             self.is_bounded = False
             return None
-        return _at_most(self._interval(term)[1], build.constant(ceiling))
-
-
-def _at_most(value: Expr, ceiling: Expr) -> Expr:
-    """Unlike ``min``, it gives the ceiling where the value is not a number."""
-    return build.if_else(build.less(value, ceiling), value, ceiling)
+        return at_most(self._interval(term)[1], build.constant(ceiling))

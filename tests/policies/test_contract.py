@@ -37,8 +37,8 @@ def greedy(model):
         return solve_with_bounds(model, exact=False).policy
 
 
-def family(name):
-    return lambda model: fa.abstract(model, keep="place", families=name).families[name].policy
+def family(name, listed=True):
+    return lambda model: fa.abstract(model, keep="place", families=name, listed=listed).families[name].policy
 
 
 KINDS = {
@@ -48,6 +48,8 @@ KINDS = {
     "weighted": family("weighted"),
     "history": family("history"),
     "pomdp": family("pomdp"),
+    "blocks": family("robust", listed=False),
+    "blocks and cases": family("game", listed=False),
     "noop": Noop,
     "random": Random,
     "function": lambda model: fa.FunctionPolicy(model, by_hand),

@@ -78,11 +78,11 @@ def _describe(partition: Partition, ground: Ground, terms: Mapping[str, Expr], b
     """A block by the values that the terms have in it."""
     row = ground.mdp.states.values(partition.representatives[[block]])[0]
     state = valuation(ground.variables, row.tolist())
-    equations = (_equation(text, node, build.evaluate(node, state)) for text, node in terms.items())
+    equations = (equation(text, node, build.evaluate(node, state)) for text, node in terms.items())
     return " ^ ".join(equations) or "true"
 
 
-def _equation(text: str, node: Expr, value: float) -> str:
+def equation(text: str, node: Expr, value: float) -> str:
     if node.type is BOOL:
         return text if value else f"~{text}"
     return f"{text} == {node.type.spell(value)}"

@@ -19,6 +19,7 @@ from factored_abs.abstraction.dynamics.sets import Members, extremes
 from factored_abs.abstraction.grouping import firsts, grouped, number, offsets_by
 from factored_abs.abstraction.tables import rows_of
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.budget import Budget
 from factored_abs.explicit import segments
 from factored_abs.explicit.operator import SparseOperator
 from factored_abs.jit import kernel
@@ -62,30 +63,26 @@ def interval_mdp(abstraction: Abstraction) -> IntervalMDP:
     return IntervalMDP(members.offsets, members.actions, members.common, lowest, highest, *branches)
 
 
-class Intervals(Members):
-    """Nature picks any reward and any distribution that lie within the members' extremes."""
+class IntervalOperator:
+    """The extreme expectations of an interval MDP with ``size`` states. It charges for two solves."""
 
-    def __init__(self, abstraction: Abstraction) -> None:
-        super().__init__(abstraction)
-        self.mdp = mdp = abstraction.shared(interval_mdp)
-        self._spend(2 * (abstraction.mdp.horizon or 0))
+    def __init__(self, mdp: IntervalMDP, size: int, budget: Budget, horizon: int | None) -> None:
+        self.mdp, self.budget, self._horizon = mdp, budget, horizon
+        self._spend(2 * (horizon or 0))
         pairs = segments.owners(mdp.branches)
-        self._floor = SparseOperator(mdp.branches, mdp.targets, mdp.lowest_probabilities, abstraction.size)
-        self._spare = np.maximum(0, 1 - self._floor.expect(np.ones(abstraction.size)))
+        self._floor = SparseOperator(mdp.branches, mdp.targets, mdp.lowest_probabilities, size)
+        self._spare = np.maximum(0, 1 - self._floor.expect(np.ones(size)))
         wide = np.flatnonzero(mdp.highest_probabilities > mdp.lowest_probabilities)
-        offsets, order = grouped(mdp.targets[wide], abstraction.size)
+        offsets, order = grouped(mdp.targets[wide], size)
         widths = mdp.highest_probabilities - mdp.lowest_probabilities
         self._by_target = offsets, pairs[wide[order]], widths[wide[order]]
 
-    def outcomes(self, values: Floats) -> Outcomes:
-        return _Box(self, values, super().outcomes)
-
     def favouring(self, order: Ints, values: Floats) -> Floats:
-        """Each pair's discounted next value, if all probability above the lower limits is given in order."""
-        if self.abstraction.mdp.horizon is None:  # How many sweeps it takes is not known beforehand.
+        """Each pair's mean next value, if all probability above the lower limits is given in order."""
+        if self._horizon is None:  # How many sweeps it takes is not known beforehand.
             self._spend(1)
         extra, _ = _hand_out(np.ascontiguousarray(order), *self._by_target, self._spare.copy(), values)
-        return self.abstraction.mdp.discount * (self._floor.expect(values) + extra)
+        return self._floor.expect(values) + extra
 
     def probabilities_favouring(self, order: Ints) -> csr_array:
         """Each pair's probabilities, when they are handed out in that way."""
@@ -98,7 +95,29 @@ class Intervals(Members):
 
     def _spend(self, sweeps: int) -> None:
         size = len(self.mdp.targets)
-        self.abstraction.budget.prepay(4 * sweeps * size, f"many sweeps over {size:,} intervals")
+        self.budget.prepay(4 * sweeps * size, f"many sweeps over {size:,} intervals")
+
+
+class Intervals(Members):
+    """Nature picks any reward and any distribution that lie within the members' extremes."""
+
+    def __init__(self, abstraction: Abstraction) -> None:
+        super().__init__(abstraction)
+        self.mdp = abstraction.shared(interval_mdp)
+        self._operator = IntervalOperator(
+            self.mdp, abstraction.size, abstraction.budget, abstraction.mdp.horizon
+        )
+
+    def outcomes(self, values: Floats) -> Outcomes:
+        return _Box(self, values, super().outcomes)
+
+    def favouring(self, order: Ints, values: Floats) -> Floats:
+        """As the operator's, discounted, and charged to the family that is running."""
+        self._operator.budget = self.abstraction.budget
+        return self.abstraction.mdp.discount * self._operator.favouring(order, values)
+
+    def probabilities_favouring(self, order: Ints) -> csr_array:
+        return self._operator.probabilities_favouring(order)
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,6 +39,12 @@ _BLOCK_OPTIONS = (
         help="uniform, an RDDL expression, occupancy (of the optimal policy), occupancy:random "
         "or occupancy:POLICY.npz.",
     ),
+    click.option(
+        "--list/--no-list",
+        "listed",
+        default=None,
+        help="List the ground states, or build the blocks from the DBN.  [default: list if that is cheap]",
+    ),
 )
 
 
@@ -88,6 +94,9 @@ def command(
     if map_path:
         extension(map_path, [".csv"])
         check_writable(map_path)
+        if settings["listed"] is False:
+            raise fa.InputError("--map writes the ground states, so it goes without --no-list")
+        settings["listed"] = True
     named = ",".join(families) if families else None
     result = fa.abstract(problem, keep=keep or None, by=by or None, families=named, **settings)
     if map_path:

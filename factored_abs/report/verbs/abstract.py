@@ -20,6 +20,7 @@ from factored_abs.report.verbs import refinement
 if TYPE_CHECKING:
     from factored_abs.abstraction.comparison import Comparison
     from factored_abs.abstraction.row import Row
+    from factored_abs.abstraction.unlisted import UnlistedComparison, UnlistedRow
 
 FORMATS = PICTURES
 
@@ -56,26 +57,23 @@ def document(result: Comparison) -> doc.Document:
     blocks += map(doc.Paragraph, _remarks(result))
     if result.refinement:
         blocks += refinement.sections(result.refinement)
-    if result.skipped:
-        blocks += [
-            doc.Heading("Skipped"),
-            doc.Bullets([f"{code(name)}: {why}." for name, why in result.skipped.items()]),
-        ]
-    blocks += [
-        doc.Details(
-            "What the families mean", [doc.Bullets([_meaning(*item) for item in result.families.items()])]
-        ),
-        doc.Details("The blocks", lambda: [_block_table(result)]),
-    ]
+    blocks += [*family_sections(result), doc.Details("The blocks", lambda: [_block_table(result)])]
     highlights: list[tuple[str, doc.Cell]] = [("states", result.states), ("blocks", result.blocks)]
     if result.optimal is not None:
         highlights.append(("optimal value", result.optimal))
     return doc.Document(f"Abstraction of {subject}", _answer(result), blocks, highlights)
 
 
-def as_json(result: Comparison) -> dict[str, Any]:
-    abstraction = result.abstraction
+def family_sections(result: Comparison | UnlistedComparison) -> list[doc.Block]:
+    reasons = doc.Bullets([f"{code(name)}: {why}." for name, why in result.skipped.items()])
+    meanings = doc.Bullets([_meaning(name, result.families[name].note) for name in result.families])
+    skipped: list[doc.Block] = [doc.Heading("Skipped"), reasons] if result.skipped else []
+    return [*skipped, doc.Details("What the families mean", [meanings])]
+
+
+def common_json(result: Comparison | UnlistedComparison) -> dict[str, Any]:
     return {
+        "listed": result.listed,
         "blocks": result.blocks,
         "optimal": result.optimal,
         "families": {name: _family_json(row) for name, row in result.families.items()},
@@ -84,18 +82,25 @@ def as_json(result: Comparison) -> dict[str, Any]:
         "ended_by": result.ended_by,
         "criterion": result.criterion,
         "states": result.states,
+        "task": result.task,
+        "seconds": dict(result.seconds),
+    }
+
+
+def as_json(result: Comparison) -> dict[str, Any]:
+    abstraction = result.abstraction
+    return {
+        **common_json(result),
         "abstract_states": abstraction.size,
         "variables": [variable.name for variable in abstraction.ground.variables],
-        "task": result.task,
         "horizon": abstraction.mdp.horizon,
         "discount": abstraction.mdp.discount,
-        "seconds": dict(result.seconds),
         **abstraction.partition.facts,
         **(refinement.as_json(result.refinement) if result.refinement else {}),
     }
 
 
-def write_map(result: Comparison, path: Path) -> None:
+def write_map(result: Comparison | UnlistedComparison, path: Path) -> None:
     """A row for each state: its variables, and last its block."""
     with replacing(path) as draft:
         file = codecs.getwriter("utf-8")(draft)
@@ -120,10 +125,12 @@ def _answer(result: Comparison) -> str:
         sentences.append(f"The best policy found that sees only blocks earns {number(max(known))}.")
     if result.refinement:
         sentences.append(refinement.verdict(result.refinement))
-    if result.ended_by:
-        cause = "The time limit was reached" if result.ended_by == "time" else "The run was interrupted"
-        sentences.append(f"{cause}, so this is only what had finished.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *early_end(result)])
+
+
+def early_end(result: Comparison | UnlistedComparison) -> list[str]:
+    cause = "The time limit was reached" if result.ended_by == "time" else "The run was interrupted"
+    return [f"{cause}, so this is only what had finished."] if result.ended_by else []
 
 
 def _remarks(result: Comparison) -> list[str]:
@@ -149,21 +156,31 @@ def _cells(name: str, row: Row, result: Comparison) -> list[doc.Cell]:
     return [name, _size(row, result), *values, row.certified_loss, round(row.seconds, 2)]
 
 
-def _family_json(row: Row) -> dict[str, Any]:
+def _family_json(row: Row | UnlistedRow) -> dict[str, Any]:
     numbers = {"value": row.value, "lower": row.lower, "upper": _upper(row)}
     known = {key: value for key, value in numbers.items() if value is not None}
-    rest = {"policy_value": row.checked, "certified_loss": row.certified_loss, "seconds": row.seconds}
+    stderr = None if row.checked is None else row.earned.stderr if row.earned else 0.0
+    rest = {
+        "policy_value": row.checked,
+        "policy_stderr": stderr,
+        "certified_loss": row.certified_loss,
+        "seconds": row.seconds,
+    }
     return {**known, **rest, **row.facts}
 
 
-def _meaning(name: str, row: Row) -> str:
-    return f"{code(name)}: {_MEANINGS.get(name, '')} {row.note}".replace("  ", " ").strip()
+def _meaning(name: str, note: str) -> str:
+    return f"{code(name)}: {_MEANINGS.get(name, '')} {note}".replace("  ", " ").strip()
+
+
+def bounds_figure(result: Comparison | UnlistedComparison) -> doc.Figure:
+    return doc.Figure(
+        "Each family's value or bounds, and what its policy truly earns", lambda: _bounds(result)
+    )
 
 
 def _figures(result: Comparison) -> list[doc.Figure]:
-    figures = [
-        doc.Figure("Each family's value or bounds, and what its policy truly earns", lambda: _bounds(result))
-    ]
+    figures = [bounds_figure(result)]
     losses = [
         (name, _size(row, result), row.certified_loss)
         for name, row in result.families.items()
@@ -176,7 +193,7 @@ def _figures(result: Comparison) -> list[doc.Figure]:
     return figures
 
 
-def _upper(row: Row) -> float | None:
+def _upper(row: Row | UnlistedRow) -> float | None:
     return row.upper if row.upper_on_blocks is None else row.upper_on_blocks
 
 
@@ -184,8 +201,8 @@ def _size(row: Row, result: Comparison) -> int:
     return int(row.facts.get("blocks", result.abstraction.size))
 
 
-def _bounds(result: Comparison) -> Bounds:
-    def bound(name: str, row: Row) -> Bound:
+def _bounds(result: Comparison | UnlistedComparison) -> Bounds:
+    def bound(name: str, row: Row | UnlistedRow) -> Bound:
         lower, upper = (row.lower, _upper(row)) if row.value is None else (row.value, row.value)
         return Bound(name, lower, upper, row.checked)
 

@@ -1,0 +1,190 @@
+"""Runs families side by side without listing the ground states, and values each policy by simulation."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from factored_abs.abstraction.budget import BY_DEFAULT, ON_REQUEST, SkippedError, allowance
+from factored_abs.abstraction.comparison import early_end, unfinished_because, why_skipped
+from factored_abs.abstraction.criteria.chosen import equation
+from factored_abs.abstraction.dynamics.intervals import IntervalMDP
+from factored_abs.abstraction.projected import FAMILIES, Projected, Shift
+from factored_abs.abstraction.row import FamilySolution
+from factored_abs.errors import InputError, LimitError
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.limits import seconds_left
+from factored_abs.model.expr import Variable, walk
+from factored_abs.model.mdp import Model
+from factored_abs.model.values import Value
+from factored_abs.options import option
+from factored_abs.policies.blocks import BlockPolicy
+from factored_abs.policies.evaluation.simulation import Simulator
+from factored_abs.policies.evaluation.values import Estimate
+from factored_abs.policies.policy import Policy, situation
+from factored_abs.projection.projection import Projection
+from factored_abs.reductions.reduction import Reduction
+from factored_abs.result import Result
+
+_WORK_FOR_A_POLICY = 2e8
+_COST_OF_A_COLUMN = 10
+_FEWEST_EPISODES, _MOST_EPISODES = 100, 4000
+_DISCOUNTED_STEPS = 28
+_TRIAL_EPISODES, _TRIAL_STEPS = 8, 8000
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class UnlistedRow(FamilySolution):
+    """One family's solution. ``policy_value`` was simulated, and is ``None`` if it was not checked."""
+
+    value: float | None = None  # type: ignore[assignment]
+    certified_loss: float | None = None
+    note: str = ""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def checked(self) -> float | None:
+        return self.earned.mean if self.earned else None
+
+    @property
+    def policy_value(self) -> float | None:  # type: ignore[override]
+        return self.checked
+
+
+@dataclass(frozen=True, eq=False)
+class UnlistedComparison(Result):
+    """The blocks and a row for each family, as in a ``Comparison``, of a model that was not listed.
+
+    >>> import factored_abs as fa
+    >>> result = fa.abstract(fa.load("taxi"), keep=["taxi-x", "taxi-y"], families="robust", listed=False)
+    >>> result.listed, result.blocks, result.optimal
+    (False, 25, None)
+    """
+
+    original: Model
+    """The model that was abstracted."""
+    criterion: str
+    blocks: int
+    families: Mapping[str, UnlistedRow]
+    skipped: Mapping[str, str]
+    seconds: Mapping[str, float]
+    notes: Sequence[str] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """More keys for the JSON report."""
+    projected: Projected | None = None
+    task: str | None = None
+    unfinished: tuple[str, ...] = ()
+    ended_by: str | None = None
+
+    verb = "unlisted"
+    listed = False
+    optimal = None
+    states = None
+    refinement = None
+
+    def block_of(self, state: Mapping[str, Value]) -> int:
+        """A variable that is not named is as in the start state or, with several starts, at its default."""
+        blocks, row = self.require_projected().projection.blocks, situation(self.original, state, None)[0]
+        block = int(blocks.find(row[:, [*map(self.original.variables.index, blocks.variables)]])[0])
+        if block < 0:
+            raise InputError("that state cannot be reached from the start, so it is in no block")
+        return block
+
+    def describe(self, block: int) -> str:
+        """What the states of a block have in common."""
+        blocks = self.require_projected().projection.blocks
+        values = zip(blocks.variables, blocks.values(np.array([block]))[0], strict=True)
+        return " ^ ".join(equation(variable.name, variable, value) for variable, value in values) or "true"
+
+    def weighted_mdp(self) -> ExplicitMDP:
+        """The abstract MDP under uniform weights, without the exogenous reward terms."""
+        return self.require_projected().weighted_mdp()
+
+    def interval_mdp(self) -> IntervalMDP:
+        """The same for the interval family."""
+        return self.require_projected().interval_mdp()
+
+    def state_map(self) -> NoReturn:
+        raise InputError(f"that needs the ground states, which were not listed; give {option('listed')}")
+
+    state_blocks = model = abstraction = property(state_map)
+
+    def require_projected(self) -> Projected:
+        return self.projected or self.state_map()
+
+
+def project(reduction: Reduction, kept: Sequence[Variable], *, whole_reward: bool = False) -> Projected:
+    """``reduction`` prunes a model, and leaves its actions and the kept variables as they are."""
+    return Projected(reduction, kept, Projection.of(reduction.model, kept), Shift())
+
+
+def compare_projected(
+    reduction: Reduction,
+    kept: Sequence[Variable],
+    families: Iterable[str],
+    *,
+    requested: bool = False,
+    check: bool = True,
+) -> UnlistedComparison:
+    """A family may spend more if it was ``requested`` by name. Without ``check``, nothing is simulated."""
+    began, model, wanted = time.perf_counter(), reduction.original, list(families)
+    projected = project(reduction, kept, whole_reward=not wanted)
+    seconds = {"partition": time.perf_counter() - began, "check": 0.0}
+    unlistable = f"it needs the ground states; `{option('listed')}` lists them whatever it costs"
+    reasons = {name: unlistable for name in wanted if name not in FAMILIES}
+    rows, ended_by, simulated = dict[str, UnlistedRow](), None, list[tuple[BlockPolicy, Estimate | None]]()
+    try:
+        for name in (name for name in FAMILIES if name in wanted):
+            began = time.perf_counter()
+            try:
+                solved, numbers = FAMILIES[name](
+                    projected, allowance(ON_REQUEST if requested else BY_DEFAULT)
+                )
+            except (SkippedError, LimitError) as obstacle:
+                if seconds_left() <= 0:
+                    raise
+                reasons[name] = why_skipped(obstacle, name, requested)
+                continue
+            policy = solved.policy(reduction)
+            lifted, solved_at = policy.lifted(Reduction.behind(model)), time.perf_counter()
+            rows[name] = UnlistedRow(lifted, method=name, seconds=solved_at - began, **numbers)
+            if check:
+                twins = [earned for other, earned in simulated if other.acts_as(policy)]
+                simulated.append((policy, twins[0] if twins else simulated_value(policy)))
+                rows[name] = replace(rows[name], earned=simulated[-1][1])
+                seconds["check"] += time.perf_counter() - solved_at
+    except (LimitError, KeyboardInterrupt, SystemError) as error:
+        if not ((ended_by := early_end(error)) and rows):
+            raise
+    skipped = {name: reasons.get(name) or unfinished_because(ended_by) for name in wanted if name not in rows}
+    return UnlistedComparison(
+        model,
+        ", ".join(variable.name for variable in kept) or "no variable",
+        len(projected.projection.blocks),
+        {name: rows[name] for name in wanted if name in rows},
+        skipped,
+        seconds,
+        projected=projected,
+        unfinished=tuple(name for name in skipped if name not in reasons),
+        ended_by=ended_by,
+    )
+
+
+def simulated_value(policy: Policy) -> Estimate | None:
+    """From as many episodes as are cheap. ``None`` if, with no horizon and no discount, they hardly end."""
+    model, simulator = policy.model, Simulator(policy.model, policy)
+    steps = model.horizon or (_DISCOUNTED_STEPS / (1 - model.discount) if model.discount < 1 else math.inf)
+    if steps == math.inf:
+        taken = simulator.run(_TRIAL_EPISODES, _TRIAL_STEPS, np.random.default_rng(0)).steps
+        if taken >= _TRIAL_STEPS:
+            return None
+        steps = 1 + taken / _TRIAL_EPISODES
+    columns = len(model.variables) + len(model.actions)
+    work = steps * (sum(1 for _ in walk([*model.outputs, model.applicable])) + _COST_OF_A_COLUMN * columns)
+    result = simulator.simulate(int(np.clip(_WORK_FOR_A_POLICY / work, _FEWEST_EPISODES, _MOST_EPISODES)), 0)
+    return Estimate(result.mean, result.stderr)

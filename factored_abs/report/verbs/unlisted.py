@@ -1,0 +1,96 @@
+"""The report of ``abstract`` on a model whose states were not listed."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from factored_abs.report import document as doc
+from factored_abs.report.document import code, plain
+from factored_abs.report.numbers import count, number
+from factored_abs.report.verbs import abstract
+
+if TYPE_CHECKING:
+    from factored_abs.abstraction.unlisted import UnlistedComparison, UnlistedRow
+
+FORMATS = abstract.FORMATS
+
+_COLUMNS = (
+    "family",
+    "value",
+    "lower",
+    "upper",
+    "policy earns",
+    "standard error",
+    "certified loss",
+    "seconds",
+)
+_BLOCKS_SHOWN = 200
+
+
+def document(result: UnlistedComparison) -> doc.Document:
+    subject = " of ".join(code(name) for name in (result.task, result.original.written.name) if name)
+    blocks: list[doc.Block] = []
+    if result.families:
+        rows = [_cells(name, row) for name, row in result.families.items()]
+        blocks += [abstract.bounds_figure(result), doc.Table(_COLUMNS, rows, main=True)]
+    blocks += [*map(doc.Paragraph, _remarks(result)), *abstract.family_sections(result)]
+    if result.projected:
+        blocks.append(doc.Details("The blocks", lambda: [_block_table(result)]))
+    return doc.Document(f"Abstraction of {subject}", _answer(result), blocks, [("blocks", result.blocks)])
+
+
+def as_json(result: UnlistedComparison) -> dict[str, Any]:
+    model, projected = result.original, result.projected
+    obstacle = projected and projected.obstacle
+    return {
+        **abstract.common_json(result),
+        "abstract_states": result.blocks,
+        "variables": [
+            variable.name for variable in (projected.reduction.model if projected else model).variables
+        ],
+        "horizon": model.horizon,
+        "discount": model.discount,
+        "notes": [*map(plain, _remarks(result))],
+        "variables_to_add": list(obstacle.names) if obstacle else [],
+        **result.facts,
+    }
+
+
+def _answer(result: UnlistedComparison) -> str:
+    sentences = [
+        f"{count(result.blocks, 'block')}, by {code(result.criterion)}, without listing the ground states."
+    ]
+    rows = result.families.values()
+    if bounds := [(row.lower, row.upper) for row in rows if row.lower is not None and row.upper is not None]:
+        lower, upper = max(low for low, _ in bounds), min(high for _, high in bounds)
+        sentences.append(f"The optimal value lies between {number(lower)} and {number(upper)}.")
+    if earnings := [row.checked for row in rows if row.checked is not None]:
+        sentences.append(f"In simulation, the best policy found earns {number(max(earnings))}.")
+    return " ".join([*sentences, *abstract.early_end(result)])
+
+
+def _remarks(result: UnlistedComparison) -> list[str]:
+    remarks = list(result.notes)
+    if obstacle := result.projected and result.projected.obstacle:
+        remarks.append(
+            f"N{str(obstacle)[1:]}. Until then, a policy takes any legal action there if its own is illegal, "
+            "and the lower bounds allow for the worst."
+        )
+    if any(row.certified_loss == math.inf for row in result.families.values()):
+        remarks.append(
+            "A bound is infinite where a dropped number has no bounds, or an episode may never end."
+        )
+    return remarks
+
+
+def _cells(name: str, row: UnlistedRow) -> list[doc.Cell]:
+    earned = row.earned or (None, None)
+    return [name, row.value, row.lower, row.upper, *earned, row.certified_loss, round(row.seconds, 2)]
+
+
+def _block_table(result: UnlistedComparison) -> doc.Table:
+    rows: list[list[doc.Cell]] = [
+        [b, code(result.describe(b))] for b in range(min(result.blocks, _BLOCKS_SHOWN))
+    ]
+    return doc.Table(["block", "holds"], rows, f"The first {len(rows)} blocks" * (len(rows) < result.blocks))

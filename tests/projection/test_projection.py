@@ -1,0 +1,80 @@
+"""Projections that are built without listing, against brute force and against the listed families."""
+
+import math
+from itertools import pairwise
+from random import Random
+
+import pytest
+from hypothesis import given, settings, strategies
+
+import factored_abs as fa
+from factored_abs.abstraction.budget import allowance
+from factored_abs.abstraction.projected import Projected, Shift
+from factored_abs.projection.projection import Projection
+from tests.models import random_problem, seeds
+from tests.oracle.brute import Oracle
+
+BOUNDS = ("interval", "robust", "game")
+
+
+def some_variables(model, seed):
+    rng = Random(seed)
+    return [variable for variable in model.variables if rng.random() < 0.55]
+
+
+def earned(oracle, policy):
+    return oracle.value(lambda state, steps_left: policy.action(state, steps_left))
+
+
+def ascending(*values):
+    return all(low <= high + 1e-7 * (1 + abs(high)) for low, high in pairwise(values) if low != high)
+
+
+def check(problem, kept, cases):
+    """With few ``cases``, the dropped variables are bounded by intervals and corners, as in a large model."""
+    model, oracle = problem.model, Oracle(problem.program)
+    projection = Projection.of(model, kept, cases=cases)
+    projected = Projected(fa.Reduction(model, model), kept, projection, Shift())
+    listed = fa.abstract(problem, keep=[v.name for v in kept], families=BOUNDS, check=False, listed=True)
+    optimum, lowers = oracle.value(), []
+    for name in BOUNDS:
+        solved, row = getattr(projected, name)(allowance())
+        lowers.append(row["lower"])
+        assert ascending(row["lower"], earned(oracle, solved.policy()), optimum, row["upper"])
+        # The listed intervals are wider where a block is split into its terminal states or by legal actions.
+        if name != "interval" or listed.abstraction.size == listed.blocks:
+            own = listed.families[name]
+            assert model.horizon is None or ascending(row["lower"], own.lower, own.upper, row["upper"])
+    assert model.horizon is None or ascending(*lowers)
+    return projection
+
+
+@settings(max_examples=25, deadline=None)
+@given(seeds, strategies.sampled_from([1, 2, 4, None]))
+def test_bounds_hold_the_optimum_and_the_listed_ones(seed, cases):
+    problem = random_problem(seed)
+    check(problem, some_variables(problem.model, seed), cases)
+
+
+def test_rules_that_read_dropped_variables_and_shared_draws():
+    met = set()
+    for seed in range(24):
+        problem = random_problem(seed, preconditions=True, termination=True)
+        model, kept = problem.model, some_variables(problem.model, seed)
+        projection = check(problem, kept, 1 + seed % 2)
+        dropped = set(projection.resolution.unlisted)
+        met |= {"precondition"} if dropped & model.applicable.reads else set()
+        met |= {"termination"} if dropped & model.terminal.reads else set()
+        met |= {"stuck"} if projection.stuck.any() else set()
+    assert met == {"precondition", "termination", "stuck"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("discount", [0.9, 1.0])
+def test_without_a_horizon(seed, discount):
+    problem = random_problem(seed, horizon=math.inf, discount=discount, termination=True)
+    try:
+        fa.solve(problem)
+    except fa.InputError:
+        return
+    check(problem, some_variables(problem.model, seed), 1 + seed % 3)
