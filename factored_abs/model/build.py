@@ -138,12 +138,14 @@ def add(terms: Iterable[Expr]) -> Expr:
 
 
 def _total(constants: Sequence[Expr]) -> Expr:
+    if not constants:
+        return ZERO
     if len(constants) == 1 and constants[0].type is REAL:
         return constants[0]
     total: float = 0
     for term in constants:  # The built-in ``sum`` compensates for rounding.
         total = functions.bounded(total + term.tag)
-    return _folded(constant(total), Op.ADD, constants) if constants else ZERO
+    return _folded(constant(total), Op.ADD, constants)
 
 
 def multiply(factors: Iterable[Expr]) -> Expr:
@@ -170,7 +172,7 @@ def multiply(factors: Iterable[Expr]) -> Expr:
 
 
 def _times(left: Expr, right: Expr) -> Expr:
-    if left is ONE and right.type is REAL:
+    if left is ONE and right.type is not BOOL and not right.type.labels:
         return right
     return _folded(constant(functions.product(left.tag, right.tag)), Op.MULTIPLY, (left, right))
 
@@ -330,8 +332,8 @@ class Substitution:
 
     def __call__(self, root: Expr) -> Expr:
         result = self._result
-        for node in walk((root,), known=result):
-            args = tuple([result[arg] for arg in node.args])
+        for node in () if root in result else walk((root,), known=result):
+            args = tuple([result[arg] for arg in node.args]) if node.args else ()
             result[node] = node if args == node.args else rebuild(node, args)
         return result[root]
 

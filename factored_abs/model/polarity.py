@@ -73,14 +73,16 @@ class _Effects:
                     paths[following, sign].append(build.TRUE)
         for node in reversed(self._unsettled):
             checkpoint("finding harmful actions")
-            reached = [build.any_of(paths[node, sign]) for sign in _EITHER]
+            if not node.args:
+                continue
+            up, down = (build.any_of(paths[node, sign]) for sign in _EITHER)
+            either = build.any_of((up, down))
+            through: dict[tuple[int, ...], tuple[Expr, Expr]] = {_UP: (up, down), _DOWN: (down, up)}
             conditions = guards(node, self._unsettled)
             for arg, signs, guard in zip(node.args, self._signs(node), conditions, strict=True):
-                for direction in _EITHER if arg in self._unsettled else ():
-                    through = (
-                        path for path, sign in zip(reached, _EITHER, strict=True) if direction * sign in signs
-                    )
-                    paths[arg, direction].append(build.all_of([build.any_of(through), guard]))
+                if arg in self._unsettled:
+                    for direction, path in zip(_EITHER, through.get(signs, (either, either)), strict=True):
+                        paths[arg, direction].append(build.all_of((path, guard)))
         switches = (action for action in self._model.actions if action.type is BOOL and not action.default)
         return {action: build.any_of(paths[action, 1]) for action in switches}
 

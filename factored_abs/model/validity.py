@@ -192,7 +192,7 @@ def can_regroup(model: Model, terms: Sequence[Expr]) -> bool:
 
     They may not if huge terms can cancel, and leave a result that another order would round away.
     """
-    bounds = Intervals({v: _held_interval(model, v) for v in (*model.variables, *model.actions)})
+    bounds = Intervals({v: _held_interval(model, v) for v in model.reward.reads})
     sums = (node for node in walk([model.reward]) if node.op is Op.ADD and node.type is INT)
     if any(sum(_largest(bounds(arg)) > _HUGE for arg in node.args) > 1 for node in sums):
         return False

@@ -34,6 +34,8 @@ _COST_OF_A_CALL = 8
 _BYTES_A_NODE = 24
 _ROOM = 64
 """The manager holds this many of the largest diagrams."""
+_CACHE = 4
+"""Its cache of operations holds this many. Clearing a larger one is much of the work on a small model."""
 
 _Part = TypeVar("_Part")
 
@@ -45,6 +47,8 @@ def node_budget(effort: float) -> Budget:
 
 def balanced(join: Callable[[_Part, _Part], _Part], parts: Sequence[_Part]) -> _Part:
     """``reduce`` as a balanced tree, which keeps a long conjunction or sum from taking quadratic time."""
+    if len(parts) == 2:
+        return join(*parts)
     while len(parts) > 1:
         pairs = list(map(join, parts[::2], parts[1::2]))
         parts = [*pairs, *parts[2 * len(pairs) :]]
@@ -67,7 +71,7 @@ class Diagrams:
     ) -> None:
         self._capacity = max(_ROOM * largest, 1 << 18)
         reserve_addresses(_BYTES_A_NODE * self._capacity, "building decision diagrams")
-        self._manager = BCDDManager(self._capacity, min(self._capacity >> 1, 1 << 19), 1)
+        self._manager = BCDDManager(self._capacity, min(_CACHE * largest, 1 << 19), 1)
         self.true, self.false = self._manager.true(), self._manager.false()
         self.largest, self.budget = largest, node_budget(effort)
         self.overflowed = False
@@ -80,6 +84,7 @@ class Diagrams:
         self._primed: dict[tuple[Variable, int], Variable] = {}
         self._originals: dict[Variable, Variable] = {}
         self._cases: dict[Variable, Cases] = {}
+        self._cubes: dict[tuple[Variable, ...], Diagram] = {}
         for item in order:
             if isinstance(item, Variable):
                 self.bits(item)
@@ -135,10 +140,16 @@ class Diagrams:
         return self.all(self.cases_of(v).get(values[v], self.false) for v in finite)
 
     def all(self, parts: Iterable[Diagram]) -> Diagram:
-        return balanced(lambda left, right: self.checked(left & right), list(parts) or [self.true])
+        return balanced(self._both, list(parts) or [self.true])
 
     def any(self, parts: Iterable[Diagram]) -> Diagram:
-        return ~self.all(~part for part in parts)
+        return balanced(self._either, list(parts) or [self.false])
+
+    def _both(self, left: Diagram, right: Diagram) -> Diagram:
+        return self.checked(left & right)
+
+    def _either(self, left: Diagram, right: Diagram) -> Diagram:
+        return self.checked(left | right)
 
     def saturate(self, states: Diagram, moves: Sequence[Callable[[Diagram], Diagram]]) -> Diagram:
         """Close a set under the moves. Exhausting one move at a time keeps the diagrams small."""
@@ -166,13 +177,16 @@ class Diagrams:
             try:
                 yield
             except Undecided:
-                # An operation that filled the manager was not charged, and left garbage behind.
-                full = self._manager.approx_num_inner_nodes() > 0.9 * self._capacity
-                if full or self._manager.gc_count() > self._collections:
-                    self.overflowed = True
-                    with suppress(Undecided):
-                        self.budget.spend(self._capacity)
-                self._tidy()
+                self._recover()
+
+    def _recover(self) -> None:
+        """An operation that filled the manager was not charged, and left garbage behind."""
+        full = self._manager.approx_num_inner_nodes() > 0.9 * self._capacity
+        if full or self._manager.gc_count() > self._collections:
+            self.overflowed = True
+            with suppress(Undecided):
+                self.budget.spend(self._capacity)
+        self._tidy()
 
     def checked(self, diagram: Diagram) -> Diagram:
         """The diagram, charged to the budgets. Call it on what a loop accumulates."""
@@ -182,6 +196,13 @@ class Diagrams:
             self.overflowed = True
             raise Undecided
         return diagram
+
+    def charge(self, sizes: Sequence[int]) -> None:
+        """As ``checked``, for several diagrams of these sizes."""
+        self.spend(sum(sizes) + _COST_OF_A_CALL * len(sizes))
+        if sizes and max(sizes) > self.largest:
+            self.overflowed = True
+            raise Undecided
 
     def spend(self, nodes: int) -> None:
         self.budget.spend(nodes)
@@ -197,15 +218,18 @@ class Diagrams:
 
     def cube(self, variables: Iterable[Variable]) -> Diagram:
         """The variables as a set, for oxidd's quantifiers."""
-        return self._cube(bit for variable in variables for bit in self.bits(variable))
+        if (key := tuple(variables)) not in self._cubes:
+            self._cubes[key] = self._cube(bit for variable in key for bit in self.bits(variable))
+        return self._cubes[key]
 
     def draws(self, draws: Iterable[Draw]) -> Diagram:
         """Some draws as a set, for oxidd's quantifiers."""
         return self._cube(bit for draw in draws for bit in self._bits.get(draw, ()))
 
     def others(self, variables: Iterable[Variable]) -> Diagram:
-        """All else that has bits so far, as a set for oxidd's quantifiers."""
-        kept = {bit for variable in variables for bit in self.bits(variable)}
+        """All that has bits so far but the variables and their copies, as a set for oxidd's quantifiers."""
+        spans = map(self.bits, variables)
+        kept = {bit for bits in spans for bit in range(bits.start, bits.stop)}
         return self._cube(bit for bit in range(len(self._owners)) if bit not in kept)
 
     def exists(self, diagram: Diagram, variables: Iterable[Variable]) -> Diagram:

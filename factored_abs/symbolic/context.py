@@ -6,14 +6,14 @@ Everything is computed when first asked for, and over-approximates the states an
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Type, Variable, walk
 from factored_abs.model.mdp import Model
-from factored_abs.symbolic.bdd import node_budget
+from factored_abs.symbolic.bdd import MOST_VALUES, node_budget
 from factored_abs.symbolic.clusters import clusters
 from factored_abs.symbolic.encoder import Diagram, Encoder, Undecided
 from factored_abs.symbolic.space import Constraint, Constraints, StateSpace
@@ -21,7 +21,8 @@ from factored_abs.symbolic.space import Constraint, Constraints, StateSpace
 _LARGEST_DIAGRAM = range(4_096, 50_000)
 """It grows with the model, since a diagram over all of its variables must fit."""
 _MOST_CASES = 1_024
-_MOST_EXCLUSIVE_ACTIONS = 4_096
+_MOST_EXCLUSIVE_ACTIONS = MOST_VALUES - 1
+_MANY_READERS, _ROOM_FOR_COPIES = 128, 50_000
 _MOST_VARIABLES_REACHED = 200
 _EFFORT_TO_REACH_ALL = 150_000
 _EFFORT_TO_REACH_A_PART = 30_000
@@ -32,6 +33,9 @@ class Context(StateSpace):
 
     ``protected`` variables must stay as they are. ``recoded`` ones were made or changed by earlier passes.
     """
+
+    copies = 10
+    """Each reader of an expression may copy its diagram. The copies may be this many times ``size``."""
 
     def __init__(
         self, model: Model, protected: frozenset[Variable], effort: float, recoded: Container[Variable] = ()
@@ -45,9 +49,25 @@ class Context(StateSpace):
         return "encoder" in vars(self) and self.encoder.overflowed
 
     @cached_property
+    def nodes(self) -> list[Expr]:
+        """Those of the model's expressions."""
+        return list(walk([*self.model.outputs, *(rule.condition for rule in self.model.rules)]))
+
+    @property
     def size(self) -> int:
-        """The nodes of the model's expressions."""
-        return sum(1 for _ in walk([*self.model.outputs, *(rule.condition for rule in self.model.rules)]))
+        return len(self.nodes)
+
+    @property
+    def largest(self) -> int:
+        """The most nodes in one diagram."""
+        return min(_LARGEST_DIAGRAM.start + 2 * self.size, _LARGEST_DIAGRAM.stop)
+
+    @cached_property
+    def hubs(self) -> dict[Expr, float]:
+        """The expressions with many readers, each with how large it may be for all of them to copy it."""
+        readers = Counter(arg for node in self.nodes for arg in node.args if arg.args)
+        room = _ROOM_FOR_COPIES + self.copies * self.size
+        return {node: room / count for node, count in readers.items() if count > _MANY_READERS}
 
     @cached_property
     def _choice(self) -> Variable | None:
@@ -64,8 +84,8 @@ class Context(StateSpace):
             raise Undecided
         model, actions = self.model, self.model.actions
         more = [*self._start_nodes, *filter(None, [self._choice])]
-        largest = min(_LARGEST_DIAGRAM.start + 2 * self.size, _LARGEST_DIAGRAM.stop)
-        encoder = Encoder(model, more, largest=largest, most_cases=_MOST_CASES)
+        encoder = Encoder(model, more, largest=self.largest, most_cases=_MOST_CASES)
+        encoder.limits = self.hubs
         if self._choice is not None:
             for number, action in enumerate(actions, 1):
                 chosen = encoder.cases_of(self._choice)[number]
@@ -123,11 +143,15 @@ class Context(StateSpace):
         for variable in finite:
             objects[variable.arguments[:1]].append(variable)
         parts = self.reach(finite, _EFFORT_TO_REACH_ALL)
-        for name, own in () if parts else objects.items():
-            found = self.reach(own, _EFFORT_TO_REACH_A_PART) if len(objects) > 1 else []
-            for near in () if found or name else clusters({v: self.model.transitions[v] for v in own}):
-                found += self.reach(near, _EFFORT_TO_REACH_A_PART)
-            parts += found
+        # The rest of the budget is for the pass that asked. What was found until then still holds.
+        with self.encoder.attempt(self.budget.left / 2):
+            for name, own in () if parts else objects.items():
+                found = self.reach(own, _EFFORT_TO_REACH_A_PART) if len(objects) > 1 else []
+                for near in () if found or name else clusters({v: self.model.transitions[v] for v in own}):
+                    found += self.reach(near, _EFFORT_TO_REACH_A_PART)
+                parts += found
+            return Constraints(self.encoder, parts)
+        self.encoder.overflowed = True
         return Constraints(self.encoder, parts)
 
     def reachable_facts(self) -> list[Expr]:
@@ -150,8 +174,12 @@ class Context(StateSpace):
         stepping, overflowed = self.stepping, encoder.overflowed
         with encoder.attempt(effort):
             reads = self.scope(self.reads([*variables, *transitions.values()]))
-            image = encoder.image(transitions, [stepping.on(reads)])
-            reached = encoder.saturate(self.starts_of(variables), [image])
+            allowed, reached = stepping.on(reads), self.starts_of(variables)
+            if len(variables) == 1 and (flag := variables[0]).type is BOOL:
+                flips = encoder.truth(flag) ^ encoder.truth(transitions[flag])
+                reached = encoder.true if (reached & flips & allowed).satisfiable() else reached
+            else:
+                reached = encoder.saturate(reached, [encoder.image(transitions, [allowed])])
             return [Constraint(variables, reached)]
         encoder.overflowed = overflowed  # This is expected of a large model, whose parts are tried next.
         return []

@@ -65,6 +65,8 @@ class Encoder(Diagrams):
     ) -> None:
         super().__init__(good_order(model, more), model.values_of, primes, largest, effort)
         self._most_cases = most_cases
+        self.limits: Mapping[Expr, float] = {}
+        """Expressions that are opaque if their diagrams have more nodes than this."""
         self._encoded: dict[Expr, Cases | None] = {}
         self._inexact: set[Expr] = set()
         self._deferred: set[Expr] = set()
@@ -180,10 +182,14 @@ class Encoder(Diagrams):
     def _store(self, node: Expr) -> None:
         self.spend(_COST_OF_A_NODE)
         cases, below = None, node.args
-        with self.attempt():
+        try:
             if (capped := self._capped(node)) is not None:
                 below = tuple(term for arg in node.args for term in arg.args)
             cases = self._encode(node, capped or [self._forced(arg) for arg in node.args])
+        except Undecided:
+            self._recover()
+        if cases and node in self.limits and sum(map(Diagram.node_count, cases.values())) > self.limits[node]:
+            cases, self.overflowed = None, True
         if cases is None or not self._inexact.isdisjoint(below):
             self._inexact.add(node)
         self._encoded[node] = cases or self._opaque(node)
@@ -216,7 +222,7 @@ class Encoder(Diagrams):
             case Op.AND:
                 return self._boolean(self.all([cases.get(1, self.false) for cases in known]))
             case Op.OR:
-                return self._boolean(~self.all([cases.get(0, self.false) for cases in known]))
+                return self._boolean(self.any([cases.get(1, self.false) for cases in known]))
             case Op.EQUAL:
                 left, right = sorted(known, key=len)
                 return self._boolean(self.same({v: w for v, w in left.items() if v == v}, right))
@@ -244,14 +250,17 @@ class Encoder(Diagrams):
         if len(left) * len(right) > self._most_cases:
             raise Undecided
         self.spend(2 * len(left) * len(right))
-        return self._gather((function(a, b), p & q) for a, p in left.items() for b, q in right.items())
+        pairs = ((a, b, p & q) for a, p in left.items() for b, q in right.items())
+        return self._gather((function(a, b), where) for a, b, where in pairs if where.satisfiable())
 
     def _gather(self, pieces: Iterable[tuple[float, Diagram]]) -> Cases:
         groups: dict[float, list[Diagram]] = {}
         for value, where in pieces:
             if where.satisfiable():
                 groups.setdefault(value if value == value else math.nan, []).append(where)
-        return {v: self.any(parts) if parts[1:] else self.checked(parts[0]) for v, parts in groups.items()}
+        sizes = [parts[0].node_count() for parts in groups.values() if len(parts) == 1]
+        self.charge(sizes)
+        return {value: balanced(self._either, parts) for value, parts in groups.items()}
 
     def _discrete(self, node: Expr, probabilities: Sequence[Cases]) -> Cases:
         """The value chosen if it is possible, and else the first that is. An invalid draw allows any."""
@@ -274,7 +283,9 @@ class Encoder(Diagrams):
         return self.choice((node,), range(size)) if size and not isinstance(node, Variable) else None
 
     def _boolean(self, holds: Diagram) -> Cases:
-        return {value: where for value, where in ((0, ~holds), (1, holds)) if where.satisfiable()}
+        if holds.valid():
+            return {1: holds}
+        return {0: ~holds, 1: holds} if holds.satisfiable() else {0: self.true}
 
 
 def _is_count(node: Expr) -> bool:

@@ -19,10 +19,13 @@ from factored_abs.model.mdp import Model
 from factored_abs.model.terms import terms
 from factored_abs.symbolic.encoder import Diagram, Encoder
 
+_DRAWS = (Op.BERNOULLI, Op.DISCRETE)
 _MOST_RANDOM_NODES = 1_000
 _MOST_RANDOM_TERMS = 16
 _MOST_OUTCOMES_BY_VALUE = 64
 _MOST_TERMS_TOGETHER = 12
+_MOST_CASES_OF_A_PIECE = 128
+_CLEAR_OF_ROUNDING = 1e-6
 
 
 class Piece(NamedTuple):
@@ -84,7 +87,7 @@ def bundles(total: Expr) -> list[Expr]:
 
 
 def _distribution(encoder: Encoder, node: Expr) -> list[Diagram] | None:
-    if not encoder.is_exact(node):
+    if not encoder.is_exact(node) or (node.args and len(encoder.cases(node) or ()) > _MOST_CASES_OF_A_PIECE):
         return None
     outcomes = _marginal(encoder, node) if node.random else [Outcome(node, build.ONE)]
     if outcomes is None or not all(encoder.is_exact(part) for outcome in outcomes for part in outcome):
@@ -106,6 +109,14 @@ def _equal_probabilities(encoder: Encoder, probability: Expr) -> list[Diagram]:
     return [encoder.any(parts) if parts[1:] else parts[0] for parts in alike.values()]
 
 
+def _is_plain(encoder: Encoder, draw: Expr) -> bool:
+    """Whether it is a Bernoulli whose probability needs neither a check nor a correction for rounding."""
+    return draw.op is Op.BERNOULLI and all(
+        p in (0, 1) or _CLEAR_OF_ROUNDING < p < 1 - _CLEAR_OF_ROUNDING
+        for p in encoder.cases(draw.args[0]) or [-1]
+    )
+
+
 def _marginal(encoder: Encoder, node: Expr) -> Distribution | None:
     """A tree's distribution. It lists every outcome, since a complement rounds a tiny probability away."""
     below = list(walk([node]))
@@ -116,7 +127,8 @@ def _marginal(encoder: Encoder, node: Expr) -> Distribution | None:
     ):
         return None
     name = Variable("tree", role=Role.AUXILIARY)
-    step = step_distribution({name: node}, build.ZERO)
+    is_awkward = not all(_is_plain(encoder, part) for part in random if part.op in _DRAWS)
+    step = step_distribution({name: node}, build.ZERO, checked=is_awkward, normalised=is_awkward)
     outcomes = step.marginals[name]
     if step.latents:
         return None

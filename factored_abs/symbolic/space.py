@@ -27,6 +27,7 @@ _Answer = TypeVar("_Answer")
 
 EFFORT = 5_000_000
 """The nodes of decision diagrams that one question may build."""
+_MANY_PARTS = 16
 _LEAST_SHARE = 128
 """Work that ends undecided halves what later questions get, for each ``EFFORT`` of it, down to this share."""
 
@@ -49,6 +50,7 @@ class Constraints:
         for index, part in enumerate(self.parts):
             for variable in part.variables if not part.diagram.valid() else ():
                 self._about[variable].append(index)
+        self._said: dict[frozenset[Variable], Diagram] = {}
 
     def beside(self, variable: Variable) -> list[Variable]:
         """The variables of the parts that speak of one."""
@@ -56,12 +58,17 @@ class Constraints:
 
     def on(self, variables: Collection[Variable]) -> Diagram:
         """What the parts, each by itself, say about some variables."""
-        encoder, said = self._encoder, []
-        for index in sorted({index for variable in variables for index in self._about.get(variable, ())}):
-            part = self.parts[index]
-            encoder.spend(len(part.variables))
-            said.append(encoder.exists(part.diagram, (v for v in part.variables if v not in variables)))
-        return encoder.all(said)
+        known = frozenset(variable for variable in variables if variable in self._about)
+        if known not in self._said:
+            # What many parts say of a variable, such as the choice of action, is worked out only once.
+            rare = [variable for variable in known if len(self._about[variable]) <= _MANY_PARTS]
+            said = [self.on(known.difference(rare))] if 0 < len(rare) < len(known) else []
+            for index in sorted({index for variable in rare or known for index in self._about[variable]}):
+                part = self.parts[index]
+                self._encoder.spend(len(part.variables))
+                said.append(self._encoder.exists(part.diagram, (v for v in part.variables if v not in known)))
+            self._said[known] = self._encoder.all(said)
+        return self._said[known]
 
 
 class StateSpace:

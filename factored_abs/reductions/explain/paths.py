@@ -83,9 +83,10 @@ def _search(
     readers: Collection[_Reader], parents: Callable[[_Reader], Iterable[Variable]]
 ) -> dict[Variable, Hop]:
     hops: dict[Variable, Hop] = {}
-    for output in (reader for reader in readers if isinstance(reader, Output)):
+    outputs = [reader for reader in readers if isinstance(reader, Output)]
+    for output in outputs:
         queue = deque[Variable | None]([None])
-        while queue:
+        while queue and len(hops) + len(outputs) < len(readers):
             reader = queue.popleft()
             for parent in parents(reader or output):
                 if parent in readers and parent not in hops:

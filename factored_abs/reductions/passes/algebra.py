@@ -43,8 +43,10 @@ class Algebra:
         for node in walk([tree], known=self._simpler):
             simpler = self._one_branch(build.rebuild(node, [self._simpler[arg] for arg in node.args]))
             # A finite model may compare a sum of fractions, and then its rounding decides.
-            reals = (read for read in simpler.reads if read.type is REAL and read.role is not Role.AUXILIARY)
-            may_cancel = simpler.type is not REAL or (self._continuous and any(reals))
+            may_cancel = simpler.type is not REAL or (
+                self._continuous
+                and any(v.type is REAL and v.role is not Role.AUXILIARY for v in simpler.reads)
+            )
             self._simpler[node] = self.cancelled(simpler) if may_cancel else simpler
         return self._simpler[tree]
 

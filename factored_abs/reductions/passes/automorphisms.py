@@ -24,6 +24,7 @@ Attributes = Mapping[tuple[str | None, ...], Variable]
 """An object's variables, by their fluent and their arguments with ``None`` for the object."""
 
 _LEAST_EFFORT, _EFFORT_FOR_A_NODE = 500_000, 100
+_LEAST_FOR_FAILURES, _MOST_FAILURES = 100_000, 6
 _CONTINUOUS = frozenset(
     {
         Op.ADD,
@@ -106,9 +107,10 @@ def _orbits(graph: _Graph, objects: Mapping[str, Attributes]) -> Iterator[list[s
 
     def rotates(*names: str) -> bool:
         pairs = zip(names, [*names[1:], names[0]], strict=True)
-        return graph.is_automorphism(
-            {v: objects[b][role] for a, b in pairs for role, v in objects[a].items()}
-        )
+        permutation = {v: objects[b][role] for a, b in pairs for role, v in objects[a].items()}
+        if not (holds := graph.is_automorphism(permutation)):
+            graph.note_failure()
+        return holds
 
     left = list(objects)
     while len(left) > 1:
@@ -142,8 +144,13 @@ class _Graph:
         self._numbers: dict[Hashable, int] = {}
         self._size = sum(1 + len(args) for args in self._operands.values())
         self._budget = Budget(_LEAST_EFFORT + _EFFORT_FOR_A_NODE * self._size, "looking for symmetries")
+        self._failures = Budget(_LEAST_FOR_FAILURES + _MOST_FAILURES * self._size, "looking for symmetries")
         self._as_it_is = self._definitions({node: node for node in self._shared})
         self._shared_colours = self.colours({}) if self._shared else {}
+
+    def note_failure(self) -> None:
+        """Objects that look alike and are not, such as the cities of a map, could take the whole budget."""
+        self._failures.spend(self._size)
 
     def declaration(self, variable: Variable) -> Hashable:
         default = None if variable in self._model.transitions else variable.default

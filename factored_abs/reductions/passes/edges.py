@@ -65,6 +65,9 @@ class _Simplifier:
     def __init__(self, context: Context, known: Sequence[Constraints]) -> None:
         self._context, self._encoder, self._known = context, context.encoder, known
         self._simpler: dict[Expr, Expr] = {}
+        wide = (hub.reads for hub, room in context.hubs.items() if len(hub.reads) > room)
+        self._spared = frozenset[Variable]().union(*wide)
+        """Setting one of these would give each reader of a long expression a copy of its own."""
         self._algebra = Algebra(self._encoder.spend, context.model.written.is_continuous)
 
     def cancelled(self, total: Expr) -> Expr:
@@ -87,10 +90,11 @@ class _Simplifier:
     def _idle(self, piece: Piece) -> dict[Variable, float]:
         """Values for variables that the piece can do without, all at once."""
         encoder, distribution, idle = self._encoder, piece.distribution, {}
-        scope = self._context.scope(self._context.reads([piece.node]))
+        reads = self._context.reads([piece.node])
+        scope = self._context.scope(reads)
         care = encoder.all(constraints.on(scope) for constraints in self._known)
         size = care.node_count() + sum(diagram.node_count() for diagram in distribution[:1])
-        for variable in sorted(piece.node.reads, reverse=True):
+        for variable in sorted(reads - self._spared, reverse=True):
             encoder.spend(size // 4 + 32)
             for value in self._values(variable, care):
                 if (same := self._unchanged(distribution, care, variable, value)) is not None:

@@ -18,7 +18,8 @@ from factored_abs.symbolic.pieces import shared_nodes
 NONE = "@none"
 """The first value of a group that is not exhaustive."""
 _MOST_READERS = 32
-"""How many of its group may read a member, on average, for the next value to be worked out case by case."""
+"""A next value is worked out case by case only if the cases are at most this many times its size."""
+_LONGEST_CHAIN = 128
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,22 @@ class MutexGroup:
 
     def encoded(self, members: Mapping[Variable, Expr]) -> Expr:
         """The group's value, given its members'. Each is read once."""
-        cases = [
-            (members[member] if literal is member else build.negate(members[member]), value)
-            for member, literal, value in zip(self.members, self.literals, self.values, strict=True)
-        ]
-        cases = [case for case in cases if case[0] is not build.FALSE]
+        return self.first(self.literals_given(members))
+
+    def literals_given(self, members: Mapping[Variable, Expr]) -> dict[int, Expr]:
+        return {
+            place: members[member] if literal is member else build.negate(members[member])
+            for place, (member, literal) in enumerate(zip(self.members, self.literals, strict=True))
+        }
+
+    def first(self, literals: Mapping[int, Expr]) -> Expr:
+        """The group's value, given its literals by their places. One that is missing is false."""
+        cases = [(test, self.values[i]) for i, test in sorted(literals.items()) if test is not build.FALSE]
+        if len(cases) > _LONGEST_CHAIN:
+            # Each link of a chain would have as many cases as there are links after it.
+            values = build.constants_of(self.variable.type)[::-1]
+            ranks = [build.multiply([build.constant(len(values) - v.tag), test]) for test, v in cases]
+            return build.select(build.extreme("max", ranks), [values[-1], *values])
         result = cases.pop()[1] if self.exhaustive and cases else build.constant(0, self.variable.type)
         for test, value in reversed(cases):
             result = build.if_else(test, value, result)
@@ -101,26 +113,47 @@ def _label(literal: Expr) -> str:
 
 def _next_value(group: MutexGroup, transitions: Mapping[Variable, Expr], shared: Mapping[Expr, Expr]) -> Expr:
     """A ``switch`` on the group's value, in each case of which few members are left that can come to hold."""
-    members = set(group.members)
-    readers = defaultdict(list)
-    for member in group.members:
-        for read in transitions[member].reads & members:
-            readers[read].append(member)
-    if not 0 < sum(map(len, readers.values())) <= _MOST_READERS * len(members):
-        return group.encoded(transitions)
-
     nothing = group.decoded(build.constant(-1, group.variable.type))
     # A shared node must stay one node, or its readers would no longer be correlated.
     below = {node: node for node in walk(transitions[m] for m in group.members) if node in shared}
     at_rest = build.Substitution({**below, **nothing})
-    resting = {member: at_rest(transitions[member]) for member in group.members}
-    options = [] if group.exhaustive else [group.encoded(resting)]
+    literals = group.literals_given(transitions)
+    resting = {place: rest for place, node in literals.items() if (rest := at_rest(node)) is not build.FALSE}
+    affected = _readers(group.members, list(walk(literals.values(), known=below)))
+    if len(resting) > _MOST_READERS or affected is None or not any(affected.values()):
+        return group.encoded(transitions)
+
+    places = defaultdict(list)
+    for place, node in literals.items():
+        places[node].append(place)
+    options = [] if group.exhaustive else [group.first(resting)]
     for member in group.members:
-        given = build.Substitution({**below, **nothing, member: build.negate(nothing[member])})
+        given: dict[Expr, Expr] = {member: build.negate(nothing[member])}
+        for node in affected[member][1:]:
+            given[node] = build.rebuild(node, [given.get(arg) or at_rest(arg) for arg in node.args])
         options.append(
-            group.encoded(resting | {other: given(transitions[other]) for other in readers[member]})
+            group.first(resting | {place: given[node] for node in given for place in places[node]})
         )
     return build.select(group.variable, [_with_own_draws(option, below) for option in options])
+
+
+def _readers(members: Sequence[Variable], nodes: Sequence[Expr]) -> dict[Variable, list[Expr]] | None:
+    """For each member, the nodes at or above it in their order. ``None`` if they are too many."""
+    order, parents = {node: place for place, node in enumerate(nodes)}, defaultdict(list)
+    for node in nodes:
+        for arg in node.args:
+            parents[arg].append(node)
+    found, left = {}, _MOST_READERS * sum(len(node.args) for node in nodes)
+    for member in members:
+        above: set[Expr] = {member} if member in order else set()
+        pending = list(above)
+        for node in pending:
+            pending += (fresh := {*parents[node]} - above)
+            above |= fresh
+        if (left := left - sum(len(node.args) for node in above)) < 0:
+            return None
+        found[member] = sorted(above, key=order.__getitem__)
+    return found
 
 
 def _with_own_draws(option: Expr, shared: Iterable[Expr]) -> Expr:

@@ -9,17 +9,22 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, Draw, Expr, Variable, walk
+from factored_abs.model.closure import restricted
+from factored_abs.model.expr import BOOL, Draw, Expr, Type, Variable, walk
 from factored_abs.reductions.passes.merging import MutexGroup, merged
 from factored_abs.reductions.reduction import Reduction
+from factored_abs.symbolic.bdd import MOST_VALUES, Diagram, balanced
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.pieces import shared_nodes
 from factored_abs.symbolic.space import Constraint
 
-_LARGEST_GROUP = 2_000
-_EFFORT_FOR_A_GROUP = 6_000_000
+_LARGEST_GROUP = MOST_VALUES - 1
+_LARGE_GROUP = 64
+_NODES_FOR_A_MEMBER = 40
+_EFFORT_FOR_A_GROUP = 12_000_000
 
 
 def merge_groundings(context: Context) -> Reduction | None:
@@ -62,23 +67,66 @@ def _candidates(flags: Sequence[Variable]) -> Iterator[list[Variable]]:
 def _by_induction(context: Context, members: Sequence[Variable], shared: set[Expr]) -> MutexGroup | None:
     if sum(context.model.start_values[member] is build.TRUE for member in members) > 1:
         return None
-    encoder, transitions = context.encoder, context.model.transitions
+    encoder = context.encoder
     now = [encoder.truth(member) for member in members]
     starts, exclusive, some = context.starts_of(members), encoder.at_most(1, now), encoder.any(now)
     if (starts & ~exclusive).satisfiable():
         return None
-    scope = context.scope(context.reads([*members, *(transitions[member] for member in members)]))
-    before = encoder.checked(exclusive & context.stepping.on(scope))
-    possible = certain = encoder.false
-    for member in members:
+    starts_with_one = not (starts & ~some).satisfiable()
+    if len(members) > _LARGE_GROUP:
+        context = _Numbered(context, members)
+        encoder, shared = context.encoder, set(shared_nodes(context.model))
+        exclusive, some = encoder.true, ~encoder.cases_of(context.number)[0]
+    nodes, seen = [context.model.transitions[member] for member in members], set[Expr]()
+    reads = [node for node in walk([*members, *nodes]) if isinstance(node, Variable)]
+    before = encoder.checked(exclusive & context.stepping.on(context.scope(reads)))
+    seen.update(shared)
+    possible, certain = [], []
+    for node in nodes:
         # Quantifying each member's own draws first keeps the diagrams linear in the size of the group.
-        node = transitions[member]
-        own = encoder.draws(part.tag for part in walk([node], known=shared) if isinstance(part.tag, Draw))
-        may, must = encoder.truth(node).exists(own), encoder.truth(node).forall(own)
-        if (possible & may).satisfiable():
+        seen.update(own := list(walk([node], known=seen)))
+        draws = encoder.draws(part.tag for part in own if isinstance(part.tag, Draw))
+        possible.append(encoder.truth(node).exists(draws))
+        certain.append(encoder.truth(node).forall(draws))
+        if len(members) <= _LARGE_GROUP:
+            possible[-1], certain[-1] = before & possible[-1], before & certain[-1]
+        if len(possible) == 2 and (possible[0] & possible[1] & before).satisfiable():
             return None
-        possible, certain = encoder.checked(possible | (before & may)), certain | (before & must)
-    return MutexGroup(members, exhaustive=not ((starts & ~some) | (before & some & ~certain)).satisfiable())
+
+    def either(left: Diagram | None, right: Diagram | None) -> Diagram | None:
+        """``None`` once two members can come to hold together."""
+        if left is None or right is None or (left & right & before).satisfiable():
+            return None
+        return encoder.checked(left | right)
+
+    if (anyone := balanced(either, possible)) is None:
+        return None
+    surely = anyone if certain == possible else encoder.any(certain)
+    return MutexGroup(members, exhaustive=starts_with_one and not (before & some & ~surely).satisfiable())
+
+
+class _Numbered(Context):
+    """The next values of some booleans, where at most one holds and a ``number`` says which.
+
+    A diagram then reads a few bits, where it would read every member.
+    """
+
+    copies = 500
+
+    def __init__(self, context: Context, members: Sequence[Variable]) -> None:
+        self.number = Variable("number", type=Type("number", tuple(map(str, range(len(members) + 1)))))
+        tests = (build.equal(self.number, value) for value in build.constants_of(self.number.type)[1:])
+        own = replace(
+            restricted(context.model, members), reward=build.ZERO, observations={}, intermediates={}
+        )
+        numbered = own.rewrite(build.Substitution(dict(zip(members, tests, strict=True))))
+        super().__init__(numbered, frozenset(), 0)
+        self.budget = context.budget
+        self.budget.spend(_NODES_FOR_A_MEMBER * self.size)
+
+    @property
+    def largest(self) -> int:
+        return super().largest + _NODES_FOR_A_MEMBER * len(self.model.variables)
 
 
 def _fact(group: MutexGroup) -> Expr:
