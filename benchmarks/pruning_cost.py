@@ -86,8 +86,7 @@ def grid(size):
     side = math.isqrt(size)
 
     def edges(size):
-        steps = [(i, w, (i + step) % size) for i in range(size) for w, step in enumerate((1, side, -1))]
-        return steps
+        return [(i, w, (i + step) % size) for i in range(size) for w, step in enumerate((1, side, -1))]
 
     return ways(size, edges, "Bernoulli(0.8)")
 
