@@ -52,7 +52,7 @@ def observe(
 ) -> Env[Any, Any]:
     """Wrap an environment so that it shows less of the state.
 
-    ``shown`` names variables, or is a result of ``analyze`` for the relevant ones, a result of ``abstract``
+    ``shown`` names variables, or is a result of ``analyze`` for those that decide, a result of ``abstract``
     for the number of the block, or a function of the named state. A function's values are numbered, unless
     they lie in a given ``space``. ``problem`` names the variables of an environment that is not ours.
 
@@ -73,7 +73,7 @@ def observe(
         reader = Reader.of(env, model or shown.abstraction.ground.written)
         return Observed(env, reader, Blocks(reader, shown))
     if isinstance(shown, Relevance):
-        model, shown = model or shown.written, [each.name for each in shown.variables if each.relevant]
+        model, shown = model or shown.written, [each.name for each in shown.variables if each.decides]
     reader = Reader.of(env, model)
     if not callable(shown):
         names = [shown] if isinstance(shown, str) else shown

@@ -11,10 +11,11 @@ Expectations add up whatever the correlations, so shared draws and correlated st
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations, islice
 from typing import NamedTuple
 
 from factored_abs.errors import Position
@@ -31,6 +32,9 @@ _LARGEST_TERM = 2.0**40
 """Beside larger terms, the order of a sum decides what rounding leaves of it."""
 _MOST_IN_A_CHAIN = 12
 """Exogenous terms with more ancestors than this share one chain if they share an ancestor."""
+_MOST_LINES_TRIED, _MOST_LINKED = 6, 200_000
+
+_Line = tuple[str, Position | None]
 
 
 class Link(NamedTuple):
@@ -47,6 +51,14 @@ class Part:
 
     variables: tuple[Variable, ...]
     actions: tuple[Variable, ...]
+
+
+@dataclass(frozen=True)
+class NearSplit:
+    """The parts that a model would have without some lines, each given by its kind and its place."""
+
+    lines: tuple[_Line, ...]
+    parts: tuple[Part, ...]
 
 
 class Structure:
@@ -145,8 +157,9 @@ class Structure:
                 if self._acts(rule.condition)
             ),
             *[("partial observation", None, everything)] * bool(model.observations),
-            *[("the action limit", None, frozenset(model.actions))] * self._limit_binds,
-            *[("the reward", model.reward_position, everything)] * (not self._can_regroup),
+            *[("`max-nondef-actions`", None, frozenset(model.actions))] * self._limit_binds,
+            *[("the size of the reward's terms", model.reward_position, everything)]
+            * (not self._can_regroup),
             *(("a precondition", rule.position, rule.condition.reads) for rule in self._preconditions),
             *(("an invariant", rule.position, rule.condition.reads) for rule in self._invariants),
             *(("the reward", model.reward_position, term.reads) for term in self._terms),
@@ -158,17 +171,26 @@ class Structure:
         ]
         return [Link(kind, place, tied) for kind, place, read in found if len(tied := read & everything) > 1]
 
-    def near_split(self) -> tuple[Link, tuple[Part, ...]] | None:
-        """The line of the model without which it has the most parts, if those are more than it has."""
-        lines = {(link.kind, link.position): link for link in self.links}
-        best, most = None, len(self.parts)
-        # A model built in Python may have a line for each ground rule.
-        for line, link in sorted(lines.items(), key=lambda entry: -len(entry[1].variables))[:20]:
-            if not link.kind.startswith("the transition") or len(link.variables) > 2:
-                parts = self._parts([other for other in self.links if other[:2] != line])
-                if (number := sum(bool(part.variables) for part in parts)) > most:
-                    best, most = (link, parts), number
-        return best
+    def near_split(self) -> NearSplit | None:
+        """The line of the model, or else the two, without which it has the most parts, if that is more."""
+        sizes = Counter[_Line]()
+        for link in self.links:
+            sizes[link.kind, link.position] += len(link.variables)
+        lines = [line for line, _ in sizes.most_common(_MOST_LINES_TRIED)]
+        tries = max(1, _MOST_LINKED // (sizes.total() + 1))
+        for number in (1, 2):
+            found = []
+            for cut in islice(combinations(lines, number), tries):
+                parts = self._parts([link for link in self.links if link[:2] not in cut])
+                # A line that parts an action from its effect leaves no decision problems.
+                if (
+                    len(parts) > len(self.parts)
+                    and len({(not p.variables, not p.actions) for p in parts}) == 1
+                ):
+                    found += [NearSplit(cut, parts)] * bool(parts[0].actions)
+            if found:
+                return max(found, key=lambda split: len(split.parts))
+        return None
 
     def pieces(self) -> tuple[list[Model], list[Model]] | None:
         """Models of the parts, and chains, whose optimal values add up. ``None`` if there is just one."""

@@ -9,9 +9,10 @@ or an observation is irrelevant in every instance. One that is kept may still be
 from __future__ import annotations
 
 import itertools
-from collections import deque
-from collections.abc import Iterator, Sequence, Set
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence, Set
 from contextlib import suppress
+from functools import cache
 
 from factored_abs.frontends.rddl import syntax
 from factored_abs.frontends.rddl.grounding.compiler import Compiler, Ground
@@ -23,6 +24,8 @@ from factored_abs.frontends.rddl.program import Fluent, Kind, Program
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Type, Variable, walk
 from factored_abs.model.mdp import Model, Starts
+from factored_abs.model.terms import monomials
+from factored_abs.reductions.explain.decisions import EXOGENOUS
 from factored_abs.reductions.explain.explanation import Explanation, Link, unknown_name
 from factored_abs.reductions.explain.lifted import LiftedRelevance, LiftedVerdict
 from factored_abs.reductions.passes.edges import cut_idle_edges
@@ -32,6 +35,7 @@ from factored_abs.symbolic.encoder import Undecided
 MOST_NODES = 500_000
 """The largest ground expression graph that is analysed. Past it, the lifted domain is."""
 _EFFORT_FOR_AN_EXPRESSION = 500_000
+_INLINED = (Kind.INTERMEDIATE, Kind.DERIVED)
 
 
 def why_not_grounded(problem: Problem) -> str | None:
@@ -51,7 +55,9 @@ def lifted_relevance(program: Program, why: Sequence[str], not_grounded: str | N
         if (verdict := found.get(name.partition("(")[0].strip())) is None:
             raise unknown_name(name, found)
         definition = Link(f"The next value of `{verdict.name}` is defined here.", verdict.position)
-        explanations.append(Explanation(verdict.name, verdict.relevant, verdict.reason, [definition]))
+        explanations.append(
+            Explanation(verdict.name, verdict.relevant, verdict.reason, [definition], verdict.decides)
+        )
     objects = {name: [program.types[type] for type in program.fluents[name].parameters] for name in found}
     known = objects if program.instance else None
     return LiftedRelevance(program.domain, known, list(found.values()), not_grounded, explanations)
@@ -67,6 +73,7 @@ def lifted_verdicts(program: Program) -> tuple[LiftedVerdict, ...]:
         "termination": [name for line in program.terminations for name in generic.reads(line)],
     } | {f"the observation {f.name}": reads[f.name] for f in _fluents(program, Kind.OBSERVATION)}
     toward = _first_readers(roots, reads)
+    deciding = _deciding(program, generic, roots, reads)
 
     def verdict(fluent: Fluent) -> tuple[bool, str]:
         name = fluent.name
@@ -80,7 +87,7 @@ def lifted_verdicts(program: Program) -> tuple[LiftedVerdict, ...]:
         path = [name]
         while path[-1] in toward:
             path.append(toward[path[-1]])
-        return True, "it may matter: " + " -> ".join(path)
+        return True, "it may matter: " + " -> ".join(path) + ("" if name in deciding else f"; {EXOGENOUS}")
 
     return tuple(
         LiftedVerdict(
@@ -88,9 +95,21 @@ def lifted_verdicts(program: Program) -> tuple[LiftedVerdict, ...]:
             *verdict(fluent),
             program.definitions[fluent.name].position,
             groundings(program, fluent) if program.instance else None,
+            verdict(fluent)[0] and fluent.name in deciding,
         )
         for fluent in _fluents(program, Kind.STATE)
     )
+
+
+def _deciding(
+    program: Program, generic: _Generic, roots: dict[str, list[str]], reads: dict[str, list[str]]
+) -> Set[str]:
+    """As in ``reductions.independence``, where a fluent is controlled if any of its groundings may be."""
+    readers = {name: [reader for reader, read in reads.items() if name in read] for name in program.fluents}
+    controlled = _first_readers({"": [f.name for f in _fluents(program, Kind.ACTION)]}, readers).keys()
+    if controlled.isdisjoint(roots["termination"]):
+        roots = roots | {"the reward": list(generic.beside(program.reward, controlled))}
+    return _first_readers(roots, reads).keys() | controlled
 
 
 def _fluents(program: Program, kind: Kind) -> Iterator[Fluent]:
@@ -144,6 +163,13 @@ class _Generic(Compiler):
         self._program = program
         self._below: dict[Variable, tuple[Expr, ...]] = {}
         """What each opaque leaf depends on, besides the fluent that it is named after."""
+        self._sums: dict[Expr, Expr] = {}
+        """The generic term of each leaf that is a sum or a mean."""
+        self._read: dict[Expr, Set[str]] = {}
+        self._aggregates: dict[Hashable, Variable] = {}
+        self._bound: dict[tuple[int, int], Variable] = defaultdict(lambda: Variable("", type=INT))
+        """The generic objects of aggregates, by depth and place, so that equal aggregates are one leaf."""
+        self._depth = 0
         types = {"bool": BOOL, "int": INT, "real": REAL} | {n: Type(n, v) for n, v in program.types.items()}
         tables: dict[str, Table] = {}
         for name, fluent in program.fluents.items():
@@ -157,14 +183,46 @@ class _Generic(Compiler):
 
     def reads(self, node: syntax.Expression, parameters: tuple[str, ...] = ()) -> list[str]:
         """The names of the fluents that some grounding of the expression may depend on."""
-        stack = [self.compile(node, frozenset())({name: Variable(name, type=INT) for name in parameters})]
-        leaves: set[Variable] = set()
-        while stack:
-            for leaf in _without_idle_edges(stack.pop()).reads - leaves:
-                leaves.add(leaf)
-                stack.extend(self._below.get(leaf, ()))
-        names = {leaf.fluent for leaf in leaves}
+        names = self._names(self._ground(node, parameters))
         return [name for name in self._program.fluents if name in names]
+
+    def beside(self, total: syntax.Expression, controlled: Set[str]) -> Set[str]:
+        """The fluents that share a term of the total with a controlled one, and those controlled ones."""
+
+        def of_sum(node: Expr) -> Set[str]:
+            found: set[str] = set()
+            for term in monomials(node):
+                factors = term.args if term.op is Op.MULTIPLY else (term,)
+                acting = [factor for factor in factors if not controlled.isdisjoint(self._names(factor))]
+                for factor in factors if acting else ():
+                    found |= of_factor(factor) if acting == [factor] else self._names(factor)
+            return found
+
+        @cache
+        def of_factor(node: Expr) -> Set[str]:
+            if node in self._sums:
+                return of_sum(self._sums[node])
+            fluent = self._program.fluents.get(node.fluent) if isinstance(node, Variable) else None
+            if fluent and fluent.kind in _INLINED and node.type in (INT, REAL):
+                line = self._program.definitions[fluent.name]
+                if not any(map(self._names, self._below[node])):
+                    return of_sum(self._ground(line.body, line.parameters))
+            return self._names(node)
+
+        return of_sum(self._ground(total))
+
+    def _ground(self, node: syntax.Expression, parameters: tuple[str, ...] = ()) -> Expr:
+        return self.compile(node, frozenset())({name: Variable(name, type=INT) for name in parameters})
+
+    def _names(self, root: Expr) -> Set[str]:
+        if root not in self._read:
+            stack, leaves = [root], set[Variable]()
+            while stack:
+                for leaf in _without_idle_edges(stack.pop()).reads - leaves:
+                    leaves.add(leaf)
+                    stack.extend(self._below.get(leaf, ()))
+            self._read[root] = {leaf.fluent for leaf in leaves} & self._program.fluents.keys()
+        return self._read[root]
 
     def is_frozen(self, fluent: Fluent) -> bool:
         definition = self._program.definitions[fluent.name]
@@ -207,12 +265,18 @@ class _Generic(Compiler):
         body = self.compile(node.body, frozenset())
 
         def ground(environment: Environment) -> Expr:
-            objects = {b.parameter: Variable(b.parameter, type=INT) for b in node.bindings}
+            objects = {b.parameter: self._bound[self._depth, place] for place, b in enumerate(node.bindings)}
+            self._depth += 1
             term = body(environment | objects)
+            self._depth -= 1
             if term.op is Op.CONSTANT and term.tag == NEUTRAL.get(node.operator):
                 return term
-            leaf = Variable("", type=BOOL if node.operator in ("exists", "forall") else REAL)
-            self._below[leaf] = (term,)
-            return leaf
+            key = (node.operator, self._depth, term, *(binding.type for binding in node.bindings))
+            if key not in self._aggregates or node.operator.endswith("Discrete"):
+                leaf = Variable("", type=BOOL if node.operator in ("exists", "forall") else REAL)
+                self._aggregates[key], self._below[leaf] = leaf, (term,)
+                if node.operator in ("sum", "avg"):
+                    self._sums[leaf] = term
+            return self._aggregates[key]
 
         return ground

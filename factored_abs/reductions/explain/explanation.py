@@ -27,21 +27,25 @@ class Explanation:
     relevant: bool
     reason: str
     links: Sequence[Link]
+    decides: bool = True
+    """False for a kept variable that an optimal policy need not read."""
 
 
 def explain(name: str, verdicts: Mapping[Variable, Verdict], origin: Origin) -> list[Explanation]:
     """For a lifted name, the first of its groundings with each kind of verdict."""
     name = "".join(name.split())
-    chosen: dict[Kind, Verdict] = {}
+    chosen: dict[str, Verdict] = {}
     for variable, verdict in verdicts.items():
         if name.replace("@", "") in (variable.fluent, variable.name.replace("@", "")):
-            chosen.setdefault(verdict.kind, verdict)
+            chosen.setdefault(verdict.label, verdict)
     if not chosen:
         raise unknown_name(
             name, (known for variable in verdicts for known in (variable.fluent, variable.name))
         )
     chain = _Chain(verdicts, origin)
-    return [Explanation(v.name, v.relevant, v.reason, list(chain.links(v))) for v in chosen.values()]
+    return [
+        Explanation(v.name, v.relevant, v.reason, list(chain.links(v)), v.decides) for v in chosen.values()
+    ]
 
 
 def unknown_name(name: str, known: Iterable[str]) -> InputError:
@@ -54,7 +58,10 @@ class _Chain:
     origin: Origin
 
     def links(self, verdict: Verdict) -> Iterator[Link]:
-        return self._path(verdict) if verdict.relevant else self._causes(verdict)
+        yield from self._path(verdict) if verdict.relevant else self._causes(verdict)
+        if verdict.never_decides:
+            text = f"An optimal policy need not read `{verdict.name}`, since {verdict.never_decides}."
+            yield Link(text, verdict.variable.position)
 
     def _path(self, verdict: Verdict) -> Iterator[Link]:
         variable = verdict.variable

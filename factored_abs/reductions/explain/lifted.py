@@ -18,6 +18,8 @@ class LiftedVerdict:
     position: Position
     groundings: int | None
     """``None`` without an instance."""
+    decides: bool
+    """Whether an optimal policy may have to read it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,10 @@ class LiftedRelevance(Result):
     def kept(self) -> int:
         """How many fluents are relevant, or with an instance how many groundings they have."""
         return sum(1 if v.groundings is None else v.groundings for v in self.variables if v.relevant)
+
+    @property
+    def deciding(self) -> list[str]:
+        return [verdict.name for verdict in self.variables if verdict.decides]
 
     @property
     def irrelevant(self) -> list[str]:

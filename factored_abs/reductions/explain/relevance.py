@@ -16,10 +16,12 @@ from factored_abs.model.dbn import dbn
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
+from factored_abs.reductions.explain.decisions import Coupling, decisions
 from factored_abs.reductions.explain.explanation import Explanation, explain
 from factored_abs.reductions.explain.verdicts import Kind, Verdict, verdicts
 from factored_abs.reductions.faults import require_sound
 from factored_abs.reductions.findings import Fact
+from factored_abs.reductions.independence import Part
 from factored_abs.reductions.pruning import Pruning
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.result import Result
@@ -67,6 +69,20 @@ class Relevance(Result):
     """Whether a budget ran out, so that more may be irrelevant than was proved."""
     conditions: Sequence[Conditional] | None = None
     why: Sequence[Explanation] = ()
+    independent: Sequence[Part] = ()
+    """The independent parts, each with its actions."""
+    coupling: Coupling | None = None
+    """What keeps the model from having more parts, if that is only a line or two."""
+
+    @property
+    def deciding(self) -> list[str]:
+        """The variables that an optimal policy may have to read."""
+        return [verdict.name for verdict in self.variables if verdict.decides]
+
+    @property
+    def parts(self) -> list[list[str]]:
+        """For each independent part, the state variables that it controls."""
+        return [[variable.name for variable in part.variables] for part in self.independent]
 
     @property
     def kept(self) -> int:
@@ -91,8 +107,9 @@ def relevance(
     require_sound(written)
     if prune:
         pruned = pruning.prune(written, Guarantee.OPTIMAL, passes=passes)
-        found = verdicts(pruned)
+        found, parts, coupling = decisions(pruned, verdicts(pruned))
     else:
+        parts, coupling = [], None
         pruned = Pruning(written, written)
         found = {
             variable: Verdict(variable, Kind.KEPT, "it was not analysed") for variable in written.variables
@@ -110,6 +127,8 @@ def relevance(
         exhausted=pruned.exhausted,
         conditions=_conditions(written, symbolic),
         why=[explanation for name in why for explanation in explain(name, found, written.origin)],
+        independent=parts,
+        coupling=coupling,
     )
 
 

@@ -18,6 +18,7 @@ from factored_abs.reductions.pruning import Analysis, Pruning, Step
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.words import series
 
+VALUE_ONLY = "affects the value, never the action"
 _MOST_NAMED = 3
 
 
@@ -53,6 +54,8 @@ class Verdict:
     values: str | None = None
     """A condition that says which values it never takes."""
     stored_as: Variable | None = None
+    never_decides: str | None = None
+    """Why an optimal policy need not read a kept variable, if that is proved."""
 
     @property
     def name(self) -> str:
@@ -63,8 +66,18 @@ class Verdict:
         return self.kind is Kind.KEPT
 
     @property
+    def decides(self) -> bool:
+        """Whether an optimal policy may have to read it."""
+        return self.relevant and not self.never_decides
+
+    @property
+    def label(self) -> str:
+        return VALUE_ONLY if self.never_decides else self.kind.value
+
+    @property
     def reason(self) -> str:
         notes = [
+            self.never_decides,
             self.when and f"it matters only while `{self.when}`",
             self.values and f"always `{self.values}`",
             f"it is stored as part of `{self.stored_as.name}`" if self.stored_as else None,

@@ -47,7 +47,7 @@ class Network(Picture):
 
     @cached_property
     def colours(self) -> dict[str, str]:
-        return reason_colours(row.group for row in self.rows if row.group)
+        return reason_colours(row.label for row in self.rows if row.label)
 
     @cached_property
     def lines(self) -> list[list[int]]:
@@ -100,10 +100,10 @@ class Network(Picture):
             for x, title in zip((now, next), pair, strict=True):
                 if title:
                     _paint_node(canvas, (x, y[first]), box, title, row)
-            if row.group:
+            if row.label:
                 place = (next + box / 2 + _MARGIN / 2 if row.next else next - box / 2, y[first])
                 canvas.label(
-                    place, row.group, self.colours[row.group], ha="left", family="sans-serif", size=SMALL
+                    place, row.label, self.colours[row.label], ha="left", family="sans-serif", size=SMALL
                 )
 
     def dot(self) -> str:
@@ -125,7 +125,7 @@ class Network(Picture):
 
     def _legend(self) -> list[tuple[str, str]]:
         """Each verdict's colour, and how many state variables and actions have it."""
-        tally = Counter((row.kind, row.group) for row in self.rows)
+        tally = Counter((row.kind, row.label) for row in self.rows)
         legend = [
             ("blue", f"{'kept' if self.verdicts else 'state variables'}: {number(tally['state', None])}")
         ]
@@ -163,7 +163,7 @@ def _dot_node(name: str, row: Row, place: str) -> str:
     fill, stroke = (LIGHT[colour] for colour in _fill_and_stroke(row))
     style = "filled" + ",rounded" * (row.kind not in _SQUARE) + ",dashed" * bool(row.group)
     return dot.statement(
-        name, pos=place, style=style, fillcolor=fill, color=stroke, tooltip=row.group or row.kind
+        name, pos=place, style=style, fillcolor=fill, color=stroke, tooltip=row.label or row.kind
     )
 
 

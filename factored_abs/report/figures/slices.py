@@ -24,6 +24,8 @@ class Mark:
     reason: str = ""
     path: Sequence[Variable] = ()
     """For a kept one, the variables through which it reaches the reward. By default, a shortest path."""
+    note: str | None = None
+    """For a kept one, a few words that set it apart from the others."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Row:
     reason: str = ""
     toward: int | None = None
     """The next row on its way to an outcome."""
+    label: str | None = None
+    """What is written beside it: its group, or a note on a kept row."""
 
     @property
     def name(self) -> str:
@@ -64,7 +68,8 @@ def rows_of(model: Model, verdicts: Mapping[Variable, Mark]) -> list[Row]:
         path = [index[step.name] for step in mark.path if step is not variable and step.name in index]
         reads, positions = parents(next) if next else (), _known([variable.position])
         toward = path[0] if path else None
-        return Row(kind, variable.fluent, now, next, reads, positions, mark.group, mark.reason, toward)
+        label = mark.group or mark.note
+        return Row(kind, variable.fluent, now, next, reads, positions, mark.group, mark.reason, toward, label)
 
     for draw in draws:
         behind[draw] = set(parents(draw))
@@ -85,7 +90,7 @@ def bundles(rows: Sequence[Row]) -> list[list[int]]:
     """The rows of each lifted name that share a verdict, those that are kept first."""
     fluents: dict[tuple[str, str], dict[str | None, list[int]]] = {}
     for number, row in enumerate(rows):
-        fluents.setdefault((row.kind, row.fluent), {None: []}).setdefault(row.group, []).append(number)
+        fluents.setdefault((row.kind, row.fluent), {None: []}).setdefault(row.label, []).append(number)
     return [bundle for groups in fluents.values() for bundle in groups.values() if bundle]
 
 

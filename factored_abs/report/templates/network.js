@@ -40,7 +40,7 @@ function drawGraph(network) {
   }
   const widthOf = (key) => largest(lines.map((line) => CHARACTER * title(line, key).length + (line.inset ? INSET : 0)));
   const box = Math.max(widthOf("now"), widthOf("next"), 80) + 22;
-  const notes = largest(lines.map(({ row }) => (row.next && row.group ? 6.6 * row.group.length + 14 : 0)));
+  const notes = largest(lines.map(({ row }) => (row.next && row.label ? 6.6 * row.label.length + 14 : 0)));
   const right = Math.max(box + LEAST_SPAN, Math.min(box + 340, WIDTH - box - notes));
 
   const edges = new Map();
@@ -79,9 +79,9 @@ function drawGraph(network) {
       role: "button", tabindex: 0, onclick: act, onkeydown: ({ key }) => key === "Enter" && act(),
     },
       pill("now", inset), pill("next", right),
-      row.group && !inset && svg("text", {
-        class: "note", x: right + (row.next ? box + 9 : 11), y, style: `fill: var(--${colours[row.group]})`,
-      }, row.group),
+      row.label && !inset && svg("text", {
+        class: "note", x: right + (row.next ? box + 9 : 11), y, style: `fill: var(--${colours[row.label]})`,
+      }, row.label),
     );
   }
 
@@ -112,10 +112,10 @@ function describeRow({ rows, colours, sources, selected, way, select }) {
     text.map((content, n) => html("span", {
       class: "line", "data-number": line + n, style: `--indent: ${content.search(/\S|$/)}ch`,
     }, content)));
-  const verdict = row.group ? `dropped: ${row.group}` : row.reason.length > 0 && "kept";
+  const verdict = row.group ? `dropped: ${row.group}` : row.reason.length > 0 && (row.label ? `kept: ${row.label}` : "kept");
   return html("div", {},
     html("h3", {}, html("code", {}, row.now ?? row.next)),
-    verdict && html("p", { class: "verdict", style: `color: var(--${colours[row.group] ?? "blue"})` }, verdict),
+    verdict && html("p", { class: "verdict", style: `color: var(--${colours[row.label] ?? "blue"})` }, verdict),
     html("p", {}, row.reason.map(([text, isCode]) => (isCode ? html("code", {}, text) : text))),
     way.length > 1 && links("Its path", way, "\u2192"),
     row.positions.map((n) => source(sources[n])),

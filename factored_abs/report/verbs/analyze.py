@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from factored_abs.reductions.explain.decisions import Coupling
 from factored_abs.reductions.explain.relevance import Relevance, Size
 from factored_abs.reductions.explain.verdicts import Verdict
+from factored_abs.reductions.independence import Part
 from factored_abs.report import document as doc
 from factored_abs.report.document import code, listed, plain
 from factored_abs.report.numbers import count, number
@@ -33,7 +35,9 @@ def document(result: Relevance) -> doc.Document:
         doc.Figure("The network as written, with what was dropped", lambda: _network(result)),
         *_section("Dropped", _examples(v for v in result.variables if not v.relevant)),
         *_section("Dropped actions", _examples(result.actions)),
-        *_section("Kept", _examples(v for v in result.variables if v.relevant)),
+        *_section("Kept", _examples(v for v in result.variables if v.decides)),
+        *_section("Kept for the value, never for the action", _value_only(result.variables)),
+        *_section("Independent parts", _parts(result)),
         *_section("Stored as one variable", _groups(result.variables)),
         *_section("When they matter", _notes(result.variables, "matters only while", lambda v: v.when)),
         *_section("Values never taken", _notes(result.variables, "always satisfies", lambda v: v.values)),
@@ -45,6 +49,8 @@ def document(result: Relevance) -> doc.Document:
     ]
     first, last = result.sizes[0], result.sizes[-1]
     highlights: list[tuple[str, doc.Cell]] = [("state variables", first.variables), ("kept", result.kept)]
+    highlights += [("deciding", len(result.deciding))] * (len(result.deciding) < result.kept)
+    highlights += [("independent parts", len(result.parts))] * (len(result.parts) > 1)
     highlights += [("states as written", first.states), ("after pruning", last.states)] * bool(first.states)
     return doc.Document(f"Analysis of {code(result.written.name)}", _answer(result), blocks, highlights)
 
@@ -58,12 +64,22 @@ def as_json(result: Relevance) -> dict[str, Any]:
         "kept": result.kept,
         "stored": len(result.model.variables),
         "variables": list(map(_entry, result.variables)),
+        "parts": result.parts,
+        "part_actions": [[action.name for action in part.actions] for part in result.independent],
+        "coupling": result.coupling and _coupling(result.coupling),
         "dropped_actions": list(map(_entry, result.actions)),
         "steps": list(map(_step, result.sizes)),
         "reachable": dict(zip(("written", "pruned"), result.reachable, strict=True)),
         "exhausted": result.exhausted,
         **conditions,
         **explanation.as_json(result.why),
+    }
+
+
+def _coupling(coupling: Coupling) -> dict[str, Any]:
+    return {
+        "links": [{"what": plain(kind), "place": place and str(place)} for kind, place in coupling.links],
+        "parts": [[variable.name for variable in part.variables] for part in coupling.parts],
     }
 
 
@@ -76,6 +92,7 @@ def _entry(verdict: Verdict) -> dict[str, Any]:
     return {
         "name": verdict.name,
         "relevant": verdict.relevant,
+        "decides": verdict.decides,
         "reason": plain(verdict.reason),
         "verdict": verdict.kind.value,
         "strength": None if verdict.relevant else verdict.guarantee.value,
@@ -92,7 +109,48 @@ def _answer(result: Relevance) -> str:
     kept = f"{number(result.kept)} {'is' if result.kept == 1 else 'are'} kept"
     verdict = f"{number(dropped)} can be dropped and {kept}" if dropped else "all are kept"
     storage = f" Those kept fit in {count(stored, 'variable')}." if stored < result.kept else ""
-    return f"Of {count(total, 'state variable')}, {verdict}.{storage}"
+    return f"Of {count(total, 'state variable')}, {verdict}.{storage}{_structure(result)}"
+
+
+def _structure(result: Relevance) -> str:
+    text = ""
+    if idle := result.kept - len(result.deciding):
+        verb = "affects" if idle == 1 else "affect"
+        text += f" Of those kept, {number(idle)} {verb} the value but never the action."
+    if len(result.parts) > 1:
+        text += f" The model has {number(len(result.parts))} independent parts."
+    return text
+
+
+def _value_only(verdicts: Iterable[Verdict]) -> Iterator[str]:
+    for (_, why), group in grouped(verdicts, lambda v: (v.variable.fluent, v.never_decides)).items():
+        if why:
+            subject = code(group[0].name) if group[1:] else "it"
+            example = "for example, " * bool(group[1:])
+            yield f"{_names(group)}: {example}{_said_of(group[0].summary, subject, subject)}, but {why}."
+
+
+def _parts(result: Relevance) -> Iterator[str]:
+    if len(result.independent) > 1:
+        yield from _alike_parts(result.independent)
+    if coupling := result.coupling:
+        names = [kind + (f" on line {place.line}" if place else "") for kind, place in coupling.links]
+        verb = "links" if len(names) == 1 else "link"
+        parts = " ".join(_alike_parts(coupling.parts))
+        yield f"Only {' and '.join(names)} {verb} these {number(len(coupling.parts))} parts: {parts}"
+
+
+def _alike_parts(parts: Sequence[Part]) -> Iterator[str]:
+    """A line for the parts that have the same fluents."""
+    for first, *others in grouped(
+        parts, lambda p: frozenset(v.fluent for v in p.variables + p.actions)
+    ).values():
+        actions, variables = (
+            listed((v.name for v in own), most=3) for own in (first.actions, first.variables)
+        )
+        verb = "controls" if len(first.actions) == 1 else "control"
+        more = f", and likewise in {count(len(others), 'more part')}" if others else ""
+        yield f"{actions} {verb} {variables if first.variables else 'only the reward'}{more}."
 
 
 def _section(title: str, items: Iterable[str]) -> list[doc.Block]:
@@ -172,7 +230,7 @@ def _sizes(result: Relevance) -> Iterator[doc.Block]:
 
 
 def _rows(verdicts: Iterable[Verdict]) -> list[list[doc.Cell]]:
-    return [[code(verdict.name), verdict.kind.value, verdict.reason] for verdict in verdicts]
+    return [[code(verdict.name), verdict.label, verdict.reason] for verdict in verdicts]
 
 
 def _network(result: Relevance) -> Network:
@@ -187,6 +245,6 @@ def _network(result: Relevance) -> Network:
         path = [verdict.variable]
         while (last := verdicts[path[-1]]).relevant and last.causes and len(path) < _LONGEST_PATH_DRAWN:
             path += last.causes
-        return Mark(None, verdict.reason, path)
+        return Mark(None, verdict.reason, path, None if verdict.decides else "value only")
 
     return Network(result.written, {variable: mark(verdict) for variable, verdict in verdicts.items()})

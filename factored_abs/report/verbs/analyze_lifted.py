@@ -6,7 +6,8 @@ import itertools
 from typing import Any
 
 from factored_abs.model.values import ground_name
-from factored_abs.reductions.explain.lifted import LiftedRelevance
+from factored_abs.reductions.explain.lifted import LiftedRelevance, LiftedVerdict
+from factored_abs.reductions.explain.verdicts import VALUE_ONLY
 from factored_abs.report.document import Block, Document, Paragraph, Table, code, listed, plain
 from factored_abs.report.numbers import count, number
 from factored_abs.report.verbs import explanation
@@ -17,7 +18,7 @@ _MOST_LISTED = 500_000
 def document(result: LiftedRelevance) -> Document:
     if result.why:
         return explanation.document(result.why)
-    rows = [[code(v.name), "kept" if v.relevant else "irrelevant", v.reason] for v in result.variables]
+    rows = [[code(v.name), _label(v), v.reason] for v in result.variables]
     blocks: list[Block] = [Table(["state fluent", "verdict", "reason"], rows)]
     if result.not_grounded:
         scope = "whatever the objects are"
@@ -29,7 +30,13 @@ def document(result: LiftedRelevance) -> Document:
     if dropped:
         verb = "is" if len(dropped) == 1 else "are"
         answer = f"Of {fluents}, {number(len(dropped))} {verb} irrelevant {scope}: {listed(dropped)}."
+    if idle := [v.name for v in result.variables if v.relevant and not v.decides]:
+        answer += f" {listed(idle)} can affect the value, but never the action."
     return Document(f"Analysis of the domain {code(result.domain)}", answer, [Paragraph(note), *blocks])
+
+
+def _label(verdict: LiftedVerdict) -> str:
+    return "kept" if verdict.decides else VALUE_ONLY if verdict.relevant else "irrelevant"
 
 
 def as_json(result: LiftedRelevance) -> dict[str, Any]:
@@ -38,7 +45,7 @@ def as_json(result: LiftedRelevance) -> dict[str, Any]:
     variables = []
     for verdict in result.variables:
         objects = result.objects[verdict.name] if result.objects and is_listed else []
-        entry = {"relevant": verdict.relevant, "reason": plain(verdict.reason)}
+        entry = {"relevant": verdict.relevant, "decides": verdict.decides, "reason": plain(verdict.reason)}
         variables += [
             {"name": ground_name(verdict.name, row), **entry} for row in itertools.product(*objects)
         ]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from factored_abs.reductions.explain.explanation import Explanation
+from factored_abs.reductions.explain.verdicts import VALUE_ONLY
 from factored_abs.report.document import Block, Document, Excerpt, Heading, Paragraph, code, listed, plain
 
 
@@ -15,8 +16,12 @@ def document(why: Sequence[Explanation]) -> Document:
         blocks += [Heading(code(explanation.name))] if len(why) > 1 else []
         for link in explanation.links:
             blocks += [Paragraph(link.text), *([Excerpt(link.position)] if link.position else [])]
-    answer = " ".join(f"{code(e.name)} is {'kept' if e.relevant else 'dropped'}: {e.reason}." for e in why)
+    answer = " ".join(f"{code(e.name)} {_verdict(e)}: {e.reason}." for e in why)
     return Document(f"The reasons for {listed(explanation.name for explanation in why)}", answer, blocks)
+
+
+def _verdict(explanation: Explanation) -> str:
+    return "is dropped" if not explanation.relevant else "is kept" if explanation.decides else VALUE_ONLY
 
 
 def as_json(why: Sequence[Explanation]) -> dict[str, Any]:
