@@ -149,7 +149,7 @@ def compare(
         for name in quick:
             solve(name)
         if check:
-            began, optimal = time.perf_counter(), ground.optimum.value
+            began, optimal = time.perf_counter(), ground.optimum.value + ground.exogenous.mean
             seconds["check"] += time.perf_counter() - began
         for name in dict.fromkeys([*quick, *families]):
             if name not in quick:
@@ -159,7 +159,7 @@ def compare(
                 twins = (
                     r.plan for r in rows.values() if isinstance(r.plan, Memoryless) and r.plan.acts_as(plan)
                 )
-                rows[name].checked = next(twins, plan).value
+                rows[name].checked = next(twins, plan).value + ground.exogenous.mean
                 seconds["check"] += time.perf_counter() - began
     except (LimitError, KeyboardInterrupt, SystemError) as error:
         if not ((ended_by := early_end(error)) and rows):

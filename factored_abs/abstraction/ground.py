@@ -23,8 +23,10 @@ from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named, named_action, spell
 from factored_abs.model.rows import valuation
 from factored_abs.model.values import Value
+from factored_abs.policies.evaluation.values import Estimate
 from factored_abs.policies.lifting import StateIndex
 from factored_abs.reductions.reduction import Guarantee, Reduction
+from factored_abs.solvers.exogenous import Share, separate
 
 _STATES_AT_ONCE = 1 << 14
 
@@ -42,6 +44,8 @@ class Ground:
     pruning: Reduction | None = None
     layers: Ints | None = None
     """As in ``ExplicitMDP``, if only the states within the horizon are listed. The last count as ended."""
+    share: Share | None = None
+    """What every policy earns besides its value in ``mdp``, if that lists only the deciding variables."""
 
     @classmethod
     def of(cls, model: Model, roots: Iterable[Expr] = (), *, prune: bool = True) -> Ground:
@@ -58,12 +62,26 @@ class Ground:
 
     @classmethod
     def listing(
-        cls, reduction: Reduction, most_states: float = math.inf, most_choices: float = math.inf
+        cls,
+        reduction: Reduction,
+        most_states: float = math.inf,
+        most_choices: float = math.inf,
+        keep: Iterable[Expr] | None = None,
     ) -> Ground:
-        """The states of a pruned model. More states or choices than that are a ``LimitError``."""
+        """The states of a pruned model. More states or choices than that are a ``LimitError``.
+
+        With ``keep``, it lists only the variables that decide, or that those expressions read.
+        """
+        share = None if keep is None else separate(reduction.model, keep)[1]
+        reduction = reduction.then(share.reduction) if share else reduction
         with faults_as_written(reduction.original, reduction.original.horizon):
             mdp = _explore(reduction.model, most_states, most_choices)
-        return cls(replace(mdp, layers=None), reduction, mdp.layers)
+        return cls(replace(mdp, layers=None), reduction, mdp.layers, share or None)
+
+    @property
+    def exogenous(self) -> Estimate:
+        """The value of ``share``."""
+        return self.share.estimate if self.share else Estimate(0.0)
 
     @property
     def cut(self) -> bool:

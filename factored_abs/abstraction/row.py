@@ -59,6 +59,9 @@ class Row(FamilySolution):
 
     def __init__(self, answer: Answer, abstraction: Abstraction, method: str, seconds: float) -> None:
         vars(self).update(vars(answer), abstraction=abstraction, method=method, seconds=seconds)
+        for key in ("value", "lower", "upper", "upper_on_blocks") if abstraction.ground.share else ():
+            if vars(self)[key] is not None:
+                vars(self)[key] += abstraction.ground.exogenous.mean
 
     @cached_property
     def policy(self) -> Policy:
@@ -74,10 +77,14 @@ class Row(FamilySolution):
         model = self.abstraction.ground.model
         if model.table and not Reduction.behind(model).guarantee.implies(Guarantee.OPTIMAL):
             return Evaluation(self.policy.model, self.policy).at_start()  # The ground is an approximation.
-        return Estimate(self.plan.value if self.checked is None else self.checked)
+        share = self.abstraction.ground.exogenous
+        return Estimate(self.plan.value + share.mean if self.checked is None else self.checked, share.stderr)
 
     def _own_values(self) -> ValueFunction:
         model, values = self._own_policy.model, Evaluation(self._own_policy.model, self._own_policy)
+        if share := self.abstraction.ground.share:
+            whole = share.chains.added_to(values.lifted(Lifting(share.reduction)))
+            return whole.lifted(Lifting(Reduction.behind(share.reduction.original)))
         return values.lifted(Lifting(Reduction.behind(model))) if model.reduction else values
 
     @cached_property

@@ -30,7 +30,6 @@ from factored_abs.model.naming import variables_named
 from factored_abs.model.values import Value
 from factored_abs.options import option, source_name
 from factored_abs.policies.policy import Policy
-from factored_abs.reductions.reduction import Reduction
 from factored_abs.words import as_list, comma_separated
 
 Names = str | Sequence[str]
@@ -95,14 +94,26 @@ def abstract(
         raise InputError(
             f"without listing the states, the blocks need {option('keep')} alone and uniform weights"
         )
-    if listed or not can_project:
-        ground = Ground.of(source, (*grouping.reads, *read), prune=prune)
+    roots = (*grouping.reads, *read)
+    # The user's own criterion, labels and weights are written for all the states of the pruned model.
+    is_own = (
+        not isinstance(criterion, str | None)
+        or grouping.name == "labels"
+        or isinstance(weights, list | tuple | np.ndarray)
+    )
+    listing = partial(Ground.listing, keep=roots if prune and not is_own else None)
+    if model.table:
+        ground = Ground.of(source)
+    elif listed or not can_project:
+        ground = listing(pruned(source, roots, prune))
     else:
         kept = variables_named(model.variables, as_list(keep))
         reduction = pruned(source, kept, prune)
         projecting = partial(compare_projected, reduction, kept, to_run, requested=requested, check=check)
         suffices = not requested or to_run.keys() <= PROJECTED.keys()
-        found = projecting() if listed is False else _cheaper(reduction, projecting, suffices)
+        found = (
+            projecting() if listed is False else _cheaper(partial(listing, reduction), projecting, suffices)
+        )
         if isinstance(found, UnlistedComparison):
             return replace(found, task=task)
         ground = found
@@ -114,12 +125,12 @@ def abstract(
 
 
 def _cheaper(
-    reduction: Reduction, unlisted: Callable[[], UnlistedComparison], suffices: bool
+    listing: Callable[..., Ground], unlisted: Callable[[], UnlistedComparison], suffices: bool
 ) -> Ground | UnlistedComparison:
     """The listed states if they are few. Otherwise the unlisted answer comes first if it ``suffices``."""
-    attempts = [partial(Ground.listing, reduction, _FEW_STATES, _FEW_CHOICES), unlisted] if suffices else []
+    attempts = [partial(listing, _FEW_STATES, _FEW_CHOICES), unlisted] if suffices else []
     refusals = []
-    for attempt in [*attempts, partial(Ground.listing, reduction), *[unlisted] * (not suffices)]:
+    for attempt in [*attempts, listing, *[unlisted] * (not suffices)]:
         try:
             return attempt()
         except LimitError as refusal:

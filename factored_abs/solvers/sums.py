@@ -100,6 +100,7 @@ class Chains:
     ) -> None:
         unlisted: list[Model] = []
         self.listed = solve_batches(model, chains, solver, most_states, unlisted.extend)
+        self.listed_value = math.fsum(each.value for each in self.listed)
         self.simulated = _together(model, unlisted) if unlisted else None
         own = self.simulated.transitions if self.simulated else ()
         self._columns = [column for column, variable in enumerate(model.variables) if variable in own]
@@ -107,7 +108,7 @@ class Chains:
     @cached_property
     def estimate(self) -> Estimate:
         mean, stderr = self._sampled(None, self.simulated.horizon) if self.simulated else Estimate(0.0)
-        return Estimate(math.fsum([mean, *(each.value for each in self.listed)]), stderr)
+        return Estimate(self.listed_value + mean, stderr)
 
     @property
     def error(self) -> float:
@@ -116,7 +117,7 @@ class Chains:
 
     def bounds(self) -> tuple[float, float]:
         """Two numbers that the value is proved to lie between."""
-        listed, model = math.fsum(each.value for each in self.listed), self.simulated
+        listed, model = self.listed_value, self.simulated
         if model is None:
             return listed, listed
         horizon, discount = model.horizon or math.inf, model.discount

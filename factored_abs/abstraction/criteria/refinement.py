@@ -144,7 +144,8 @@ class _Bounds:
             self._steps, size = [], 2 * abstraction.size
             last = deque(stages(self._step, size, abstraction.mdp.horizon, doing="bounding the loss"), 1)
             lower, upper = (float(abstraction.starts @ values) for values in last[0][0].reshape(2, -1))
-        self.point = Point(abstraction.size, lower, upper)
+        share = abstraction.ground.exogenous.mean
+        self.point = Point(abstraction.size, lower + share, upper + share)
         self._loose: Bools = np.any([step.slack > 0 for step in self._steps], axis=0)
         rounding = 2 * self._error + NOISE * abs(upper)
         self.meet = self.point.certified_loss <= rounding < math.inf or not self._loose.any()

@@ -96,6 +96,7 @@ def as_json(result: Comparison) -> dict[str, Any]:
         "horizon": abstraction.mdp.horizon,
         "discount": abstraction.mdp.discount,
         **abstraction.partition.facts,
+        **({"exogenous_value": abstraction.ground.exogenous.mean} if abstraction.ground.share else {}),
         **(refinement.as_json(result.refinement) if result.refinement else {}),
     }
 
@@ -146,6 +147,13 @@ def _remarks(result: Comparison) -> list[str]:
         remarks.append(
             "A bound is infinite where the blocks let an episode go on losing, or gaining, for ever."
         )
+    if share := abstraction.ground.share:
+        mean, stderr = share.estimate
+        error = f" It was simulated, so they all share its standard error of {stderr:.2g}." if stderr else ""
+        remarks.append(
+            f"The states leave out {count(len(share.variables), 'variable')} that no decision depends on. "
+            f"Every value and bound includes their share of {number(mean)}.{error}"
+        )
     if abstraction.ground.cut:
         remarks.append("The blocks hold only the states that can be reached within the horizon.")
     return remarks
@@ -159,7 +167,7 @@ def _cells(name: str, row: Row, result: Comparison) -> list[doc.Cell]:
 def _family_json(row: Row | UnlistedRow) -> dict[str, Any]:
     numbers = {"value": row.value, "lower": row.lower, "upper": _upper(row)}
     known = {key: value for key, value in numbers.items() if value is not None}
-    stderr = None if row.checked is None else row.earned.stderr if row.earned else 0.0
+    stderr = None if row.checked is None else row.policy_stderr
     rest = {
         "policy_value": row.checked,
         "policy_stderr": stderr,

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from factored_abs.errors import LimitError
 from factored_abs.limits import counting_compilation, is_interrupt, limits, seconds_left
@@ -19,13 +19,16 @@ from factored_abs.policies.baselines import Random
 from factored_abs.policies.evaluation.simulation import Moment
 from factored_abs.policies.evaluation.values import Estimate, ValueFunction
 from factored_abs.projection.extremes import ReturnRange, confined
-from factored_abs.reductions import pruning
+from factored_abs.reductions import batches, pruning
+from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.decomposition.confidence import CONFIDENCE
 from factored_abs.solvers.decomposition.racing import Evidence, Incumbent
 from factored_abs.solvers.decomposition.search import AnytimeSearch, Effort
 from factored_abs.solvers.exact import ExactSolution, solve_exactly
-from factored_abs.solvers.solution import Solution
+from factored_abs.solvers.exogenous import separate
+from factored_abs.solvers.solution import Lift, Solution
+from factored_abs.solvers.sums import Chains
 
 DEFAULT_SECONDS = 30.0
 
@@ -61,6 +64,8 @@ class BoundedSolution(Solution):
     states: int
     """How many the solver stored: of the model if it is exact, and else of those projections."""
     interrupted: bool
+    simulations: int = 1
+    """How many simulated bounds the lower one adds up, if it is not proved."""
 
     verb = "bounds"
 
@@ -71,7 +76,7 @@ class BoundedSolution(Solution):
     @property
     def confidence(self) -> float:
         """The probability that a run of the solver gives a lower bound that holds."""
-        return 1.0 if self.evidence is Evidence.PROOF else CONFIDENCE
+        return 1.0 if self.evidence is Evidence.PROOF else 1 - self.simulations * (1 - CONFIDENCE)
 
     @cached_property
     def run(self) -> tuple[Moment, ...]:
@@ -115,9 +120,18 @@ class _Stages:
         self._search: AnytimeSearch | None = None
         self._solution: ExactSolution | None = None
         self._sample: tuple[Moment, ...] = ()
+        self._exogenous: tuple[Reduction, Chains, _Stages | None] | None = None
 
     def run(self) -> None:
         """Each stage takes a share of the time that is left."""
+        if self._prune and self._exact:
+            pieces = None
+            with _at_most(0.1 * seconds_left()):
+                pieces = Structure(self._model).pieces()
+            if pieces and all(map(batches.is_small, chain(*pieces))) and self._solve_exactly(0.6):
+                return
+            if pieces:
+                self._separate()
         reduction = Reduction(self._model, self._model)
         if (bounded := confined(self._model)) is not self._model:
             self._returns = ReturnRange(bounded)
@@ -141,6 +155,19 @@ class _Stages:
                 search.improve(share * seconds_left())
         search.race.confirm(seconds_left())
 
+    def _separate(self) -> None:
+        """Go on with the deciding variables. Chains that cannot be listed get bounds of their own."""
+        with _at_most(seconds := 0.25 * seconds_left()):
+            reduction, share = separate(self._model)
+            if share:
+                chains = Chains(self._model, share.models, most_states=0.2 * seconds * _STATES_IN_A_SECOND)
+                rest = chains.simulated and _Stages(chains.simulated, False, False, self._effort)
+                self._returns = ReturnRange(reduction.model)
+                self._model, self._exogenous = reduction.model, (reduction, chains, rest)
+        if self._exogenous and (rest := self._exogenous[2]):
+            with _at_most(0.3 * seconds_left()):
+                rest.run()
+
     def _solve_exactly(self, share: float) -> bool:
         if self._exact:
             with _at_most(seconds := share * seconds_left()):
@@ -151,6 +178,31 @@ class _Stages:
         return self._solution is not None
 
     def result(self, interrupted: bool, seconds: float) -> BoundedSolution:
+        own = self._own_result(interrupted, seconds)
+        if not self._exogenous:
+            return own
+        reduction, chains, rest = self._exogenous
+        each = [own, *([rest.result(interrupted, seconds)] if rest else [])]
+        is_valued = all(part.value is not None for part in each)
+        value = chains.listed_value + sum(part.value or 0 for part in each)
+        stderr = math.hypot(*(part.stderr or 0 for part in each))
+        simulations = sum(part.evidence is not Evidence.PROOF for part in each)
+        return replace(
+            own.lifted(reduction),
+            lifted_from=Lift(own, reduction, chains),
+            value=value if is_valued else None,
+            stderr=stderr if is_valued else None,
+            earned=Estimate(value, stderr) if is_valued else None,
+            lower=chains.listed_value - chains.error + sum(part.lower for part in each),
+            upper=chains.listed_value + chains.error + sum(part.upper for part in each),
+            evidence=Evidence.BETTING if simulations else Evidence.PROOF,
+            simulations=simulations,
+            episodes=own.episodes or each[-1].episodes,
+            exact=None if rest else own.exact,
+            clusters=tuple(cluster for part in each for cluster in part.clusters),
+        )
+
+    def _own_result(self, interrupted: bool, seconds: float) -> BoundedSolution:
         search, exact = self._search, self._solution
         best = Incumbent(Random(self._model), "random", self._returns.floor)
         upper, states = self._returns.ceiling, 0
