@@ -16,6 +16,6 @@ def discover(problem: ModelLike) -> Discovery:
     >>> import factored_abs as fa
     >>> discovery = fa.discover(fa.load("taxi"))
     >>> discovery.report.abstracted, discovery.loss
-    (597, 0.0)
+    (513, 0.0)
     """
     return discover_hierarchy(as_model(problem))

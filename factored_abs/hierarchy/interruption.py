@@ -20,8 +20,13 @@ _Site = tuple[Task, int, Option]
 """A copy of a caller, the place of a child among its children, and one option of that child."""
 
 
-def with_interruptions(plain: TaskGraph, space: StateSpace) -> tuple[TaskGraph, Mapping[Task, Expr]]:
-    """The graph with its copies, and for each task a condition that holds whenever it runs."""
+def with_interruptions(
+    plain: TaskGraph, space: StateSpace, reachable: Expr
+) -> tuple[TaskGraph, Mapping[Task, Expr]]:
+    """The graph with its copies, and for each task a condition that holds whenever it runs.
+
+    ``reachable`` holds in every state that any actions can reach, so the graph still holds after a mistake.
+    """
     episode = [
         end for rule in plain.model.terminations for end in _parts(rule.condition, None, rule.position)
     ]
@@ -31,8 +36,8 @@ def with_interruptions(plain: TaskGraph, space: StateSpace) -> tuple[TaskGraph, 
     sites: dict[Task, list[_Site]] = {task: [] for task in plain.tasks}
     targets: dict[_Site, Task] = {}
     for task in plain.tasks:
-        copies = _copies(task, sites[task], running, space, targets) if task is not plain.root else [root]
-        for copy in copies:
+        is_root = task is plain.root
+        for copy in [root] if is_root else _copies(task, sites[task], running, reachable, space, targets):
             originals[copy] = task
             for place, call in enumerate(task.children):
                 for option in call.options:
@@ -57,7 +62,12 @@ def _parts(condition: Expr, task: str | None, position: Position | None) -> list
 
 
 def _copies(
-    task: Task, sites: list[_Site], running: dict[Task, Expr], space: StateSpace, targets: dict[_Site, Task]
+    task: Task,
+    sites: list[_Site],
+    running: dict[Task, Expr],
+    reachable: Expr,
+    space: StateSpace,
+    targets: dict[_Site, Task],
 ) -> list[Task]:
     """The copies that the sites need. It enters them in ``running`` and ``targets``."""
     copies: dict[frozenset[Expr], Task] = {}
@@ -66,7 +76,7 @@ def _copies(
         caller, _, option = site
         question = f"whether `{caller.name}` can call `{task.name}`"
         if space.is_possible(question, running[caller], option.when, task.available):
-            inherited = _inherited(caller, running[caller], option, task, space)
+            inherited = _inherited(caller, (running[caller], reachable), option, task, space)
             conditions = frozenset(ending.condition for ending in inherited)
             targets[site] = copies.setdefault(conditions, replace(task, interruptions=inherited, children=[]))
             contexts.setdefault(targets[site], []).append(build.all_of((running[caller], option.throughout)))
@@ -79,7 +89,7 @@ def _copies(
 
 
 def _inherited(
-    caller: Task, running: Expr, option: Option, task: Task, space: StateSpace
+    caller: Task, given: tuple[Expr, ...], option: Option, task: Task, space: StateSpace
 ) -> tuple[Ending, ...]:
     inherited: list[Ending] = []
     stops, steps = task.terminates, option.steps
@@ -88,7 +98,7 @@ def _inherited(
         question = f"whether the end of {whose} can interrupt `{task.name}`"
         unnoticed = build.all_of((ending.condition, build.negate(stops)))
         if any(
-            space.is_possible(question, running, guard, leaf.after(unnoticed))
+            space.is_possible(question, *given, guard, leaf.after(unnoticed))
             for leaf, guard in steps.items()
             if not leaf.changes.isdisjoint(ending.condition.reads)
         ):

@@ -8,15 +8,22 @@ every policy's value. No variable is recoded, so conditions and policies need no
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from factored_abs.model import build
 from factored_abs.model.closure import restricted
-from factored_abs.model.expr import Expr, Op, Role, Variable
+from factored_abs.model.expr import Expr, Op, Role, Variable, walk
 from factored_abs.model.hierarchy import Hierarchy
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.reduction import Guarantee, Reduction
+from factored_abs.symbolic.context import Context
+from factored_abs.symbolic.encoder import Undecided
+from factored_abs.symbolic.space import EFFORT
+
+_LARGEST_FACT = 1_000
+"""In nodes. A policy tests each fact at each step."""
 
 
 class PlainPruning(Reduction):
@@ -28,16 +35,33 @@ def pruning_of(model: Model) -> Reduction:
     return model.reduction if isinstance(model.reduction, PlainPruning) else Reduction(model, model)
 
 
-def for_hierarchy(model: Model, roots: Iterable[Expr] = ()) -> Model:
-    """The model itself unless it is pruned. Then a pruning that spares what tasks and ``roots`` read."""
-    unpruned, origin = model, model.origin
-    while unpruned.reduction and unpruned.reduction.guarantee.implies(Guarantee.OPTIMAL):
-        unpruned = unpruned.reduction.original
-    if unpruned is model or unpruned.reduction:
+def reachable_facts(model: Model) -> Expr:
+    """What the plain pruning proved of all the states that any actions can reach."""
+    kept = model.transitions.keys()
+    return build.all_of(fact for fact in pruning_of(model).assumptions if fact.reads <= kept)
+
+
+def unpruned(model: Model) -> Model:
+    """The model as written if this one is a pruning of it, and otherwise this one."""
+    written, origin = model, model.origin
+    while written.reduction and written.reduction.guarantee.implies(Guarantee.OPTIMAL):
+        written = written.reduction.original
+    if written.reduction:
         return model
-    if unpruned.origin is not origin:
-        unpruned = replace(unpruned, origin=origin)
-    return pruned_around(unpruned, [*roots, *(_variables_read(origin.hierarchy) if origin.hierarchy else ())])
+    return written if written.origin is origin else replace(written, origin=origin)
+
+
+def pruned_first(model: Model, roots: Iterable[Expr] = ()) -> Model:
+    """A pruning that spares what tasks and ``roots`` read. A model that is reduced otherwise stays."""
+    if (written := unpruned(model)).reduction or written.table:
+        return model
+    hierarchy = model.origin.hierarchy
+    return pruned_around(written, [*roots, *(_variables_read(hierarchy) if hierarchy else ())])
+
+
+def for_hierarchy(model: Model, roots: Iterable[Expr] = ()) -> Model:
+    """The model itself unless it is pruned. Then one on which the hierarchy can run."""
+    return pruned_first(model, roots) if model.reduction else model
 
 
 def pruned_around(written: Model, roots: Iterable[Expr]) -> Model:
@@ -61,7 +85,16 @@ def pruned_around(written: Model, roots: Iterable[Expr]) -> Model:
     proved = [fact for fact in dict.fromkeys(facts) if fact.reads <= kept]
     rules = dict.fromkeys([*declared, *map(Rule, proved), *model.invariants])
     smaller = replace(model, invariants=tuple(rule for rule in rules if rule.condition.reads <= kept))
-    return PlainPruning(written, smaller, assumptions=[*pruning.assumptions, *proved]).model
+    assumptions = dict.fromkeys([*pruning.assumptions, *proved, *_reached(smaller)])
+    return PlainPruning(written, smaller, assumptions=list(assumptions)).model
+
+
+def _reached(model: Model) -> list[Expr]:
+    """Short conditions that hold in every reachable state."""
+    with suppress(Undecided):
+        facts = Context(model, frozenset(), EFFORT).reachable_facts()
+        return [fact for fact in facts if fact.reads and sum(1 for _ in walk([fact])) <= _LARGEST_FACT]
+    return []
 
 
 def _variables_read(hierarchy: Hierarchy) -> Iterator[Variable]:

@@ -88,7 +88,8 @@ class StateSpace:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.model, self._start_nodes if self.model.starts.values else (), largest=100_000)
+        more = self._start_nodes if self.model.starts.values else ()
+        return Encoder(self.model, more, primes=2, largest=100_000)
 
     @property
     def _start_nodes(self) -> list[Expr]:

@@ -16,6 +16,12 @@ def random_hierarchy(seed, discount=1.0):
     return _Writer(random.Random(seed), random.Random(f"{seed} children")).text(discount)
 
 
+def with_starts(text, seed):
+    """The same from fewer starts, so that some states cannot be reached and pruning finds something."""
+    starts = ["", "starts = ~b0 ^ ~b1;", "starts = b1;", "starts = (at == @s0) ^ ~b0;"][seed % 4]
+    return text.replace("starts = true;", starts)
+
+
 class _Writer:
     def __init__(self, rng, other):
         self.rng, self.other, self.is_rich = rng, other, other.random() < 0.5

@@ -10,8 +10,8 @@ from tests.hierarchy.toy import taxi, toy
 from tests.models import problem_of, seeds
 
 
-def faults(problem):
-    return {(str(fault.kind), fault.subject): fault for fault in fa.maxq(problem).faults}
+def faults(problem, conditions=None):
+    return {(str(fault.kind), fault.subject): fault for fault in fa.maxq(problem, conditions).faults}
 
 
 def test_taxi_has_no_fault():
@@ -62,7 +62,8 @@ def test_a_task_that_no_run_from_the_starts_calls_is_named():
 
 
 def test_a_fault_that_no_run_meets_is_only_noted():
-    assert faults(broken_machine("~broken"))["no callable child", "job"].harmless
+    assert faults(broken_machine("~broken"), "none")["no callable child", "job"].harmless
+    assert ("no callable child", "job") not in faults(broken_machine("~broken"))  # Pruning rules it out.
     assert not faults(broken_machine("true"))["no callable child", "job"].harmless
 
 

@@ -39,7 +39,7 @@ def test_random_policies_act_legally_wherever_the_model_can_go(discount, tmp_pat
         assert again.value == pytest.approx(solution.value)
         if solution.action is None:
             continue
-        solved, smaller = solved + 1, smaller + (fa.maxq(pruned).flat < fa.maxq(problem).flat)
+        solved, smaller = solved + 1, smaller + (fa.maxq(pruned).pruning.states < fa.maxq(problem).states)
         learned = fa.learn(pruned, steps=50, runs=1, learners="abstracted").policies["abstracted"]
         policies = [copies(p, problem, tmp_path)[1] for p in (solution.policy, again.policy, learned)]
         oracle, rng = Oracle(problem.program), np.random.default_rng(seed)
@@ -131,23 +131,23 @@ def test_a_hierarchy_on_a_pruned_model_keeps_what_it_reads_and_calls(tmp_path):
     pruned = fa.analyze(problem).model
     assert "lamp" not in [variable.name for variable in pruned.variables]
     report = fa.maxq(pruned)
-    assert "lamp" in report.variables
-    assert not {"junk", "locked"} & {*report.variables}
-    assert report.states <= 12 < fa.maxq(problem).states
+    assert report.pruning.dropped == ("locked", "junk")
+    assert report.pruning.states <= 12 < report.states == 64
+    assert report.abstracted == fa.maxq(problem).abstracted
     solution = fa.solve(pruned, method="maxq")
     assert solution.value == fa.solve(problem, method="maxq").value == -5
     for policy in copies(solution.policy, problem, tmp_path):
         assert fa.simulate(problem, policy, episodes=5).mean == -5
         assert policy.action({"a": True}) == {"press": True}
-        with pytest.raises(fa.InputError, match="cannot be reached"):
-            policy.action({"locked": True})
+        assert policy.explain({"locked": True}).value == pytest.approx(-6.5)  # It is solved anew.
+        assert policy.action({"locked": True, "lamp": True}) == {"turn": True}
     assert fa.learn(pruned, steps=2000, runs=1).solutions["abstracted"].policy_value == -5
 
 
 def test_where_pruning_proves_nothing_the_figures_stay():
     pruned = fa.analyze(fa.load("taxi")).model
     report, discovery = fa.maxq(pruned), fa.discover(pruned)
-    assert (report.flat, report.abstracted, discovery.report.abstracted) == (3000, 597, 597)
+    assert (report.flat, report.abstracted, discovery.report.abstracted) == (3000, 513, 513)
     assert fa.solve(discovery.problem, method="maxq").value == pytest.approx(7.93)
 
 

@@ -11,11 +11,13 @@ from hypothesis import given, settings
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS, Condition
 from factored_abs.hierarchy.graph import Leaf
+from factored_abs.hierarchy.pruned import pruned_first, pruning_of
 from factored_abs.model import build
 from factored_abs.model.naming import named
+from factored_abs.model.ranges import with_legal_ranges
 from factored_abs.symbolic.space import EFFORT
 from tests.hierarchy.brute import BruteMaxq
-from tests.hierarchy.generator import random_hierarchy
+from tests.hierarchy.generator import random_hierarchy, with_starts
 from tests.models import encode, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
 
@@ -26,10 +28,10 @@ fewer = settings(max_examples=settings().max_examples // 2)
 class Audit:
     """The product's tables beside the true values under every call stack."""
 
-    def __init__(self, problem, oracle=None, effort=EFFORT):
-        self.prover = Prover(problem.model, effort)
+    def __init__(self, problem, oracle=None, effort=EFFORT, *, pruned=False):
+        self.prover = Prover(pruned_first(problem.model) if pruned else problem.model, effort)
         variables, oracle = problem.model.variables, oracle or Oracle(problem.program)
-        ranges = self.prover.space.model.ranges
+        ranges = with_legal_ranges(problem.model).ranges
         oracle.legal_states = [
             s for s in oracle.legal_states if all(s[v.name] in ranges[v] for v in variables if v in ranges)
         ]
@@ -38,7 +40,11 @@ class Audit:
         rows = encode(variables, self.brute.states).tolist()
         self.states = [build.Substitution.of_values(dict(zip(variables, row, strict=True))) for row in rows]
         self.column = cache(lambda expression: np.array([state(expression).tag for state in self.states]))
-        self.frames = [(self.prover.graph.root, self.brute.root, self.brute.running(self.brute.root))]
+        self.assumed = self.column(pruning_of(self.prover.model).assumption).astype(bool) | (not pruned)
+        starts = np.array([state in oracle.starts for state in self.brute.states]) & self.brute.running(
+            self.brute.root
+        )
+        self.frames = [(self.prover.graph.root, self.brute.root, self._closure(self.brute.root, starts))]
         for task, stack, visited in self.frames:
             self.frames += self._called(task, stack, visited)
 
@@ -117,7 +123,8 @@ class Audit:
         assert len(stored) == table.entries
         assert not stored & zero
         for some, rows in ((table.stored, stored), (table.zero, zero)):
-            assert [key in rows for key in keys] == self.column(some.condition).astype(bool).tolist()
+            listed = np.array([key in rows for key in keys])
+            assert (listed == self.column(some.condition).astype(bool))[self.assumed].all()
         shared = dict.fromkeys(zero, 0.0)
         for read, values in truths:
             for i in np.flatnonzero(read):
@@ -150,14 +157,25 @@ def test_entries_hold_the_true_values_on_models_that_use_the_whole_language(seed
 
 @fewer
 @given(seeds)
+def test_entries_hold_the_true_values_on_pruned_models(seed):
+    text = with_starts(random_hierarchy(seed, 0.9 if seed % 3 == 0 else 1.0), seed)
+    for problem in (problem_of(text), random_problem(seed, hierarchy=True, simple=True, discount=0.9)):
+        audit = Audit(problem, pruned=True)
+        audit.check_graph()
+        audit.check_policies()
+        for conditions in (ALL_CONDITIONS, SUBSETS[seed % 32]):
+            audit.check_tables(conditions)
+
+
+@fewer
+@given(seeds)
 def test_counts_are_those_of_listing_the_states(seed):
-    audit = Audit(problem_of(random_hierarchy(seed)))
+    audit = Audit(problem_of(with_starts(random_hierarchy(seed), seed)))
     prover, tables = audit.prover, audit.prover.tables(ALL_CONDITIONS - {Condition.TERMINATION})
     assert (prover.flat_entries, prover.plain_entries) == audit.brute.counts()
-    for task in prover.graph.tasks:
-        for call in task.children:
-            table, live = tables.completions[call], audit.column(prover.live(task, call))
-            assert set(table.stored.rows()) == set(itertools.compress(audit.keys(table.key), live))
+    for call, table in tables.completions.items():
+        read = (itertools.compress(audit.keys(table.key), states) for states, _ in audit.truths[call])
+        assert set(table.stored.rows()) == set(itertools.chain(*read))
     if len(prover.graph.tasks) == len(prover.plain.tasks):
         assert prover.tables(set()).entries == prover.plain_entries
 

@@ -27,8 +27,10 @@ def run(*arguments):
 
 def test_taxi_takes_fewer_entries_than_dietterich_derived():
     found = json.loads(run("taxi", "--json").stdout)
-    # His 632, less 16 that are shielded, 15 that are zero, and 4 where the episode is over.
-    assert found["values"] == {"flat": 3000, "maxq": 14000, "abstracted": 632 - 16 - 15 - 4}
+    # His 632, less 16 that are shielded, 15 that are zero, 4 where the episode is over, and 84 where no
+    # run has `put` choose.
+    assert found["values"] == {"flat": 3000, "maxq": 14000, "abstracted": 632 - 16 - 15 - 4 - 84}
+    assert found["pruned_flat"] == {"states": 400, "entries": 2400, "is_exact": True}
     assert {"name": "navigate", "relevant": ["taxi-y", "taxi-x"]}.items() <= found["tasks"][-1].items()
     assert len(found["tables"]) == 28
     assert sum(table["entries"] for table in found["tables"]) == found["values"]["abstracted"]
@@ -76,7 +78,7 @@ def test_a_hierarchy_that_is_too_deep_is_refused_at_its_line():
 def test_workshops_are_counted_without_listing_their_states():
     report = fa.maxq(problem_of(workshops()))
     assert (report.states, report.flat, report.maxq) == (2**64, 64 * 2**64, (64 + 64 + 8) * 2**64)
-    assert report.abstracted == 64 + 64 * 255 + 8 * (2**56 - 1)
+    assert report.abstracted == 64 + 64 * 255 + 8 * (2**7 - 1)  # The root sees only whole shops done.
     assert not report.undecided
 
 
@@ -114,7 +116,7 @@ def test_legal_states_include_integers_that_no_start_reaches():
 def test_the_report_says_which_proofs_ran_out_of_budget():
     problem = taxi()
     report = findings(Prover(problem.model, effort=3000), ALL_CONDITIONS)
-    assert report.abstracted > 597
+    assert report.abstracted > 513
     assert "ran out of budget" in " ".join(str(report).split())
     assert reason(report, "result", "C(root, get)").holds is None
 
@@ -192,7 +194,7 @@ def test_the_report_says_that_it_ignores_observations():
             ("destination' = destination;", "destination' = destination; full = passenger' == @aboard;"),
         )
     )
-    assert report.abstracted == 597
+    assert report.abstracted == 513
     assert "observations are ignored" in " ".join(str(report).split())
 
 
@@ -211,12 +213,13 @@ def test_an_invariant_on_a_real_variable_is_left_undecided():
 
 
 def test_a_proof_that_only_the_savings_need_casts_no_doubt_on_the_tables():
-    report = fa.maxq(
-        taxi(
-            ("can-pickup : {", "meter : { state-fluent, int, default = 0 }; can-pickup : {"),
-            ("destination' = destination;", "destination' = destination; meter' = meter + 1;"),
-            starts="meter == 0",
-        )
+    problem = taxi(
+        ("can-pickup : {", "meter : { state-fluent, int, default = 0 }; can-pickup : {"),
+        ("destination' = destination;", "destination' = destination; meter' = meter + 1;"),
+        starts="meter == 0",
     )
+    report = findings(Prover(problem.model), ALL_CONDITIONS)
     assert (report.abstracted, report.undecided, report.savings_are_exact) == (597, (), False)
     assert "at most: a proof ran out of budget" in str(report)
+    pruned = fa.maxq(problem)
+    assert (pruned.flat, pruned.pruning.dropped, pruned.savings_are_exact) == (math.inf, ("meter",), True)

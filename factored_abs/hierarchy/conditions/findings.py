@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from factored_abs.hierarchy.conditions.checks import Fault, check
 from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.sizes import FlatTable, pruned_flat
 from factored_abs.hierarchy.conditions.tables import Condition, Table, Tables, table_name
 from factored_abs.hierarchy.explanation.reason import Reason
 from factored_abs.hierarchy.explanation.returns import result_reasons, termination_reasons
 from factored_abs.hierarchy.explanation.states import leaf_reasons, shielding_reasons, subtask_reasons
 from factored_abs.hierarchy.explanation.wording import words
 from factored_abs.hierarchy.graph import Call, Leaf, Task
+from factored_abs.hierarchy.pruned import unpruned
 from factored_abs.model.expr import Variable
 from factored_abs.model.hierarchy import Task as DeclaredTask
 from factored_abs.model.hierarchy import joint_name
@@ -72,6 +74,18 @@ class Saving:
 
 
 @dataclass(frozen=True)
+class PruningSummary:
+    """What pruning leaves before any condition applies."""
+
+    dropped: tuple[str, ...]
+    """The state variables that it removes."""
+    states: int
+    """The legal states of the pruned model."""
+    entries: int
+    """Those of MAXQ with no abstraction, in the pruned model."""
+
+
+@dataclass(frozen=True)
 class MaxqReport(Result):
     """Counts are exact integers of any size, or ``math.inf`` if a variable is real or has no bound."""
 
@@ -86,6 +100,10 @@ class MaxqReport(Result):
     maxq: int
     """The entries of MAXQ with no abstraction: legal states times tables."""
     abstracted: int
+    pruning: PruningSummary | None
+    """``None`` if the model was not pruned."""
+    pruned_flat: FlatTable
+    """Flat Q-learning over the reachable states of the pruned model."""
     tasks: tuple[TaskSummary, ...]
     tables: tuple[TableSummary, ...]
     savings: tuple[Saving, ...]
@@ -114,14 +132,22 @@ def findings(prover: Prover, conditions: Set[Condition]) -> MaxqReport:
         for number, condition in enumerate(chosen, start=1)
     )
     has_goal = any(task.goal for task in hierarchy.tasks.values())
+    model = unpruned(prover.model)
+    written, pruning = prover if model is prover.model else Prover(model), None
+    if written is not prover:
+        dropped = _names({*model.variables} - {*prover.model.variables})
+        pruning = PruningSummary(dropped, prover.states, prover.tables(frozenset()).entries)
+        undecided += tuple(question for question in written.space.undecided if question not in undecided)
     return MaxqReport(
         hierarchy=hierarchy.name,
-        variables=_names(prover.model.variables),
+        variables=_names(model.variables),
         conditions=chosen,
-        states=prover.states,
-        flat=prover.flat_entries,
-        maxq=prover.plain_entries,
+        states=written.states,
+        flat=written.flat_entries,
+        maxq=written.plain_entries,
         abstracted=tables.entries,
+        pruning=pruning,
+        pruned_flat=pruned_flat(model, len(written.plain.leaves)),
         tasks=tuple(_task(declared, tables) for declared in hierarchy.tasks.values()),
         tables=(
             *(_completion(task, call, tables) for task in tables.graph.tasks for call in task.children),

@@ -1,4 +1,4 @@
-"""Result-distribution irrelevance for a child task: is it a funnel?
+"""Result-distribution irrelevance for a child task, from its last steps alone. See also ``exits``.
 
 Call a variable *carried* if no step of the child changes it, except perhaps the last. If two last steps
 that start equal on the carried variables always end equal on all that the caller keeps, then where the child
@@ -11,24 +11,13 @@ whose draws have no say in whether that step is the last.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from factored_abs.hierarchy.graph import Leaf, Option, Task
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Draw, Expr, Variable, walk
 from factored_abs.symbolic.encoder import Diagram, Undecided
-from factored_abs.symbolic.space import State, StateSpace, tests_in
-
-
-@dataclass(frozen=True)
-class Exit:
-    """A last step, and the value with which it can leave one variable."""
-
-    state: State
-    leaf: Leaf
-    variable: Variable
-    value: int
+from factored_abs.symbolic.space import StateSpace, tests_in
 
 
 class Funnel:
@@ -37,7 +26,7 @@ class Funnel:
     def __init__(self, space: StateSpace, running: Expr, option: Option, scope: Sequence[Variable]) -> None:
         task = option.target
         assert isinstance(task, Task)
-        self._space, self._scope, self._running = space, scope, running
+        self._space = space
         self._steps = {leaf: build.all_of((running, guard)) for leaf, guard in option.steps.items()}
         self._last = {
             leaf: build.all_of((guard, leaf.after(task.ends))) for leaf, guard in self._steps.items()
@@ -46,11 +35,11 @@ class Funnel:
         moved = {variable for variable in self._changing if self._moves_midway(variable)}
         self.carried = tuple(variable for variable in scope if variable not in moved)
 
-    def leak(self) -> tuple[Exit, Exit] | None:
-        """Two last steps that start equal on the carried variables and end apart. A funnel has none."""
+    def holds(self) -> bool:
+        """Whether last steps that start equal on the carried variables are proved to end equal."""
         encoder, last = self._space.encoder, self._possible_last
         for variable in self._changing:
-            if self.redraws(variable):
+            if variable in self.redrawn:
                 continue
             if not encoder.values(variable):
                 raise Undecided
@@ -58,32 +47,25 @@ class Funnel:
             exits = {leaf: at & encoder.takes(twin, leaf.after(variable)) for leaf, at in last.items()}
             outcomes = encoder.project(encoder.any(exits.values()), [*self.carried, twin])
             seen = encoder.false
-            for value, carried in encoder.branches(outcomes, twin):
+            for _, carried in encoder.branches(outcomes, twin):
                 if (seen & carried).satisfiable():
-                    return self._two_exits(exits, variable, value, seen & carried)
+                    return False
                 seen |= carried
-        return None
+        return True
 
-    def redraws(self, variable: Variable) -> bool:
-        """Whether the variable ends at random, with probabilities that the carried variables decide."""
+    @cached_property
+    def redrawn(self) -> dict[Variable, Expr]:
+        """The variables that end at random, each with its last value, which reads only carried ones."""
+        return {v: value for v in self._changing if (value := self._redraw(v)) is not None}
+
+    def _redraw(self, variable: Variable) -> Expr | None:
         leaves = self._possible_last
         draws = {leaf: _draws(leaf.after(variable)) for leaf in leaves}
         if not all(some and some.isdisjoint(_draws(self._last[leaf])) for leaf, some in draws.items()):
-            return False
-        values = {self._in_last_step(leaf, leaf.after(variable)) for leaf in leaves}
-        return len(values) == 1 and all(v.random and v.reads.issubset(self.carried) for v in values)
-
-    def unequal_lengths(self) -> tuple[State, State] | None:
-        """Two states equal on the carried variables: the task can end in one step from the first only."""
-        space, encoder = self._space, self._space.encoder
-        space.require_exact(self._last.values())
-        near = space.where() & space.states(build.any_of(self._last.values()))
-        far = space.where(build.any_of(self._steps.values())) & ~near
-        both = encoder.project(near, self.carried) & encoder.project(far, self.carried)
-        if not both.satisfiable():
             return None
-        alike = encoder.assignment(space.example(both, self.carried))
-        return space.example(near & alike, self._scope), space.example(far & alike, self._scope)
+        values = {self._in_last_step(leaf, leaf.after(variable)) for leaf in leaves}
+        is_one = len(values) == 1 and all(v.random and v.reads.issubset(self.carried) for v in values)
+        return values.pop() if is_one else None
 
     @cached_property
     def _possible_last(self) -> dict[Leaf, Diagram]:
@@ -110,25 +92,6 @@ class Funnel:
             for leaf, step in self._steps.items()
             if variable in leaf.changes
         )
-
-    def _two_exits(
-        self, exits: dict[Leaf, Diagram], variable: Variable, value: int, carried: Diagram
-    ) -> tuple[Exit, Exit]:
-        space, encoder = self._space, self._space.encoder
-        space.require_exact([*self._last.values(), *(leaf.after(variable) for leaf in exits)])
-        twin = encoder.primed(variable)
-        alike, has_value = (
-            encoder.assignment(space.example(carried, self.carried)),
-            encoder.cases_of(twin)[value],
-        )
-
-        def one(among: Diagram) -> Exit:
-            leaf = next(leaf for leaf, steps in exits.items() if (steps & among).satisfiable())
-            state = space.example(exits[leaf] & among, [*self._scope, twin])
-            result = state.pop(twin)
-            return Exit(state, leaf, variable, result)
-
-        return one(alike & ~has_value), one(alike & has_value)
 
 
 def _draws(expression: Expr) -> set[Draw]:

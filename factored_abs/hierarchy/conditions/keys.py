@@ -16,6 +16,7 @@ from factored_abs.errors import LimitError
 from factored_abs.limits import reserve
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
+from factored_abs.model.mdp import Model
 from factored_abs.symbolic.encoder import Diagram, Undecided
 from factored_abs.symbolic.space import StateSpace, tests_in
 
@@ -73,7 +74,7 @@ class KeySet:
     @classmethod
     def whole(cls, space: StateSpace, key: Key) -> KeySet:
         """Every value of a key made of variables. It takes no proof."""
-        return cls(space, key, {(): space.encoder.true}, _product(space, key.variables))
+        return cls(space, key, {(): space.encoder.true}, combinations(space.model, key.variables))
 
     @classmethod
     def empty(cls, space: StateSpace, key: Key) -> KeySet:
@@ -83,7 +84,12 @@ class KeySet:
     def _counted(cls, space: StateSpace, key: Key, branches: Mapping[_Branch, Diagram]) -> KeySet:
         listed = [variable for variable in key.variables if space.encoder.values(variable)]
         count = sum(space.encoder.count(values, listed) for values in branches.values())
-        return cls(space, key, branches, times(count, _product(space, sorted({*key.variables} - {*listed}))))
+        return cls(
+            space,
+            key,
+            branches,
+            times(count, combinations(space.model, sorted({*key.variables} - {*listed}))),
+        )
 
     def __sub__(self, other: KeySet) -> KeySet:
         nothing = self.space.encoder.false
@@ -124,6 +130,6 @@ def total(counts: Sequence[int]) -> int:
     return UNBOUNDED if UNBOUNDED in counts else sum(counts)
 
 
-def _product(space: StateSpace, variables: Sequence[Variable]) -> int:
-    ranges = [space.model.values_of(variable) for variable in variables]
+def combinations(model: Model, variables: Sequence[Variable]) -> int:
+    ranges = [model.values_of(variable) for variable in variables]
     return UNBOUNDED if None in ranges else math.prod(len(values or ()) for values in ranges)

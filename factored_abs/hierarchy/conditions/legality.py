@@ -12,6 +12,7 @@ from functools import partial
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.relevance import influences
 from factored_abs.hierarchy.graph import Leaf
+from factored_abs.hierarchy.pruned import pruning_of
 from factored_abs.model import build
 from factored_abs.model.mdp import Rule
 from factored_abs.symbolic.space import State
@@ -28,9 +29,11 @@ class Breach:
 
 def breach(prover: Prover) -> Breach | None:
     """The first that can be proved."""
+    proved = {*pruning_of(prover.model).assumptions}
     found = (
         prover.space.attempt("whether the invariants always hold", partial(_breach, prover, rule), None)
         for rule in prover.model.invariants
+        if rule.condition not in proved
     )
     return next(filter(None, found), None)
 

@@ -14,6 +14,7 @@ from factored_abs.errors import InputError, near_miss
 from factored_abs.hierarchy.conditions.keys import KeySet, total
 from factored_abs.hierarchy.graph import Call, Leaf, Task, TaskGraph
 from factored_abs.model.expr import Expr, Variable
+from factored_abs.symbolic.encoder import Diagram
 from factored_abs.words import comma_separated
 
 
@@ -78,6 +79,8 @@ class Tables:
     """What each task's policy may read. Nothing that happens at or below the task reads more."""
     values: Mapping[Leaf, Table]
     completions: Mapping[Call, Table]
+    reachable: Mapping[Task, Diagram]
+    """Where each task's tables are proved to hold. It is empty if they hold in all legal states."""
 
     @property
     def entries(self) -> int:

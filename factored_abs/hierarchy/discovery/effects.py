@@ -137,7 +137,7 @@ class ActionEffects:
 
     def _reach(self) -> Diagram:
         images = TaskImages(self.space, self.scope)
-        return self.legal & (images.from_starts(self.graph.root) | images.decisions[self.graph.root])
+        return self.legal & images.reached(self.graph.root, images.starts)
 
 
 def fluent_of(action: Leaf) -> str:

@@ -23,7 +23,7 @@ class Reason:
     subject: str
     """A task, or a table such as ``C(root, get)``."""
     holds: bool | None
-    """Whether the condition removes anything here. ``None`` if the proof ran out of budget."""
+    """Whether the condition removes anything here. ``None`` if neither that nor the opposite is proved."""
     text: str
     """Whole sentences, with the model's words between backticks."""
     position: Position | None = None

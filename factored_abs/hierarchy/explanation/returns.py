@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import islice
 
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, Table, Tables, table_name
 from factored_abs.hierarchy.explanation.reason import Reason, groups
-from factored_abs.hierarchy.explanation.witnesses import Step, last_step
+from factored_abs.hierarchy.explanation.witnesses import Step, last_step, unequal_lengths
 from factored_abs.hierarchy.explanation.wording import ending, facts, names
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task
 from factored_abs.model import build
@@ -18,31 +18,37 @@ from factored_abs.model.naming import named
 from factored_abs.symbolic.encoder import Undecided
 from factored_abs.symbolic.space import State
 
+_MOST_CHECKED = 32
+"""Of more tables that a condition does not shrink, only the first is explained."""
+
 
 def result_reasons(prover: Prover, tables: Tables) -> Iterator[Reason]:
-    return _reasons(prover, tables, Condition.RESULT, _Site.result)
+    return _reasons(sites(prover, tables, Condition.RESULT))
 
 
 def termination_reasons(prover: Prover, tables: Tables) -> Iterator[Reason]:
-    return _reasons(prover, tables, Condition.TERMINATION, _Site.termination)
+    return _reasons(sites(prover, tables, Condition.TERMINATION))
 
 
-def _reasons(
-    prover: Prover, tables: Tables, condition: Condition, about: Callable[[_Site], Reason]
-) -> Iterator[Reason]:
-    sites = [
-        _Site(prover, condition, task, call, tables.completions[call], tables.kept[task])
+def sites(prover: Prover, tables: Tables, condition: Condition) -> list[Site]:
+    return [
+        Site(prover, condition, task, call, tables.completions[call], tables.kept[task])
         for task in tables.graph.tasks
         for call in task.children
         if call.options
     ]
-    for site, *others in groups(sites, lambda site: (site.call.declaration, site.holds)):
-        reason = prover.space.attempt(None, partial(about, site), site.without_proof())
-        yield replace(reason, alike=len(others))
+
+
+def _reasons(every: list[Site]) -> Iterator[Reason]:
+    """The sites of one child as written share a reason if they share its verdict."""
+    for alike in groups(every, lambda site: (site.call.declaration, site.holds)):
+        checked = alike if len(alike) <= _MOST_CHECKED and not alike[0].holds else alike[:1]
+        for reason, *others in groups((site.reason() for site in checked), lambda reason: reason.holds):
+            yield replace(reason, alike=len(others) + (len(alike) - 1) * alike[0].holds)
 
 
 @dataclass(frozen=True)
-class _Site:
+class Site:
     """One condition, and the table of one child of one task."""
 
     prover: Prover
@@ -64,71 +70,97 @@ class _Site:
     def is_action(self) -> bool:
         return isinstance(self.call.options[0].target, Leaf)
 
+    def reason(self) -> Reason:
+        about = self.result if self.condition is Condition.RESULT else self.termination
+        return self.prover.space.attempt(None, about, self.without_proof())
+
     def say(self, text: str, *witness: State, routine: bool = False) -> Reason:
+        """Without a witness, a condition that removes nothing is only not proved."""
         position, states = self.call.declaration.position, tuple(map(named, witness))
-        return Reason(self.condition, self.name, self.holds, text, position, states, routine=routine)
+        holds = self.holds or (False if witness else None)
+        return Reason(self.condition, self.name, holds, text, position, states, routine=routine)
 
     def without_proof(self) -> Reason:
         if self.holds:
             return self.say(f"The condition removes entries of `{self.name}`.")
-        return replace(self.say(f"The proof for `{self.name}` ran out of budget, so it is kept."), holds=None)
+        cause = "the proof ran out of budget, or met a number with too many values"
+        return self.say(f"The condition is not proved for `{self.name}`: {cause}.")
 
     def result(self) -> Reason:
         where = f"The state in which `{self.call.name}` returns to `{self.task.name}`"
         if self.holds:
             rest = f"depends only on {names(self.table.key)}" if self.table.key else "is always the same"
             return self.say(f"{where} {rest}: {self._why_dropped()}.")
-        obstacles = () if self.is_action else filter(None, map(self._obstacle, self.call.options))
-        return next(iter(obstacles), None) or self.say(f"{where} depends on all that is kept.", routine=True)
+        self.prover.require_real()
+        options = [o for o in self.call.options if self.prover.called(self.task, o).satisfiable()]
+        reasons = list(map(self._obstacle, options))
+        unused = self.say(f"`{self.name}` is never read: no run can choose `{self.call.name}`.", routine=True)
+        return min(reasons, key=lambda reason: (reason.routine, reason.holds is None), default=unused)
 
     def _why_dropped(self) -> str:
-        dropped = sorted({*self.kept} - {*self.table.key})
+        prover, dropped = self.prover, sorted({*self.kept} - {*self.table.key})
         if self.is_action:
             return f"nothing kept after the step reads {names(dropped)}"
-        funnels = [self.prover.funnel(self.task, option, self.kept) for option in self.call.options]
-        drawn = [variable for variable in dropped if any(funnel.redraws(variable) for funnel in funnels)]
+        funnels = [prover.funnel(self.task, option, self.kept) for option in self.call.options]
+        if not all(funnel.holds() and {*dropped}.isdisjoint(funnel.carried) for funnel in funnels):
+            return f"in the calls that runs can make, {names(dropped, 'or')} never changes where it ends"
+        drawn = [variable for variable in dropped if any(variable in funnel.redrawn for funnel in funnels)]
         fates = {"fixes": [variable for variable in dropped if variable not in drawn], "redraws": drawn}
         return "its last step " + ", and ".join(f"{verb} {names(v)}" for verb, v in fates.items() if v)
 
-    def _obstacle(self, option: Option) -> Reason | None:
-        """What keeps a child task from being a funnel."""
-        prover, pair = self.prover, f"`{option.target.name}` is no funnel for `{self.task.name}`"
-        endless = prover.may_not_end(option)
-        if endless and (stuck := prover.stuck(endless)) is not None:
-            state = prover.space.example(stuck, prover.relevant[endless])
-            cause = f"`{endless.name}` cannot end from {facts(state)}"
-            return self.say(f"The condition is withheld for `{self.name}`: {cause}.", state)
-        funnel = prover.funnel(self.task, option, self.kept)
-        if exits := funnel.leak():
-            ways = (f"{facts({e.variable: e.value})} by `{e.leaf.name}` from {facts(e.state)}" for e in exits)
-            variable = exits[0].variable
-            moves = f"`{variable}` can change on the way, and " * (variable not in funnel.carried)
-            text = f"{pair}: {moves}it can end with {', or with '.join(ways)}."
-            return self.say(text, *(e.state for e in exits))
-        if endless:
-            raise Undecided
-        if prover.model.discount == 1 or len(funnel.carried) == len(self.kept):
-            return None
-        text = f"Under discounting {pair}, since the number of steps counts"
-        if states := funnel.unequal_lengths():
-            text += f": it can end in one step from {facts(states[0])}, but not from {facts(states[1])}"
-        return self.say(f"{text}.", *states or ())
+    def _obstacle(self, option: Option) -> Reason:
+        """Why no variable is dropped for one option."""
+        prover, child, task = self.prover, f"`{option.target.name}`", f"`{self.task.name}`"
+        unproved = f"It is not proved that {child} is a funnel for {task}"
+        if endless := prover.may_not_end(option):
+            if (stuck := prover.stuck(endless)) is None:
+                raise Undecided
+            state = prover.space.example(stuck & prover.reachable[endless], prover.relevant[endless])
+            return replace(
+                self.say(f"{unproved}: `{endless.name}` cannot end from {facts(state)}.", state), holds=None
+            )
+        is_timed = prover.model.discount < 1 and not self.is_action
+        if (
+            is_timed
+            and (key := prover.exit_key(self.task, option, self.kept)) is not None
+            and key != self.kept
+        ):
+            if states := unequal_lengths(prover, self.task, option, key):
+                text = f"Under discounting {child} is no funnel for {task}, since the number of steps counts"
+                ways = f"it can end in one step from {facts(states[0])}, but not from {facts(states[1])}"
+                return self.say(f"{text}: {ways}.", *states)
+            return self.say(f"{unproved}: under discounting, the number of steps may count.")
+        exits = prover.exits(self.task, option, self.kept)
+        # A variable that the child leaves alone always tells its exits apart, so one of those is enough.
+        varied = [*filter(exits.varies, exits.changed)] or islice(filter(exits.varies, self.kept), 1)
+        contrasts = list(map(exits.contrast, varied))
+        if contrasts and all(contrasts) and (shown := contrasts[0]):
+            one, other, exit = map(facts, shown)
+            ways = f"it can end with {exit} from {one}, but not from {other}"
+            routine = self.is_action or not exits.changed
+            return self.say(
+                f"{child} is no funnel for {task}: {ways}.", shown.one, shown.other, routine=routine
+            )
+        if contrasts and (fork := exits.fork()):
+            ways = f"from {facts(fork[0])} it can end with {facts(fork[1])}, or with {facts(fork[2])}"
+            return self.say(f"{unproved}: {ways}.", routine=self.is_action)
+        return self.say(f"{unproved}, so `{self.name}` reads all that {task} keeps.", routine=True)
 
     def termination(self) -> Reason:
         task, child, ends = f"`{self.task.name}`", f"`{self.call.name}`", ending(self.prover.space, self.task)
         if (unfinished := self.prover.unfinished(self.task, self.call)) is None:
             raise Undecided
-        if not unfinished.satisfiable() and not self.holds:
-            return self.say(f"`{self.name}` is never read: {child} cannot be chosen.", routine=True)
         if not unfinished.satisfiable():
-            cause = (
-                f"ends {task}, returning only where {ends}" if self._step(self.task.ends) else "never returns"
-            )
-            return self.say(f"`{self.name}` is 0 throughout: {child} {cause}.")
+            if not self.holds:
+                is_called = self.prover.called(self.task, self.call).satisfiable()
+                cause = f"{child} never returns" if is_called else f"no run can choose {child}"
+                return self.say(f"Termination does not apply to `{self.name}`: {cause}.", routine=True)
+            extent = f"where {child} can return" if self.table.entries else "throughout"
+            return self.say(f"`{self.name}` is 0 {extent}: {child} ends {task}, returning only where {ends}.")
         if (step := self._step(build.negate(self.task.ends))) is None:
-            return self.say(
-                f"{child} ends {task}, but `{self.name}` has to hold the pseudo-reward of that end."
-            )
+            scored = self._step(build.negate(build.equal(self.task.pseudo_reward, build.ZERO)))
+            text = f"{child} ends {task}, but `{self.name}` has to hold the pseudo-reward of that end."
+            return self.say(text, *((scored.state, scored.state | scored.changed) if scored else ()))
         change = f"leads to {facts(step.changed)}" if step.changed else "changes nothing"
         how = f"in {facts(step.state)}, `{step.leaf.name}` {change} and {task} goes on."
         witness = (step.state, step.state | step.changed)
@@ -140,11 +172,5 @@ class _Site:
         return self.say(text, *witness, routine=self.is_action or not may_end)
 
     def _step(self, into: Expr) -> Step | None:
-        space, running, scope = (
-            self.prover.space,
-            self.prover.running[self.task],
-            self.prover.relevant[self.task],
-        )
-        return next(
-            filter(None, (last_step(space, running, o, into, scope) for o in self.call.options)), None
-        )
+        steps = (last_step(self.prover, self.task, option, into) for option in self.call.options)
+        return next(filter(None, steps), None)

@@ -50,7 +50,7 @@ def leaf_reasons(prover: Prover, tables: Tables) -> Iterator[Reason]:
         text = f"The reward of {names(whose)} " + (
             f"{needs}: it is {written}." if key else f"is always {written}."
         )
-        yield Reason(Condition.LEAF, table_name(leaf), holds, text, position, alike=alike)
+        yield Reason(Condition.LEAF, table_name(leaf), holds or None, text, position, alike=alike)
         variables = [part for part in table.key if isinstance(part, Variable)]
         for variable, *siblings in groups(variables, lambda variable: variable.fluent):
             yield _keeps(prover, leaf, variable, Read(reward, "its reward", position), len(siblings))
@@ -64,12 +64,24 @@ def shielding_reasons(prover: Prover, tables: Tables) -> Iterator[Reason]:
         places += ["for a child that it cannot choose"] * any(
             c.available is not build.TRUE for c in task.children
         )
+        places += ["where no run from the starts has it choose"] * _has_unreachable_states(prover, task)
         text = f"`{task.name}` needs no entry {', nor '.join(places)}."
         if not holds:
-            text = f"`{task.name}` may read every one of its entries."
+            text = f"No entry of `{task.name}` is proved to be shielded."
         yield Reason(
-            Condition.SHIELDING, task.name, holds, text, task.position, routine=not holds, alike=len(others)
+            Condition.SHIELDING,
+            task.name,
+            holds or None,
+            text,
+            task.position,
+            routine=not holds,
+            alike=len(others),
         )
+
+
+def _has_unreachable_states(prover: Prover, task: Task) -> bool:
+    space, running = prover.space, prover.running[task]
+    return space.attempt(None, lambda: (space.where(running) & ~prover.reachable[task]).satisfiable(), False)
 
 
 def _alike(tasks: Sequence[Task]) -> list[list[Task]]:
@@ -80,8 +92,8 @@ def _drops(prover: Prover, task: Task) -> Reason:
     kept = prover.relevant[task]
     dropped = sorted({*prover.model.variables} - {*kept})
     if not dropped:
-        text = f"`{task.name}` needs every variable."
-        return Reason(Condition.SUBTASK, task.name, False, text, task.position, routine=True)
+        text = f"`{task.name}` drops no variable."
+        return Reason(Condition.SUBTASK, task.name, None, text, task.position, routine=True)
     text = f"`{task.name}` drops {names(dropped)}, which no reward, call or condition under it reads"
     text += f" and which cannot affect {names(kept, 'or')}." if kept else "."
     if not prover.model.terminal.reads <= {*kept}:
@@ -106,7 +118,7 @@ def _keeps(prover: Prover, owner: Task | Leaf, variable: Variable, read: Read, a
     pair = prover.space.attempt(
         None, lambda: contrast(prover.space, read.expression, variable, running), None
     )
-    behaviour = "reads it"
+    behaviour = "reads it, and it is not proved that this makes no difference"
     if pair:
         one, other = (show(within(read.expression, state), width=_WIDTH) for state in pair)
         behaviour = (
@@ -114,4 +126,5 @@ def _keeps(prover: Prover, owner: Task | Leaf, variable: Variable, read: Read, a
         )
     text = f"`{owner.name}` keeps `{variable.name}`: {read.what} {behaviour}."
     witness = tuple(map(named, pair or ()))
-    return Reason(condition, subject, False, text, read.position, witness, variable.name, True, alike)
+    holds = False if pair else None
+    return Reason(condition, subject, holds, text, read.position, witness, variable.name, True, alike)

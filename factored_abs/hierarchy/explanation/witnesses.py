@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from factored_abs.hierarchy.graph import Leaf, Option
+from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.graph import Leaf, Option, Task
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable, walk
 from factored_abs.symbolic.encoder import Undecided
@@ -45,17 +47,24 @@ def contrast(
     return None
 
 
-def last_step(
-    space: StateSpace, running: Expr, option: Option, into: Expr, scope: tuple[Variable, ...]
-) -> Step | None:
-    """A step with which the option returns in a state where a condition holds."""
-    encoder, target = space.encoder, option.target
-    returns = into if isinstance(target, Leaf) else build.all_of((target.ends, into))
-    for leaf, guard in option.steps.items():
-        conditions = (running, guard, leaf.after(returns))
-        if (steps := space.where(*conditions)).satisfiable():
+def last_step(prover: Prover, task: Task, option: Option, into: Expr) -> Step | None:
+    """A step of some run from the starts, with which the option returns where a condition holds."""
+    space, encoder, scope, target = prover.space, prover.space.encoder, prover.relevant[task], option.target
+    prover.require_real()
+    calls = encoder.project(prover.called(task, option), scope)
+    choices, returns = [(calls, option)], into
+    if isinstance(target, Task):
+        decisions = prover.images(scope).decisions(prover.graph.tasks, target, calls)
+        choices = [
+            (states, o) for below, states in decisions.items() if states.satisfiable() for o in below.options
+        ]
+        returns = build.all_of((target.ends, into))
+    for states, choice in choices:
+        if not isinstance(leaf := choice.target, Leaf):
+            continue
+        if (steps := states & space.where(choice.when, leaf.available, leaf.after(returns))).satisfiable():
             twins = {v: encoder.primed(v) for v in scope if v in leaf.changes and encoder.values(v)}
-            space.require_exact([*conditions, *map(leaf.after, twins)])
+            space.require_exact([leaf.after(returns)])
             steps &= encoder.all(
                 encoder.takes(twin, leaf.after(variable)) for variable, twin in twins.items()
             )
@@ -63,6 +72,35 @@ def last_step(
             after = {variable: state.pop(twin) for variable, twin in twins.items()}
             return Step(state, leaf, {v: value for v, value in after.items() if value != state[v]})
     return None
+
+
+def unequal_lengths(
+    prover: Prover, task: Task, option: Option, key: Sequence[Variable]
+) -> tuple[State, State] | None:
+    """Two calls that agree on a key. The child task can end in one step from the first only."""
+    space, encoder, scope, target = prover.space, prover.space.encoder, prover.relevant[task], option.target
+    assert isinstance(target, Task)
+    calls = encoder.project(prover.called(task, option), scope)
+    ends = build.any_of(
+        build.all_of((when, leaf.after(target.ends)))
+        for when, leaf in _first_steps(prover.graph.tasks, target)
+    )
+    space.require_exact([ends])
+    near, far = calls & space.states(ends), calls & ~space.states(ends)
+    if not (both := encoder.project(near, key) & encoder.project(far, key)).satisfiable():
+        return None
+    alike = encoder.assignment(space.example(both, key))
+    return space.example(near & alike, scope), space.example(far & alike, scope)
+
+
+def _first_steps(tasks: Sequence[Task], top: Task) -> list[tuple[Expr, Leaf]]:
+    """Each leaf below a running task, with where it can be the next step."""
+    found: dict[Task | Leaf, list[Expr]] = {top: [build.TRUE]}
+    for caller in filter(found.__contains__, tasks):
+        for option in caller.options:
+            conditions = build.any_of(found[caller]), option.when, option.target.available
+            found.setdefault(option.target, []).append(build.all_of(conditions))
+    return [(build.any_of(some), leaf) for leaf, some in found.items() if isinstance(leaf, Leaf)]
 
 
 def within(expression: Expr, state: State) -> Expr:

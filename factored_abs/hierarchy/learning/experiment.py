@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -20,6 +20,7 @@ from factored_abs.hierarchy.learning.policy import Entry, LearnedPolicy
 from factored_abs.hierarchy.learning.runs import Learner, TablesTooLargeError
 from factored_abs.hierarchy.learning.schedules import ABSTRACTED, AGGREGATED, FLAT, LEARNERS, MAXQ, Schedule
 from factored_abs.hierarchy.learning.scheme import Scheme
+from factored_abs.hierarchy.pruned import pruned_first
 from factored_abs.hierarchy.solving.tasks import RecursiveSolver, endless_error
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
@@ -140,6 +141,13 @@ class Experiment:
         wanted = self.model.origin.hierarchy or {MAXQ, ABSTRACTED}.intersection(self.learners)
         return Prover(self.model) if wanted else None
 
+    @cached_property
+    def _pruned(self) -> Prover | None:
+        """For the abstracted learner, and for the value that it aims at."""
+        if self._prover and self.conditions and not self.model.reduction:
+            return Prover(pruned_first(self.model))
+        return self._prover
+
     @property
     def task_names(self) -> list[str]:
         tasks = self._prover.graph.tasks if self._prover else ()
@@ -160,12 +168,14 @@ class Experiment:
         settings = self.conditions, self.steps, self.runs, self.seed, scheme.horizon
         return Learning(self.model, curves, learned, skipped, target, *settings)
 
-    def _scheme(self, name: str, goal_scales: Sequence[float]) -> tuple[Scheme, int]:
+    def _scheme(self, name: str, goal_scales: Mapping[str, float]) -> tuple[Scheme, int]:
         """The scheme, and the number of entries in its tables."""
-        prover, model = self._prover, self.model
+        prover, model = self._pruned if name == ABSTRACTED else self._prover, self.model
         if prover and name in (MAXQ, ABSTRACTED):
             tables = prover.tables(self.conditions if name == ABSTRACTED else frozenset())
-            return Scheme.of(tables, goal_scales), tables.entries
+            most = max(goal_scales.values())
+            scales = [goal_scales.get(task.name, most) for task in tables.graph.tasks]
+            return Scheme.of(tables, scales), tables.entries
         everything: Mapping[Expr, str] = {variable: variable.name for variable in model.variables}
         features = self.features if name == AGGREGATED else everything
         scheme = Scheme.flat(model, prover.graph if prover else None, features)
@@ -185,21 +195,23 @@ class Experiment:
         ends = -(-np.arange(1, points + 1) * self.steps // points)
         return Curve(entries, visited, learner.schedule, ends, np.array(returns)), policy
 
-    def _solve(self) -> tuple[float | None, list[float]]:
+    def _solve(self) -> tuple[float | None, dict[str, float]]:
         """The recursively optimal value, and by how much each task's penalty for missing its goal must grow.
 
         Solving also refuses a task that cannot end. Where it takes too long, the proofs must do that, and
         the penalty outweighs all that a run can earn.
         """
-        if not (prover := self._prover):
-            return None, []
+        if not (prover := self._pruned):
+            return None, {}
         solver = RecursiveSolver.of(prover.graph, prover.relevant, self.effort)
         try:
-            return solver.value(), [task.goal_scale(prover.graph.goal_penalty) for task in solver.tasks]
+            value, penalty = solver.value(), prover.graph.goal_penalty
+            scales = sorted((task.goal_scale(penalty), task.name) for task in solver.tasks)
+            return value, {name: scale for scale, name in scales}  # Of a task's copies, the largest counts.
         except LimitError:
             if prover.model.discount == 1:
                 _require_endings(prover)
-            return None, [max(1, 2 * self.steps / STEPS_IN_A_PENALTY)] * len(solver.tasks)
+            return None, {prover.graph.root.name: max(1, 2 * self.steps / STEPS_IN_A_PENALTY)}
 
 
 def _count_values(model: Model, feature: Expr) -> int:

@@ -24,7 +24,7 @@ from factored_abs.explicit.segments import offsets_of
 from factored_abs.hierarchy.conditions.tables import Tables, table_name
 from factored_abs.hierarchy.definition import TaskDefinition, definitions
 from factored_abs.hierarchy.explanation import wording
-from factored_abs.hierarchy.graph import Leaf, TaskGraph
+from factored_abs.hierarchy.graph import Leaf, Task, TaskGraph
 from factored_abs.hierarchy.grounding import ground_leaf
 from factored_abs.hierarchy.learning.memory import Graph, Programs
 from factored_abs.hierarchy.solving.moves import acting
@@ -122,6 +122,8 @@ class Scheme:
     layout: TableLayout
     horizon: int | None = None
     """Episodes are cut off after this many steps."""
+    reachable: Sequence[Expr] = ()
+    """Where each task can have to choose, if its tables are proved only there."""
 
     @classmethod
     def of(cls, tables: Tables, goal_scales: Sequence[float] | None = None) -> Self:
@@ -143,7 +145,15 @@ class Scheme:
                 scaled = build.multiply([build.constant(scale), task.pseudo_reward])
                 tasks[number] = replace(task, pseudo_reward=scaled)
         suffices = all(part.reads <= {*relevant} for part in layout.features)
-        return cls(graph.model, relevant if suffices else graph.model.variables, tasks, graph.leaves, layout)
+        encoder = every[0][1].stored.space.encoder
+        reachable = [
+            encoder.expression(tables.reachable[task])
+            if any(isinstance(o.target, Task) for o in task.options)
+            else build.TRUE
+            for task in (graph.tasks if tables.reachable else ())
+        ]
+        variables = relevant if suffices else graph.model.variables
+        return cls(graph.model, variables, tasks, graph.leaves, layout, reachable=reachable)
 
     @classmethod
     def flat(cls, model: Model, graph: TaskGraph | None, features: Mapping[Expr, str]) -> Self:
@@ -172,7 +182,13 @@ class Scheme:
     @cached_property
     def compiled(self) -> tuple[Graph, Programs]:
         steps = [Sampler(acting(leaf, self.variables)) for leaf in self.leaves]
-        return self.layout.compile(self.variables, self.tasks, steps)
+        tasks = list(self.tasks)
+        for number, where in enumerate(self.reachable):
+            # A caller also learns from the states that its child passes, and must skip the unreachable ones.
+            guarded = zip(tasks[number].allowed, tasks[number].children, strict=True)
+            allowed = [build.all_of((when, where)) if child < len(tasks) else when for when, child in guarded]
+            tasks[number] = replace(tasks[number], allowed=allowed)
+        return self.layout.compile(self.variables, tasks, steps)
 
 
 def declared_names(tasks: Sequence[TaskDefinition]) -> list[str]:

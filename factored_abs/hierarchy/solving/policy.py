@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from factored_abs.arrays import Floats, Ints
+from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.states import StateSet
@@ -93,7 +94,8 @@ class HierarchicalPolicy(StackPolicy):
         A variable that is not named is as in the start state or, with several starts, at its default.
         """
         row = np.array([numbered_state(self.model, state or {})], np.int64)
-        self.require_possible(row)
+        if (policy := self.covering(row)) is not self:
+            return policy.explain(state)
         names = [*(task.name for task in self.tasks), *self.leaves]
         node, terms, rest = 0, [], 0.0
         while node < len(self.tasks):
@@ -105,6 +107,42 @@ class HierarchicalPolicy(StackPolicy):
             node, rest = task.children[int(pick)], value - completion
             terms.append(Term(task.name, names[node], completion))
         return Explanation((Term(names[node], None, rest), *reversed(terms)))
+
+    def covering(self, states: Ints) -> HierarchicalPolicy:
+        """This policy, unless pruning ruled one of the states out. Then one that is solved without it."""
+        policy = self._unpruned if self._is_ruled_out(states).any() and self._unpruned else self
+        policy.require_possible(states)
+        return policy
+
+    def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
+        """An episode that began in a state that pruning ruled out has the tasks on its stack negated."""
+        outside = self._is_ruled_out(states) | (memory < 0).any(axis=1)
+        if not (outside.any() and (other := self._unpruned)):
+            return super().decide(memory, states, steps_left)
+        actions, following = np.empty((len(states), len(self.model.actions)), np.int64), np.zeros_like(memory)
+        if (inside := ~outside).any():
+            actions[inside], following[inside] = super().decide(memory[inside], states[inside], steps_left)
+        width = min(self.memory_size, other.memory_size)
+        stacks = np.zeros((np.count_nonzero(outside), other.memory_size), np.int64)
+        stacks[:, :width] = np.maximum(-memory[outside, :width], 0)
+        actions[outside], stacks = other.decide(stacks, states[outside], steps_left)
+        following[outside, :width] = -stacks[:, :width]
+        return actions, following
+
+    def _is_ruled_out(self, states: Ints) -> Bools:
+        if not self.pruned:
+            return np.zeros(len(states), np.bool_)
+        return np.asarray(self._evaluate(states, self.assumption)[:, 0] == 0)
+
+    @cached_property
+    def _unpruned(self) -> HierarchicalPolicy | None:
+        """The policy of the model's own hierarchy, if that has these tasks. It has solved nothing yet."""
+        if self.model.origin.hierarchy is None:
+            return None
+        prover = Prover(self.model)
+        if not {task.name for task in self.tasks} <= {task.name for task in prover.graph.tasks}:
+            return None
+        return self.of(RecursiveSolver.of(prover.graph, prover.relevant, strict=False))
 
     def choose(self, task: int, states: Ints) -> Ints:
         picks = self.look_up(task, states)[0].astype(np.int64)

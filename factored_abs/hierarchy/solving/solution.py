@@ -14,7 +14,7 @@ from factored_abs.errors import InputError, LimitError, Position
 from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
-from factored_abs.hierarchy.pruned import for_hierarchy
+from factored_abs.hierarchy.pruned import pruned_first, unpruned
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
 from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.hierarchy.stack import STRANDED
@@ -107,9 +107,9 @@ class _RecursiveValues(Evaluation):
         self._hierarchical = policy
 
     def state_value(self, state: Ints, steps_left: int | None) -> float:
-        self._hierarchical.require_possible(state)
+        policy = self._hierarchical.covering(state)
         if steps_left is None:
-            pick, value, _ = self._hierarchical.look_up(0, state)[:, 0]
+            pick, value, _ = policy.look_up(0, state)[:, 0]
             if pick != STRANDED:
                 return float(value)
         return super().state_value(state, steps_left)
@@ -117,7 +117,8 @@ class _RecursiveValues(Evaluation):
 
 def solve_recursively(model: Model, conditions: str | Iterable[str] | None = None) -> RecursiveSolution:
     began = time.perf_counter()
-    chosen, prover = parse_conditions(conditions), Prover(for_hierarchy(model))
+    chosen = parse_conditions(conditions)
+    prover = Prover(pruned_first(model) if chosen else unpruned(model))
     solver = RecursiveSolver.of(prover.graph, prover.kept(chosen))
     value, policy = solver.value(), HierarchicalPolicy.of(solver)
     _require_legal_runs(prover)

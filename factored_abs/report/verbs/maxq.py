@@ -53,10 +53,12 @@ def document(report: MaxqReport) -> doc.Document:
             main=True,
         ),
         *_savings(report),
+        *_pruning(report),
         *(block for condition in report.conditions for block in _reasons(report, condition)),
         doc.Paragraph(_notes(report)),
     ]
-    highlights = [("flat Q", report.flat), ("plain MAXQ", report.maxq), ("abstracted", report.abstracted)]
+    highlights = [("flat Q", report.flat), ("pruned flat Q", report.pruned_flat.entries)]
+    highlights += [("plain MAXQ", report.maxq), ("abstracted", report.abstracted)]
     return doc.Document(f"MAXQ abstraction of {code(report.hierarchy)}", _answer(report), blocks, highlights)
 
 
@@ -68,6 +70,8 @@ def as_json(report: MaxqReport) -> dict[str, Any]:
     return {
         "values": {"flat": report.flat, "maxq": report.maxq, "abstracted": report.abstracted},
         "states": report.states,
+        "pruning": report.pruning and fields(report.pruning),
+        "pruned_flat": report.pruned_flat._asdict(),
         "conditions": report.conditions,
         "tasks": [fields(task, "most_kept") for task in report.tasks],
         "tables": [fields(table, "family", "task_keeps") for table in report.tables],
@@ -91,11 +95,26 @@ def _answer(report: MaxqReport) -> str:
         return "infinitely many entries" if amount == math.inf else count(amount, "entry", "entries")
 
     used = {0: "no condition", len(Condition): "all five conditions"}.get(len(report.conditions))
+    flat = report.pruned_flat
+    bound = "" if flat.is_exact or flat.entries == math.inf else "at most "
+    verdict = ", so pruning alone does better" * (flat.entries < report.abstracted)
     return (
         f"With {used or listed(report.conditions)}, the hierarchy {code(report.hierarchy)} stores "
-        f"{entries(report.abstracted)}. Flat Q-learning needs {entries(report.flat)}, and MAXQ without "
-        f"abstraction {entries(report.maxq)}."
+        f"{entries(report.abstracted)}. Flat Q-learning on the pruned model needs {bound}"
+        f"{entries(flat.entries)}{verdict}. Over all legal states it needs {entries(report.flat)}, "
+        f"and MAXQ without abstraction {entries(report.maxq)}."
     )
+
+
+def _pruning(report: MaxqReport) -> Iterator[doc.Block]:
+    if pruning := report.pruning:
+        dropped = _short(pruning.dropped) if pruning.dropped else "no variable"
+        left = count(pruning.states, "legal state") if pruning.states < math.inf else "infinitely many states"
+        yield doc.Heading("0. Pruning")
+        yield doc.Paragraph(
+            f"Pruning removes {dropped}, and leaves {left}. "
+            "It keeps every action, and all that the hierarchy reads."
+        )
 
 
 def _faults(report: MaxqReport) -> Iterator[doc.Block]:
@@ -164,6 +183,8 @@ def _savings(report: MaxqReport) -> Iterator[doc.Table]:
         [f"{_NUMBERS[saving.condition]} {saving.condition}", saving.alone, saving.in_turn]
         for saving in report.savings
     ]
+    if report.pruning:
+        rows.insert(0, ["0 pruning", report.pruning.entries, report.pruning.entries])
     if rows:
         caveat = "" if report.savings_are_exact else ", at most: a proof ran out of budget"
         caption = f"The entries that the conditions leave{caveat}"
@@ -214,8 +235,12 @@ def _figures(report: MaxqReport, families: Sequence[Sequence[TableSummary]]) -> 
 def _fall(report: MaxqReport) -> Picture:
     from factored_abs.report.figures.plots import Fall
 
-    steps = [("plain MAXQ", report.maxq), *((f"+ {s.condition}", s.in_turn) for s in report.savings)]
-    return Fall(steps, reference=("flat", report.flat))
+    steps = [
+        ("plain MAXQ", report.maxq),
+        *([("+ pruning", report.pruning.entries)] if report.pruning else []),
+    ]
+    steps += [(f"+ {saving.condition}", saving.in_turn) for saving in report.savings]
+    return Fall(steps, reference=("pruned flat", report.pruned_flat.entries))
 
 
 def _task_graph(report: MaxqReport) -> Picture:
@@ -234,12 +259,16 @@ def _grid(report: MaxqReport, families: Sequence[Sequence[TableSummary]]) -> Pic
         for reason in reversed(report.reasons)
     }
 
+    pruned = set(report.pruning.dropped if report.pruning else ())
+
     def row(table: TableSummary) -> list[Verdict]:
         task = table.task + f"({','.join(table.arguments)})" * bool(table.arguments)
         first = (Condition.SUBTASK, task) if table.child else (Condition.LEAF, table.name)
         keyed, kept = set(table.variables), set(table.task_keeps)
 
         def verdict(name: str) -> Verdict:
+            if name in pruned:
+                return Verdict(first[0], "Pruning removes this.")
             if name in keyed:
                 return Verdict(
                     KEPT, whys.get((*first, name.partition("(")[0])) or whys.get((*first, None), "")
