@@ -51,6 +51,13 @@ def measure(path):
     }
 
 
+def neglecting(gusts):
+    began = time.process_time()
+    buoys = {"buoy": [f"b{number}" for number in range(gusts)]}
+    result = fa.analyze(fa.load("ferry", objects=buoys, non_fluents={"GUST-RISK": 0.004 / gusts}), max_loss=1)
+    return result.kept, round(result.certified_loss, 4), round(time.process_time() - began, 2)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="")
@@ -61,6 +68,8 @@ def main():
     rows = {row["instance"]: row for row in map(json.loads, lines)}
     for listed in (True, False):
         fa.abstract(fa.load("taxi", horizon=3), keep="passenger", listed=listed)
+    for gusts in GUSTS if arguments.only in "ferry" else ():
+        print("ferry", gusts, *neglecting(gusts), sep="\t", flush=True)
     for path in instances(arguments.instances.split(",")):
         name = str(path.relative_to(COMPETITIONS))
         if arguments.only in name and name not in rows:

@@ -30,6 +30,7 @@ from factored_abs.policies.policy import Policy, situation
 from factored_abs.projection.projection import Projection
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.result import Result
+from factored_abs.solvers.exogenous import separate
 
 _WORK_FOR_A_POLICY = 2e8
 _COST_OF_A_COLUMN = 10
@@ -119,8 +120,16 @@ class UnlistedComparison(Result):
 
 
 def project(reduction: Reduction, kept: Sequence[Variable], *, whole_reward: bool = False) -> Projected:
-    """``reduction`` prunes a model, and leaves its actions and the kept variables as they are."""
-    return Projected(reduction, kept, Projection.of(reduction.model, kept), Shift())
+    """``reduction`` prunes a model, and leaves its actions and the kept variables as they are.
+
+    Unless the ``whole_reward`` is wanted, its exogenous terms are valued apart, or they widen the bounds.
+    """
+    shift = Shift()
+    if not whole_reward:
+        deciding, share = separate(reduction.model, kept, every_term=True)
+        if share:
+            reduction, shift = reduction.then(deciding), Shift(share.estimate.mean, *share.chains.bounds())
+    return Projected(reduction, kept, Projection.of(reduction.model, kept), shift)
 
 
 def compare_projected(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError, LimitError
@@ -22,6 +24,7 @@ def analyze(
     symbolic: str | Iterable[str] = (),
     prune: bool = True,
     passes: Iterable[Pass] = (),
+    max_loss: float | None = None,
 ) -> Relevance | LiftedRelevance:
     """Find which state variables do not matter, and give a reason for each verdict.
 
@@ -29,6 +32,7 @@ def analyze(
     names non-fluents to leave open, to learn for which of their values a variable drops out. Without an
     instance, or with one that is too large to ground, the verdicts are about the lifted domain.
     ``passes`` are your own, and run first: each maps a ``Model`` to a ``Reduction`` or ``None``.
+    ``max_loss`` also drops variables whose neglect is proved to cost at most that much in all.
 
     >>> import factored_abs as fa
     >>> result = fa.analyze(fa.load("taxi"))
@@ -41,6 +45,15 @@ def analyze(
     passes = list(passes)
     if passes and not prune:
         raise InputError("passes are part of pruning, so they cannot run without it")
+    if max_loss is not None:
+        if max_loss < 0:
+            raise InputError(f"{option('max_loss')} must be at least 0, not {max_loss:g}")
+        from factored_abs.projection.negligible import neglect  # It imports numba.
+
+        approximate = partial(neglect, max_loss=max_loss)
+        return replace(
+            relevance(as_model(problem), why, symbolic, prune, passes, approximate), max_loss=max_loss
+        )
     if isinstance(problem, Problem) and not passes:
         if problem.program.instance is None:
             if symbolic:

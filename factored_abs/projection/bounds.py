@@ -63,6 +63,9 @@ class Solved:
     value: float
     picks: Sequence[Ints]
     """With 1, 2, ... steps left, each member's row of ``joint_actions``."""
+    values: Floats
+    error: float
+    """The most by which a block's value is off."""
 
     def policy(self, reduction: Reduction | None = None) -> BlockPolicy:
         """It acts in the projected model, or in the original of a reduction that kept its actions."""
@@ -90,7 +93,7 @@ class Operators:
     def __init__(self, projection: Projection, nature: Nature) -> None:
         self.projection, self.nature = projection, nature
         self._rewards = np.ascontiguousarray(projection.rewards[:, int(nature is Nature.BEST)])
-        self._void = np.flatnonzero(np.diff(projection.members[: projection.expanded + 1]) == 0)
+        self._void = projection.void
         self._owners = segments.owners(projection.members)
         self._actions = np.append(projection.actions, 0)
         deciders = segments.owners(projection.choices)
@@ -151,7 +154,13 @@ class Operators:
     def solve(self, backup: Backup) -> Solved:
         projection = self.projection
         if projection.model.horizon is None and not np.isfinite(self._rewards).all():
-            return Solved(projection, self._unbounded, [backup(0 * projection.starts)[1]])
+            return Solved(
+                projection,
+                self._unbounded,
+                [backup(0 * projection.starts)[1]],
+                0 * projection.starts,
+                math.inf,
+            )
         work = 1 + len(projection.diagram.children) + 10 * len(projection.nodes)
         sweeps = int(min(_MOST_SWEEPS, max(100, _WORK_FOR_SWEEPS / work)))
         if projection.model.horizon is None and projection.model.discount == 1:
@@ -160,13 +169,13 @@ class Operators:
         values, error, picks = value_iteration(
             backup, projection.starts, model.horizon, model.discount, sweeps
         )
-        return Solved(projection, self._at_start(values) + self.nature * error, picks)
+        return Solved(projection, self.at_start(values) + self.nature * error, picks, values, error)
 
     @property
     def _unbounded(self) -> float:
         return self.nature * math.inf if self.nature else math.nan
 
-    def _at_start(self, values: Floats) -> float:
+    def at_start(self, values: Floats) -> float:
         starts = np.flatnonzero(self.projection.starts)
         return float(values[starts] @ self.projection.starts[starts])
 
@@ -184,14 +193,14 @@ class Operators:
             earlier, picks = backup(values)
             earlier = earlier + self.nature * slack * running
             if (change := np.abs(earlier - values).max()) < slack / 2:
-                return Solved(projection, self._at_start(values), [picks])
+                return Solved(projection, self.at_start(values), [picks], values, slack * sweeps)
             values, drifting = earlier, drifting + (change < 2 * slack)
             if (
                 drifting > _MOST_DRIFTING
             ):  # Only the charge moves the values, around a loop that pays nothing.
                 break
         never_gains = self.nature and (self.nature * self._rewards <= 0).all()
-        return Solved(projection, 0.0 if never_gains else self._unbounded, [picks])
+        return Solved(projection, 0.0 if never_gains else self._unbounded, [picks], values, math.inf)
 
     def _game(self, q_values: Floats) -> tuple[Floats, Ints]:
         projection, nature = self.projection, self.nature

@@ -8,7 +8,7 @@ for the reward and a node of the diagram of next blocks. Every step of the model
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -77,7 +77,7 @@ class Projection:
     expanded: int
     """Later blocks are first reached by the last step, so they have no members."""
     members: Ints
-    """(size + 1) offsets. An expanded block without members holds no state that can be reached."""
+    """(size + 1) offsets."""
     cases: Ints
     """(members, cased variables): their values."""
     ends: Floats
@@ -133,7 +133,21 @@ class Projection:
         """The same blocks, with each marginal and reward averaged over the ranges of what is not listed."""
         if not self.resolution.unlisted:
             return self
-        return _Explorer(self.resolution, Budget(effort, "projecting", _too_large), self).run(self.model)
+        explorer = _Explorer(self.resolution, Budget(effort, "projecting", _too_large), averages=True)
+        return explorer.run(self.model, self.blocks.values(slice(self.expanded)))
+
+    def on_same_blocks(self, model: Model, effort: float = EFFORT) -> Projection:
+        """A model that has just the kept variables, with every action, in each block that is not void."""
+        resolution = Resolution.of(
+            replace(model, ranges=self.resolution.model.ranges), model.variables, 1, True
+        )
+        explorer = _Explorer(resolution, Budget(effort, "projecting", _too_large))
+        return explorer.run(model, np.delete(self.blocks.values(slice(self.expanded)), self.void, axis=0))
+
+    @cached_property
+    def void(self) -> Ints:
+        """The blocks that are proved to hold no state that can be reached."""
+        return np.flatnonzero(np.diff(self.members[: self.expanded + 1]) == 0)
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -178,11 +192,11 @@ class _Batch(NamedTuple):
 
 
 class _Explorer:
-    """Breadth-first search over blocks. It averages if it is given the projection that has ``bounded``."""
+    """Breadth-first search over blocks. It bounds over what is not listed, or else ``averages``."""
 
-    def __init__(self, resolution: Resolution, budget: Budget, bounded: Projection | None = None) -> None:
-        self._resolution, self._budget, self._bounded = resolution, budget, bounded
-        model, corners = (resolution.model, []) if bounded else resolution.with_corners()
+    def __init__(self, resolution: Resolution, budget: Budget, averages: bool = False) -> None:
+        self._resolution, self._budget = resolution, budget
+        model, corners = (resolution.model, []) if averages else resolution.with_corners()
         self._blocks = StateSet(Layout.of(model, model.variables))
         step = fewer_latents(step_distribution(model.transitions, model.reward, checked=False))
         latents = {latent: outcomes for layer in step.latents for latent, outcomes in layer.items()}
@@ -194,8 +208,8 @@ class _Explorer:
             | {latent: whole_interval(latent.type) for latent in free}
             | totals(model.outputs, resolution.unlisted)
         )
-        unlisted = bounding = Unlisted({*resolution.unlisted, *free}, intervals)
-        if bounded:
+        unlisted = Unlisted({*resolution.unlisted, *free}, intervals)
+        if averages:
             ranges = {variable: model.values_of(variable) for variable in resolution.unlisted}
             unlisted = Unlisted.averaged(ranges | {latent: domains[latent] for latent in free})
         marginals = Marginals(
@@ -210,17 +224,18 @@ class _Explorer:
         self._cases = assignments(Layout.of(model, resolution.cased).ranges)
         self._corners = assignments(dict.fromkeys(corners, range(2)))
         self._status = Evaluator(seen, [intervals(model.legal)[1], intervals(model.terminal)[0]])
-        self._ends = number_range(model.terminal, unlisted if bounded else bounding)
+        self._ends = number_range(model.terminal, unlisted)
         self._is_legal = Evaluator([*seen, *model.actions], [intervals(model.applicable)[0]])
         self._actions = LegalActions(resolution.acting(intervals))
         self._batches = Batches(max(1024, _CELLS_AT_ONCE // (1 + len(columns) + len(latents))), size=1)
 
-    def run(self, whole: Model) -> Projection:
+    def run(self, whole: Model, given: Ints | None = None) -> Projection:
+        """From the starts; or else one step from the ``given`` blocks, which hold the starts."""
         model, blocks, parts = self._resolution.model, self._blocks, list[_Batch]()
-        if self._bounded:
-            blocks.table.add(self._bounded.blocks.table.keys[: self._bounded.expanded])
+        if given is not None:
+            blocks.add(given)
         starts, weights = start_blocks(whole, blocks)
-        depth = 1 if self._bounded else model.horizon
+        depth = model.horizon if given is None else 1
         frontier = Frontier(blocks, limit=None if depth else DepthLimit(model, _MOST_DEPTH, "projecting"))
         with progress("projecting") as advance:
             while frontier and frontier.depth != depth:

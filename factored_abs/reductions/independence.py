@@ -64,14 +64,16 @@ class NearSplit:
 class Structure:
     """Splits a model, in about linear time. The variables that ``keep`` reads count as deciding.
 
+    With ``every_term``, an exogenous term is split off even if its variables decide, unless they are kept.
+
     >>> import factored_abs as fa
     >>> structure = Structure(fa.load("taxi").model)
     >>> structure.value_only, len(structure.parts)
     ((), 1)
     """
 
-    def __init__(self, model: Model, keep: Iterable[Expr] = ()) -> None:
-        self.model, self._keep = model, tuple(keep)
+    def __init__(self, model: Model, keep: Iterable[Expr] = (), *, every_term: bool = False) -> None:
+        self.model, self._keep, self._every_term = model, tuple(keep), every_term
 
     @cached_property
     def controlled(self) -> frozenset[Variable]:
@@ -118,7 +120,7 @@ class Structure:
     def deciding(self) -> Reduction:
         """To the model on the deciding variables, which lacks the terms of ``chains``, or the identity."""
         model = self.model
-        if not self.value_only:
+        if not self.value_only and not self.exogenous_terms:
             return Reduction(model, model)
         kept = self.deciding_variables.union(model.actions)
         smaller = replace(
@@ -130,10 +132,15 @@ class Structure:
         )
         return Reduction(model, smaller, guarantee=Guarantee.DECISIONS)
 
+    @property
+    def exogenous_terms(self) -> list[Expr]:
+        """Those that ``deciding`` leaves out."""
+        return self._sides[1] if self.value_only or (self._every_term and self._is_separable) else []
+
     @cached_property
     def chains(self) -> tuple[Model, ...]:
         """Models without actions, whose values add up to what ``deciding`` leaves out."""
-        if not self.value_only:
+        if not self.value_only and not self.exogenous_terms:
             return ()
         kept, others = self.deciding_variables, set(self.value_only)
         rules = [rule for rule in self._invariants if not rule.condition.reads.isdisjoint(others)]
@@ -263,7 +270,9 @@ class Structure:
             return node.reads <= kept or (len(node.reads) == 1 and node.reads <= others)
 
         found = self._fitted(fits)
-        return [t for t in found if t.reads <= kept], [t for t in found if not t.reads <= kept]
+        seen = frozenset().union(*(node.reads for node in self._keep)) if self._every_term else kept
+        stays = {term: self._acts(term) or term.reads <= seen for term in found}
+        return [t for t in found if stays[t]], [t for t in found if not stays[t]]
 
     def _parts(self, links: Sequence[Link]) -> tuple[Part, ...]:
         """Actions that affect nothing join the first part."""

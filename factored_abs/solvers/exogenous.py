@@ -63,12 +63,12 @@ class Share:
         )
 
 
-def separate(model: Model, keep: Iterable[Expr] = ()) -> tuple[Reduction, Share]:
+def separate(model: Model, keep: Iterable[Expr] = (), *, every_term: bool = False) -> tuple[Reduction, Share]:
     """The reduction to the deciding variables and those that ``keep`` reads, and the share left out.
 
     With no horizon and no discount, a share that has no finite total of its own stays in the model.
     """
-    structure = Structure(model, keep)
+    structure = Structure(model, keep, every_term=every_term)
     share = Share(structure.deciding, structure.value_only, structure.chains)
     if share and model.horizon is None and model.discount == 1:
         try:

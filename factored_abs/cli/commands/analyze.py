@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 import factored_abs as fa
@@ -22,7 +24,10 @@ from factored_abs.cli.verb import verb
     multiple=True,
     help="Leave a non-fluent open, and say for which of its values a variable drops out. Repeatable.",
 )
+@click.option(
+    "--max-loss", type=float, metavar="L", help="Also drop what is proved to cost at most this in all."
+)
 @options.no_prune
-def command(problem: fa.Problem, why: tuple[str, ...], symbolic: tuple[str, ...], prune: bool) -> fa.Result:
+def command(problem: fa.Problem, **settings: Any) -> fa.Result:
     """Find which state variables do not matter, and why. A domain alone is analysed for every instance."""
-    return fa.analyze(problem, why=why, symbolic=symbolic, prune=prune)
+    return fa.analyze(problem, **settings)

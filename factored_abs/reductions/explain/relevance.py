@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -31,6 +31,7 @@ from factored_abs.symbolic.encoder import Undecided
 if TYPE_CHECKING:
     import networkx as nx
 
+    from factored_abs.reductions.explain.neglect import Neglect
     from factored_abs.reductions.parametric.conditions import Conditional
 
 _EFFORT_TO_COUNT = 400_000
@@ -57,7 +58,7 @@ class Relevance(Result):
     domain: str
     written: Model
     model: Model
-    """What is left, with the same optimal value unless a pass of the user's promises less."""
+    """What is left, with the same optimal value unless ``max_loss`` or a user's pass allows less."""
     variables: Sequence[Verdict]
     """One for each state variable as written."""
     actions: Sequence[Verdict]
@@ -73,6 +74,11 @@ class Relevance(Result):
     """The independent parts, each with its actions."""
     coupling: Coupling | None = None
     """What keeps the model from having more parts, if that is only a line or two."""
+    max_loss: float | None = None
+    certified_loss: float | None = None
+    """With ``max_loss``: the most that an optimal policy of ``model`` loses in the model as written."""
+    bounds: tuple[float, float] | None = None
+    """What such a policy earns at least, and the optimum at most, if finding the loss also found those."""
 
     @property
     def deciding(self) -> list[str]:
@@ -103,7 +109,9 @@ def relevance(
     symbolic: Sequence[str],
     prune: bool,
     passes: Sequence[pruning.Pass] = (),
+    approximate: Callable[[Model], Neglect] | None = None,
 ) -> Relevance:
+    """``approximate`` drops more from the pruned model, at a loss."""
     require_sound(written)
     if prune:
         pruned = pruning.prune(written, Guarantee.OPTIMAL, passes=passes)
@@ -114,21 +122,34 @@ def relevance(
         found = {
             variable: Verdict(variable, Kind.KEPT, "it was not analysed") for variable in written.variables
         }
+    model, sizes, neglect = pruned.model, list(_sizes(pruned)), None
+    if approximate:
+        if not pruned.guarantee.implies(Guarantee.DECISIONS):
+            raise InputError("no loss can be certified after a pass that does not keep the optimal policies")
+        neglect = approximate(model)
+        if (last := neglect.reduction).model is not model:
+            model, found = last.model, neglect.revised(pruned, found)
+            states = math.prod(len(model.values_of(variable) or ()) for variable in model.variables) or None
+            sizes.append(
+                Size("small effects", last.guarantee, len(model.variables), len(model.actions), states)
+            )
     before = _reachable(written)
-    is_smaller = pruned.model.transitions != written.transitions or pruned.model.actions != written.actions
+    is_smaller = model.transitions != written.transitions or model.actions != written.actions
     return Relevance(
         domain=written.domain,
         written=written,
-        model=pruned.model,
+        model=model,
         variables=[found[variable] for variable in written.variables],
         actions=[verdict for verdict in found.values() if verdict.variable.role is Role.ACTION],
-        sizes=list(_sizes(pruned)),
-        reachable=(before, _reachable(pruned.model) if is_smaller else before),
+        sizes=sizes,
+        reachable=(before, _reachable(model) if is_smaller else before),
         exhausted=pruned.exhausted,
         conditions=_conditions(written, symbolic),
         why=[explanation for name in why for explanation in explain(name, found, written.origin)],
         independent=parts,
         coupling=coupling,
+        certified_loss=neglect and neglect.reduction.loss,
+        bounds=neglect and neglect.bounds,
     )
 
 

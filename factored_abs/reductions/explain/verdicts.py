@@ -33,6 +33,7 @@ class Kind(Enum):
     DOMINATED = "only costs"
     ONLY_FOR_DOMINATED = "serves dropped actions"
     DEAD = "dead when reached"
+    NEGLIGIBLE = "matters little"
     REMOVED = "removed by your pass"
 
 
@@ -56,6 +57,8 @@ class Verdict:
     stored_as: Variable | None = None
     never_decides: str | None = None
     """Why an optimal policy need not read a kept variable, if that is proved."""
+    shifts: Mapping[str, float] | None = None
+    """If it matters little: the most that it shifts the reward, and each kept variable's probabilities."""
 
     @property
     def name(self) -> str:

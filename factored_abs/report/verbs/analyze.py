@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from factored_abs.options import option
 from factored_abs.reductions.explain.decisions import Coupling
 from factored_abs.reductions.explain.relevance import Relevance, Size
-from factored_abs.reductions.explain.verdicts import Verdict
+from factored_abs.reductions.explain.verdicts import Kind, Verdict
 from factored_abs.reductions.independence import Part
 from factored_abs.report import document as doc
 from factored_abs.report.document import code, listed, plain
@@ -71,6 +72,8 @@ def as_json(result: Relevance) -> dict[str, Any]:
         "steps": list(map(_step, result.sizes)),
         "reachable": dict(zip(("written", "pruned"), result.reachable, strict=True)),
         "exhausted": result.exhausted,
+        "certified_loss": result.certified_loss,
+        **dict(zip(("lower", "upper"), result.bounds or (), strict=False)),
         **conditions,
         **explanation.as_json(result.why),
     }
@@ -97,6 +100,7 @@ def _entry(verdict: Verdict) -> dict[str, Any]:
         "verdict": verdict.kind.value,
         "strength": None if verdict.relevant else verdict.guarantee.value,
         "when": verdict.when,
+        **({} if verdict.shifts is None else {"shifts": dict(verdict.shifts)}),
         "stored_as": verdict.stored_as and verdict.stored_as.name,
     }
 
@@ -104,12 +108,29 @@ def _entry(verdict: Verdict) -> dict[str, Any]:
 def _answer(result: Relevance) -> str:
     total, stored = len(result.variables), len(result.model.variables)
     if len(result.sizes) == 1:
-        return f"Nothing was pruned: the model has {count(total, 'state variable')}."
+        return f"Nothing was pruned: the model has {count(total, 'state variable')}.{_loss(result)}"
     dropped = total - result.kept
     kept = f"{number(result.kept)} {'is' if result.kept == 1 else 'are'} kept"
     verdict = f"{number(dropped)} can be dropped and {kept}" if dropped else "all are kept"
     storage = f" Those kept fit in {count(stored, 'variable')}." if stored < result.kept else ""
-    return f"Of {count(total, 'state variable')}, {verdict}.{storage}{_structure(result)}"
+    return f"Of {count(total, 'state variable')}, {verdict}.{storage}{_loss(result)}{_structure(result)}"
+
+
+def _loss(result: Relevance) -> str:
+    if result.max_loss is None:
+        return ""
+    if not (small := sum(verdict.kind is Kind.NEGLIGIBLE for verdict in result.variables)):
+        return (
+            f" No variable that matters could be certified to cost at most {number(result.max_loss)}. "
+            f"`abstract` with `{option('select')}` ranks the variables by their measured cost."
+        )
+    ignored = "the one that matters" if small == 1 else f"the {number(small)} that matter"
+    text = f" Ignoring {ignored} little costs at most {number(result.certified_loss or 0)}"
+    if result.bounds:
+        text += (
+            f": a policy earns at least {number(result.bounds[0])}, and none over {number(result.bounds[1])}"
+        )
+    return f"{text}."
 
 
 def _structure(result: Relevance) -> str:
