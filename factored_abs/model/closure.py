@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from factored_abs.model.expr import Expr, Variable, walk
@@ -42,6 +43,37 @@ def restricted(model: Model, keep: Iterable[Variable]) -> Model:
     """The model with only these state variables, which must be closed under parents."""
     kept = set(keep)
     return replace(model, transitions={v: node for v, node in model.transitions.items() if v in kept})
+
+
+def cycles(successors: Mapping[Variable, Iterable[Variable]]) -> list[list[Variable]]:
+    """The strongly connected components of two or more of the keys, each after those that it leads to.
+
+    >>> rain, wet, mud = Variable("rain"), Variable("wet"), Variable("mud")
+    >>> cycles({rain: [wet], wet: [mud], mud: [wet]})
+    [[wet, mud]]
+    """
+    found: list[list[Variable]] = []
+    path: list[Variable] = []
+    places: dict[Variable, float] = {}
+    starts: list[int] = []  # Where on the path each component may begin (Gabow's algorithm).
+    stack: list[tuple[int, Iterator[Variable]]] = [(-1, iter(successors))]
+    while stack:
+        for variable in stack[-1][1]:
+            if variable in successors and variable not in places:
+                places[variable] = place = len(path)
+                path.append(variable)
+                starts.append(place)
+                stack.append((place, iter(successors[variable])))
+                break
+            while variable in places and starts and starts[-1] > places[variable]:
+                starts.pop()
+        else:
+            place = stack.pop()[0]
+            if starts and starts[-1] == place:
+                found.append(path[starts.pop() :])
+                places |= dict.fromkeys(found[-1], math.inf)
+                del path[place:]
+    return [sorted(members) for members in found if len(members) > 1]
 
 
 def components(sets: Sequence[Collection[Variable]]) -> list[list[int]]:

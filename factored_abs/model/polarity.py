@@ -38,12 +38,19 @@ def without_idle_actions(model: Model) -> Model:
     return replace(model, preconditions=(*model.preconditions, *rules))
 
 
-def harmless_actions(model: Model) -> dict[Variable, Expr]:
-    """For each action variable that can do nothing but harm in some states, its value, switched off there."""
+def harmful_unless(model: Model) -> dict[Variable, Expr]:
+    """For each action variable that can do nothing but harm in some states, a condition on the others."""
     effects = _Effects(model)
+    useful = effects.useful(by_sign=True)
+    if all(where is build.TRUE for where in useful.values()):
+        return {}
     active = effects.useful(by_sign=False)
-    useful = effects.useful(by_sign=True).items()
-    return {action: build.all_of([action, where]) for action, where in useful if where is not active[action]}
+    return {action: where for action, where in useful.items() if where not in (active[action], build.TRUE)}
+
+
+def harmless_actions(model: Model) -> dict[Variable, Expr]:
+    """The value of each such action variable, switched off where it can only do harm."""
+    return {action: build.all_of([action, where]) for action, where in harmful_unless(model).items()}
 
 
 class _Effects:

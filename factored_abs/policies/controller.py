@@ -86,7 +86,7 @@ class ControllerPolicy(DeterministicPolicy):
     def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
         table = self.fallback
         actions, following = table.decide(memory, states, steps_left)[0], np.full_like(memory, LOST)
-        indices = table.index.find(states)
+        indices = table.index.find(states, steps_left)
         listed = np.flatnonzero(table.is_timely(indices, steps_left))
         wanted, remembered = self.automaton.step(memory[listed, 0], indices[listed], steps_left)
         offsets, choices = segments.spans(table.offsets[indices[listed]], table.offsets[indices[listed] + 1])

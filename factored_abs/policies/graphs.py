@@ -48,8 +48,11 @@ def flatten_reduction(reduction: Reduction) -> dict[str, Any]:
     original, model = reduction.original, reduction.model
     dynamics = (*model.transitions.values(), model.reward, model.applicable, model.legal, model.terminal)
     lifting = (*reduction.state, *reduction.action, reduction.assumption)
+    lasts = [reduction.lasts] if reduction.lasts else []
     shared, own = {*original.variables, *original.actions}, (*model.variables, *model.actions)
-    types = list(dict.fromkeys(node.type for node in walk([*own, *dynamics, *lifting]) if node.type.labels))
+    types = list(
+        dict.fromkeys(node.type for node in walk([*own, *dynamics, *lifting, *lasts]) if node.type.labels)
+    )
     made = {
         v.name: [v.fluent, v.arguments, _type_key(v.type, types), v.default] for v in own if v not in shared
     }
@@ -65,6 +68,7 @@ def flatten_reduction(reduction: Reduction) -> dict[str, Any]:
         "guarantee": reduction.guarantee.name,
         "loss": reduction.loss,
         "hides_states": reduction.hides_states,
+        **({"lasts": flatten(lasts, types)} if lasts else {}),
     }
 
 
@@ -105,6 +109,7 @@ def restore_reduction(stored: Mapping[str, Any], original: Model) -> Reduction:
         decoding=dict(zip(original.actions, lifting[len(states) :], strict=True)),
         assumptions=[assumption],
         hides_states=stored["hides_states"],
+        lasts=restore(stored["lasts"], original.variables, types)[0] if "lasts" in stored else None,
     )
 
 

@@ -35,11 +35,20 @@ class Lifting:
         holds = values[:, -1] != 0
         return as_rows(self.reduction.model.variables, np.where(holds[:, None], values[:, :-1], 0)), holds
 
-    def encode_reachable(self, states: Ints) -> Ints:
-        """The reduced states. One outside the assumption is an error."""
+    def encode_reachable(self, states: Ints, steps_left: int | None = 0) -> Ints:
+        """The reduced states. One where the reduction does not hold, for so many steps, is an error."""
         reduced, holds = self.encode(states)
         self.require_reachable(holds, states)
+        self.require(
+            self.lasts(states, steps_left), states, f"cannot be reached with {steps_left} steps left"
+        )
         return reduced
+
+    def lasts(self, states: Ints, steps_left: int | None) -> Bools:
+        """Whether a guarantee that rests on the horizon holds for so many steps from each state."""
+        if self.reduction.lasts is None or steps_left == 0:
+            return np.ones(len(states), np.bool_)
+        return np.asarray(self._lasts(states)[:, 0] >= (steps_left or np.inf))
 
     def decode(self, states: Ints, actions: Ints) -> Ints:
         """The original actions that reduced ones stand for in these original states."""
@@ -61,12 +70,17 @@ class Lifting:
         """The original state variables that encoding and decoding depend on."""
         reduction = self.reduction
         nodes = (*reduction.state, *reduction.decoding.values(), reduction.assumption)
+        nodes += (reduction.lasts,) if reduction.lasts else ()
         return frozenset(v for node in nodes for v in node.reads if v in reduction.original.transitions)
 
     @cached_property
     def _encode(self) -> Evaluator:
         reduction = self.reduction
         return Evaluator(reduction.original.variables, [*reduction.state, reduction.assumption])
+
+    @cached_property
+    def _lasts(self) -> Evaluator:
+        return Evaluator(self.reduction.original.variables, [self.reduction.lasts or build.ZERO])
 
     @cached_property
     def _decode(self) -> Evaluator:
@@ -80,9 +94,11 @@ class StateIndex(Lifting):
 
     states: StateSet
 
-    def find(self, states: Ints) -> Ints:
-        """The index of each state, or -1."""
+    def find(self, states: Ints, steps_left: int | None = 0) -> Ints:
+        """The index of each state, or -1. That is also so where the reduction lasts for fewer steps."""
         reduced, holds = self.encode(states)
+        if self.reduction.lasts is not None:
+            holds &= self.lasts(states, steps_left)
         return np.where(holds, self.states.find(reduced), -1)
 
     def __call__(self, states: Ints) -> Ints:
@@ -131,7 +147,7 @@ class LiftedPolicy(Policy):
 
     def _act(self, control: Controller, running: Ints, states: Ints, steps_left: int | None) -> Ints:
         return self.lifting.decode(
-            states, control(running, self.lifting.encode_reachable(states), steps_left)
+            states, control(running, self.lifting.encode_reachable(states, steps_left), steps_left)
         )
 
     def parts(self) -> Mapping[str, Any]:
@@ -152,10 +168,11 @@ class _LiftedDeterministicPolicy(DeterministicPolicy, LiftedPolicy):
 
     @property
     def is_stationary(self) -> bool:
-        return self.reduced.is_stationary
+        return self.reduced.is_stationary and self.lifting.reduction.lasts is None
 
     def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
-        actions, memory = self.reduced.decide(memory, self.lifting.encode_reachable(states), steps_left)
+        reduced = self.lifting.encode_reachable(states, steps_left)
+        actions, memory = self.reduced.decide(memory, reduced, steps_left)
         return self.lifting.decode(states, actions), memory
 
 

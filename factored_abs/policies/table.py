@@ -22,8 +22,8 @@ from factored_abs.model.mdp import Model
 from factored_abs.options import option
 from factored_abs.policies.lifting import Lifting, StateIndex
 from factored_abs.policies.planning import detour
-from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
-from factored_abs.reductions.reduction import Reduction
+from factored_abs.policies.policy import DeterministicPolicy, Policy, actions_as_written
+from factored_abs.reductions.reduction import Guarantee, Reduction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +85,14 @@ class TablePolicy(DeterministicPolicy):
             return np.zeros(len(indices), np.bool_)
         return np.asarray((indices >= 0) & (indices < self.layers[self.horizon - steps_left]))
 
+    def lifted(self, reduction: Reduction) -> Policy:
+        """Along a reduction that rests on the horizon it stays a table, to replan where that runs out."""
+        policy = super().lifted(reduction)
+        if reduction.lasts is None or not reduction.guarantee.implies(Guarantee.OPTIMAL):
+            return policy
+        index = StateIndex(reduction.then(self.index.reduction), self.index.states)
+        return replace(self, model=reduction.original, index=index, replans=True)
+
     def is_terminal(self, states: Ints) -> Bools:
         return np.asarray(self._terminal(states)[:, 0] != 0)
 
@@ -93,7 +101,7 @@ class TablePolicy(DeterministicPolicy):
             longer = f"solve with a longer {option('horizon')}"
             raise InputError(f"the policy is for at most {self.horizon} steps; {longer}")
         self.index.require(~self.is_terminal(states), states, "is terminal")
-        indices = self.index.find(states)
+        indices = self.index.find(states, steps_left)
         if not (timely := self.is_timely(indices, steps_left)).all():
             if self.replans:
                 return self._replan(states, steps_left), memory
@@ -111,7 +119,7 @@ class TablePolicy(DeterministicPolicy):
         actions, waiting = np.empty((len(states), len(self.model.actions)), np.int64), np.arange(len(states))
         for table in (self, *self._replanned):
             if table.horizon is None or (steps_left or 0) <= table.horizon:
-                indices = table.index.find(states[waiting])
+                indices = table.index.find(states[waiting], steps_left)
                 held = table.is_timely(indices, steps_left)
                 actions[waiting[held]] = table._look_up(states[waiting[held]], indices[held], steps_left)
                 waiting = waiting[~held]
@@ -136,6 +144,7 @@ class TablePolicy(DeterministicPolicy):
         return {
             "features": (*reduction.state, reduction.assumption),
             "decoding": reduction.action if reduction.decoding else (),
+            **({"lasts": (reduction.lasts,)} if reduction.lasts else {}),
             "names": [variable.name for variable in stored.variables],
             "ranges": [[values.start, values.stop] for values in stored.layout.ranges.values()],
             "states": stored.table.keys,
@@ -165,6 +174,7 @@ class TablePolicy(DeterministicPolicy):
             encoding=dict(zip(states.variables, features, strict=True)),
             decoding=dict(zip(model.actions, parts["decoding"], strict=False)),
             assumptions=[assumption],
+            lasts=parts.get("lasts", [None])[0],
         )
         return cls(
             model,

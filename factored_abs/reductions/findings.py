@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -42,3 +43,5 @@ class Finding:
     expression: Expr
     member: int | None = None
     """If it speaks of only one member of a group, that member's value."""
+    taken: Collection[int] = ()
+    """For ``CONFINED``, the values that are left."""

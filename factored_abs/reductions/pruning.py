@@ -22,12 +22,14 @@ from factored_abs.reductions.passes.constants import fold_constants
 from factored_abs.reductions.passes.dominance import drop_dominated_actions
 from factored_abs.reductions.passes.edges import cut_idle_edges
 from factored_abs.reductions.passes.extents import settle_comparisons
+from factored_abs.reductions.passes.horizon import hold_at_horizon
 from factored_abs.reductions.passes.invariants import (
     confine_values,
     drop_copies,
     drop_determined,
     drop_proved_invariants,
 )
+from factored_abs.reductions.passes.means import average_reward
 from factored_abs.reductions.passes.mutex import merge_exclusive, merge_groundings
 from factored_abs.reductions.passes.resets import reset_dead_variables
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -49,7 +51,9 @@ class Analysis(Enum):
     ACTIONS = "dominated actions"
     GROUPS = "groups"
     EDGES = "semantic edges"
+    MEANS = "zero-mean rewards"
     INVARIANTS = "invariants"
+    HORIZON = "horizon"
     LIVENESS = "dead variables"
     USER = "a pass of the user's"
 
@@ -97,11 +101,13 @@ _PASSES: dict[_Pass, Analysis] = {
     merge_groundings: Analysis.GROUPS,
     cut_idle_edges: Analysis.EDGES,
     settle_comparisons: Analysis.EDGES,
+    average_reward: Analysis.MEANS,
     drop_proved_invariants: Analysis.INVARIANTS,
     drop_copies: Analysis.INVARIANTS,
     drop_determined: Analysis.INVARIANTS,
     merge_exclusive: Analysis.GROUPS,
     confine_values: Analysis.INVARIANTS,
+    hold_at_horizon: Analysis.HORIZON,
     reset_dead_variables: Analysis.LIVENESS,
 }
 """Cheap ones first. Booleans that happen to exclude each other merge late, once none of them can go."""
@@ -114,18 +120,22 @@ def prune(
     *,
     passes: Iterable[Pass] = (),
     effort: float | None = None,
+    within_horizon: bool = False,
 ) -> Pruning:
     """A smaller model with the same values. The variables that ``roots`` read stay in it, unchanged.
 
     ``passes`` run first, once each. ``effort`` is the BDD nodes for one pass, which by default grow
-    with the model.
+    with the model. ``within_horizon`` allows a result that is right only until the model's horizon: the
+    caller must then heed its ``lasts``.
     """
     if model.table:
         return Pruning(model, model, steps=[Step(Analysis.CLOSURE, Reduction(model, model), "closure")])
     pruner = _Pruner(model, frozenset().union(*(root.reads for root in roots)), passes, effort)
-    *repeated, last = _PASSES
-    pruner.repeat([run for run in repeated if _PASSES[run].guarantee.implies(guarantee)])
-    was_reset = Guarantee.OPTIMAL.implies(guarantee) and pruner.apply(last)
+    repeated = [run for run in list(_PASSES)[:-2] if _PASSES[run].guarantee.implies(guarantee)]
+    pruner.repeat(repeated)
+    if within_horizon:
+        pruner.use_horizon(repeated)
+    was_reset = Guarantee.OPTIMAL.implies(guarantee) and pruner.apply(reset_dead_variables)
     if was_reset and any(finding.fact is Fact.DEAD for finding in pruner.steps[-1].findings):
         pruner.repeat([fold_constants, drop_determined])
     return pruner.result()
@@ -146,6 +156,21 @@ class _Pruner:
         """Start again from the first pass whenever one gains something."""
         while any(map(self.apply, passes)):
             checkpoint("pruning")
+
+    def use_horizon(self, passes: Sequence[_Pass]) -> None:
+        """Only if a variable then goes is it worth having a model that is wrong past the horizon."""
+        count, whole, context, exhausted = len(self.steps), self._whole, self._context, self._exhausted
+        if not self.apply(hold_at_horizon):
+            return
+        self.repeat(passes)
+        before, after = context.model, self._context.model
+        grouped = (f.variable for step in self.steps[count:] for f in step.findings if f.fact is Fact.GROUPED)
+        if {*before.variables, *before.actions} <= {*after.variables, *after.actions, *grouped}:
+            noted = replace(
+                self.steps[count], reduction=Reduction(before, before, findings=self.steps[count].findings)
+            )
+            self.steps[count:] = [noted] if noted.findings else []
+            self._whole, self._context, self._exhausted = whole, context, exhausted
 
     def apply(self, run: _Pass) -> bool:
         """Whether the pass changed the model."""

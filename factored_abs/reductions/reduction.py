@@ -78,6 +78,11 @@ class Reduction:
     """
     hides_states: bool = False
     """Whether it rules out actions, and with them states that ``original`` can reach."""
+    lasts: Expr | None = None
+    """If the guarantee rests on the horizon: for how many more steps it holds, from an original state.
+
+    That is the horizon at the starts, and it falls by at most one in a step.
+    """
     findings: Sequence[Finding] = ()
 
     def __post_init__(self) -> None:
@@ -141,6 +146,7 @@ class Reduction:
         recoded = {**self.encoding, **{v: encoded(node) for v, node in later.encoding.items()}}
         decoding = {**actions, **{action: decoded(node) for action, node in self.decoding.items()}}
         assumptions = [*self.assumptions, *map(encoded, [*later.assumptions, *self._new_ranges()])]
+        spans = [node for node in (self.lasts, later.lasts and encoded(later.lasts)) if node is not None]
         return Reduction(
             self.original,
             later.model,
@@ -150,6 +156,7 @@ class Reduction:
             decoding={a: decoding[a] for a in self.original.actions if a in decoding} if decoding else {},
             assumptions=list(dict.fromkeys(assumptions)),
             hides_states=self.hides_states or later.hides_states,
+            lasts=build.extreme("min", spans) if spans else None,
             findings=[*self.findings, *later.findings],
         )
 

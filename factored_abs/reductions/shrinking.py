@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 
 from factored_abs.model.build import Substitution
+from factored_abs.model.closure import closure, outputs
+from factored_abs.model.expr import BOOL
 from factored_abs.model.mdp import Model
 from factored_abs.model.polarity import harmless_actions
 from factored_abs.model.validity import require_exact_start
@@ -15,15 +17,42 @@ from factored_abs.reductions.reduction import Guarantee, Reduction
 
 MANY_STATES = 1 << 24
 """In a smaller model, harmful actions are followed too, so that the policy knows the states they lead to."""
+_MANY_VARIABLES = 200
+_STATES_FOR_A_VARIABLE, _MOST_PAIRS = 4, 50_000
 
 
 def shrink(model: Model) -> Reduction:
     require_exact_start(model)
-    size = math.prod(len(model.values_of(variable) or range(MANY_STATES)) for variable in model.variables)
     reduction = Reduction(model, model)
-    # A harmful action may be the only way to an invalid probability.
-    if size >= MANY_STATES and (masks := harmless_actions(model)) and monitor_draws(model).model is model:
+    if _is_large(model) and (masks := harmless_actions(model)) and omits_harmful_actions(model):
         masked = model.rewrite(Substitution(masks))
         reduction = Reduction(model, masked, guarantee=Guarantee.OPTIMAL, decoding=masks, hides_states=True)
-    reduction = reduction.then(prune(reduction.model, Guarantee.OPTIMAL))
+    reduction = reduction.then(prune(reduction.model, Guarantee.OPTIMAL, within_horizon=True))
     return reduction.then(count_objects(reduction.model))
+
+
+def omits_harmful_actions(model: Model) -> bool:
+    """Not if one may be the only way to an invalid probability."""
+    return _is_large(model) and monitor_draws(model).model is model
+
+
+def _is_large(model: Model) -> bool:
+    return math.prod(len(model.values_of(v) or range(MANY_STATES)) for v in model.variables) >= MANY_STATES
+
+
+def listing_trial(model: Model) -> tuple[Reduction, int] | None:
+    """For a model that is costly to prune: its closure, and as many states as cost about as much to list.
+
+    Many variables need not mean many states, as with a position that has a boolean for each place.
+    """
+    switches = model.max_actions == 1 and all(action.type is BOOL for action in model.actions)
+    values = (len(model.values_of(action) or range(_MOST_PAIRS)) for action in model.actions)
+    actions = len(model.actions) + 1 if switches else math.prod(values)
+    if len(model.variables) <= _MANY_VARIABLES or actions > _STATES_FOR_A_VARIABLE * len(model.variables):
+        return None
+    require_exact_start(model)
+    is_closed = closure(model.transitions, outputs(model)).keys() >= model.transitions.keys()
+    closed = Reduction(model, model) if is_closed else prune(model, Guarantee.OPTIMAL, effort=0)
+    if (size := len(closed.model.variables)) <= _MANY_VARIABLES:
+        return None
+    return closed, max(_STATES_FOR_A_VARIABLE * size, _MOST_PAIRS // actions)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +14,7 @@ import numpy as np
 from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.optimum import Optimum
 from factored_abs.dp.stages import StageValues
+from factored_abs.errors import LimitError
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
@@ -26,7 +28,7 @@ from factored_abs.reductions.batches import is_small
 from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.reduction import Guarantee, Reduction
-from factored_abs.reductions.shrinking import shrink
+from factored_abs.reductions.shrinking import listing_trial, shrink
 from factored_abs.solvers.solution import Solution
 
 
@@ -79,7 +81,8 @@ def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math
     """A model that splits, as it is or once it is pruned, is solved in parts."""
     began = time.perf_counter()
     if prune and not model.table:
-        solution = _in_parts(model, solve_pruned, most_states) or solve_pruned(model, most_states)
+        solution = _if_few_states(model, most_states) or _in_parts(model, solve_pruned, most_states)
+        solution = solution or solve_pruned(model, most_states)
     else:
         solution = solution_of(PlanningProblem(Reduction(model, model), model.horizon), most_states)
     return replace(solution, seconds=time.perf_counter() - began)
@@ -95,6 +98,14 @@ def solve_pruned(model: Model, most_states: float) -> ExactSolution:
 
 def solve_whole(model: Model, most_states: float) -> ExactSolution:
     return solution_of(PlanningProblem(shrink(model), model.horizon), most_states)
+
+
+def _if_few_states(model: Model, most_states: float) -> ExactSolution | None:
+    """A time limit that ends the trial ends the next step too."""
+    if trial := listing_trial(model):
+        with suppress(LimitError):
+            return solution_of(PlanningProblem(trial[0], model.horizon), min(most_states, trial[1]))
+    return None
 
 
 def _in_parts(model: Model, solver: PartSolver, most_states: float) -> ExactSolution | None:
@@ -151,7 +162,7 @@ class Solved:
 
     def values(self, states: Ints, steps_left: int | None) -> Floats:
         """Of original states. NaN where the listing lacks one, or does not go far enough."""
-        return self._at(self.policy.index.find(states), steps_left)
+        return self._at(self.policy.index.find(states, steps_left), steps_left)
 
     def q_values(self, state: Ints, actions: Ints, steps_left: int | None) -> Floats:
         """Of an original state whose value it holds. NaN for an action that may lead to a hidden state."""
@@ -159,7 +170,8 @@ class Solved:
         def later(features: Ints) -> Floats:
             if steps_left == 1:
                 return np.zeros(len(features))
-            indices = np.where(features[:, -1], self.policy.index.states.find(features[:, :-1]), -1)
+            holds = features[:, -1] >= (steps_left - 1 if steps_left and self.reduction.lasts else 1)
+            indices = np.where(holds, self.policy.index.states.find(features[:, :-1]), -1)
             return self._at(indices, steps_left and steps_left - 1)
 
         return self._lookahead.q_values(state, actions, later)
@@ -175,11 +187,12 @@ class Solved:
 
     @cached_property
     def _lookahead(self) -> Lookahead:
-        """Lists the next reduced state, and whether the assumptions hold. Only hidden states break them."""
+        """Lists the next reduced state, and how long the reduction lasts there: 0 if an assumption fails."""
         reduction = self.reduction
         assumed = build.all_of(reduction.assumptions if reduction.hides_states else ())
+        lasts = build.if_else(assumed, reduction.lasts, build.ZERO) if reduction.lasts else assumed
         features = dict(zip(reduction.model.variables, reduction.state, strict=True))
-        return Lookahead(reduction.original, features | {Variable("assumed"): assumed})
+        return Lookahead(reduction.original, features | {Variable("lasts", type=lasts.type): lasts})
 
     @cached_property
     def _stages(self) -> StageValues:
@@ -225,7 +238,7 @@ class _OptimalValues(ValueFunction):
             if not (missing := np.isnan(values)).any():
                 return values
         index = self._solved[0].policy.index
-        if ((indices := index.find(states[missing])) >= 0).all():
+        if ((indices := index.find(states[missing], steps_left)) >= 0).all():
             # They are only too near the horizon, so the reduction holds for them.
             problem = PlanningProblem(index.reduction, steps_left, index.states.values(np.unique(indices)))
         else:

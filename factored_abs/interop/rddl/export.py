@@ -17,7 +17,7 @@ from factored_abs.model.mdp import Model
 from factored_abs.options import option
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.verdicts import verdicts
-from factored_abs.reductions.reduction import Guarantee
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.symbolic.encoder import Encoder, Undecided
 from factored_abs.symbolic.starts import require_legal_start, require_starts, sample_starts
 
@@ -40,6 +40,7 @@ def write_rddl(given: Model, path: Path, prune: bool) -> str:
         "It has the optimal value of the reduced model that was exported. The original is the one as written."
         if given.reduction
         else "It has the original's optimal value, and a policy for it acts in the original.",
+        *([f"That holds for a horizon of up to {given.horizon}."] if Reduction.behind(given).lasts else ()),
         *(_dropped(pruned) if pruned else ()),
     ]
     write_text(path, rddl_text(model, _values(model, start), notes))

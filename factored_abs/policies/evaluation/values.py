@@ -75,10 +75,11 @@ class _LiftedValues(ValueFunction):
         return self._reduced.is_over(self._lifting.encode_reachable(state), steps_left)
 
     def state_value(self, state: Ints, steps_left: int | None) -> float:
-        return self._reduced.state_value(self._lifting.encode_reachable(state), steps_left)
+        return self._reduced.state_value(self._lifting.encode_reachable(state, steps_left), steps_left)
 
     def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
-        actions, values = self._reduced.q_values(self._lifting.encode_reachable(state), steps_left)
+        reduced = self._lifting.encode_reachable(state, steps_left)
+        actions, values = self._reduced.q_values(reduced, steps_left)
         return self._lifting.decode(state.repeat(len(actions), axis=0), actions), values
 
 

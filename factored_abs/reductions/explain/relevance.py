@@ -8,16 +8,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from factored_abs.errors import InputError
-from factored_abs.model import build
 from factored_abs.model.dbn import dbn
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
 from factored_abs.reductions.explain.decisions import Coupling, decisions
 from factored_abs.reductions.explain.explanation import Explanation, explain
+from factored_abs.reductions.explain.shortcuts import (
+    Harmful,
+    Interchangeable,
+    harmful_actions,
+    interchangeable_objects,
+)
 from factored_abs.reductions.explain.verdicts import Kind, Verdict, verdicts
 from factored_abs.reductions.faults import require_sound
 from factored_abs.reductions.findings import Fact
@@ -98,6 +104,22 @@ class Relevance(Result):
     def irrelevant(self) -> list[str]:
         return [verdict.name for verdict in self.variables if not verdict.relevant]
 
+    @cached_property
+    def interchangeable(self) -> list[Interchangeable]:
+        """The sets of objects that can be swapped freely."""
+        return interchangeable_objects(self.model) if self.sizes[1:] else []
+
+    @cached_property
+    def harmful_actions(self) -> list[Harmful]:
+        """The actions that are kept, but can only do harm in some states."""
+        return harmful_actions(self.written, self.model) if self.sizes[1:] else []
+
+    @property
+    def horizon(self) -> int | None:
+        """The model's horizon, if a proof rests on it."""
+        is_used = any(size.step == pruning.Analysis.HORIZON.value for size in self.sizes)
+        return self.written.horizon if is_used else None
+
     def dbn(self) -> nx.DiGraph[str]:
         """The DBN of the pruned model, as a networkx graph."""
         return dbn(self.model)
@@ -114,7 +136,7 @@ def relevance(
     """``approximate`` drops more from the pruned model, at a loss."""
     require_sound(written)
     if prune:
-        pruned = pruning.prune(written, Guarantee.OPTIMAL, passes=passes)
+        pruned = pruning.prune(written, Guarantee.OPTIMAL, passes=passes, within_horizon=True)
         found, parts, coupling = decisions(pruned, verdicts(pruned))
     else:
         parts, coupling = [], None
@@ -175,10 +197,7 @@ def _sizes(pruned: Pruning) -> Iterator[Size]:
     for name, steps in itertools.groupby(pruned.steps, key=lambda step: step.name):
         for step in steps:
             for found in (finding for finding in step.findings if finding.fact is Fact.CONFINED):
-                values = step.model.values_of(found.variable) or ()
-                taken[found.variable] = sum(
-                    int(build.evaluate(found.expression, {found.variable: v})) for v in values
-                )
+                taken[found.variable] = len(found.taken)
         yield size(name, step.guarantee, step.model)
 
 

@@ -29,6 +29,8 @@ class Kind(Enum):
     UNREAD = "reaches no reward"
     CONSTANT = "never changes"
     NO_EFFECT = "has no effect"
+    ZERO_MEAN = "averages out"
+    OUT_OF_REACH = "beyond the horizon"
     DETERMINED = "fixed by others"
     DOMINATED = "only costs"
     ONLY_FOR_DOMINATED = "serves dropped actions"
@@ -95,6 +97,8 @@ _ORPHANS = {
     ),
     Analysis.ACTIONS: (Kind.ONLY_FOR_DOMINATED, "it matters only to actions that are never worth taking"),
     Analysis.EDGES: (Kind.NO_EFFECT, "it is mentioned, but makes no difference in any reachable step"),
+    Analysis.MEANS: (Kind.ZERO_MEAN, "it affects only noise in the reward, and not the reward's mean"),
+    Analysis.HORIZON: (Kind.NO_EFFECT, "it is read only by what cannot change"),
     Analysis.GROUPS: (Kind.NO_EFFECT, "it is read only where two booleans that exclude each other both hold"),
     Analysis.INVARIANTS: (
         Kind.NO_EFFECT,
@@ -141,6 +145,8 @@ class _History:
         """What the encoding of a user's pass reads. No later verdict on it is safe."""
         self._strength = Guarantee.EVERY_POLICY
         self._after_resets = False
+        self._horizon = ""
+        """What to add to a reason while the proofs rest on the horizon."""
 
     def follow(self, before: Model, step: Step) -> None:
         if step.analysis is Analysis.USER:
@@ -148,8 +154,12 @@ class _History:
             return
         if any(finding.fact is not Fact.IDLE for finding in step.findings):
             self._strength = self._strength.and_then(step.guarantee)
+        if step.analysis is Analysis.HORIZON:
+            self._horizon = f", within the horizon of {before.horizon}"
         for finding in step.findings:
             self._note(finding)
+        if step.analysis is Analysis.HORIZON and step.reduction.lasts is None:
+            self._horizon = ""  # The model stays as it was, so later proofs do not rest on it.
         self._after_resets |= step.analysis is Analysis.LIVENESS
         explained = {
             f.variable for f in step.findings if f.fact in (Fact.CONSTANT, Fact.DETERMINED, Fact.GROUPED)
@@ -193,16 +203,21 @@ class _History:
                 for member, meaning in self._written(variable).items():
                     self._fixed(member, build.substitute(meaning, {variable: node}))
             case Fact.CONFINED if variable in self._members:
+                taken = set(finding.taken)
                 for member, meaning in self._members[variable].items():
-                    if not build.evaluate(node, {variable: meaning.args[1].tag}):
+                    if meaning.args[1].tag not in taken:
                         self._fixed(member, build.FALSE)
             case Fact.CONFINED:
                 self.values[variable] = show(node)
             case Fact.IDLE:
-                self.gone[variable] = Verdict(variable, Kind.NO_EFFECT, "it changes nothing that matters")
+                self.gone[variable] = Verdict(
+                    variable, Kind.NO_EFFECT, f"it changes nothing that matters{self._horizon}"
+                )
             case Fact.DOMINATED:
                 reason = "it changes nothing that matters, and leaving it out is always legal and never worse"
-                self.gone[variable] = Verdict(variable, Kind.DOMINATED, reason, Guarantee.OPTIMAL)
+                self.gone[variable] = Verdict(
+                    variable, Kind.DOMINATED, reason + self._horizon, Guarantee.OPTIMAL
+                )
             case _:
                 for member, meaning in self._written(variable).items():
                     if finding.member is None or meaning.args[1].tag == finding.member:
@@ -264,4 +279,6 @@ class _History:
             kind is Kind.CONSTANT and not self._after_resets and self._strength.implies(Guarantee.OPTIMAL)
         )
         guarantee = Guarantee.EVERY_POLICY if is_exact else self._strength
+        if self._horizon:
+            kind, reason = Kind.OUT_OF_REACH, reason + self._horizon
         self.gone.setdefault(variable, Verdict(variable, kind, reason, guarantee, causes))

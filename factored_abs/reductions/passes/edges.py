@@ -29,8 +29,8 @@ _MOST_VALUES_TRIED = 3
 
 def cut_idle_edges(context: Context) -> Reduction | None:
     model, cut = context.model, Cut(context.model)
-    in_a_step = _Simplifier(context, [context.reachable, context.stepping])
-    in_a_state = _Simplifier(context, [context.reachable])
+    in_a_step = Simplifier(context, [context.reachable, context.stepping])
+    in_a_state = Simplifier(context, [context.reachable])
 
     def rules(old: Sequence[Rule]) -> tuple[Rule, ...]:
         return tuple(Rule(in_a_state(rule.condition), rule.position) for rule in old)
@@ -59,7 +59,7 @@ def cut_idle_edges(context: Context) -> Reduction | None:
     return Reduction(model, without_idle_rules(smaller), assumptions=context.reachable_facts())
 
 
-class _Simplifier:
+class Simplifier:
     """Rewrites trees so that they read less, and mean the same wherever some constraints hold."""
 
     def __init__(self, context: Context, known: Sequence[Constraints]) -> None:

@@ -161,7 +161,7 @@ def confine_values(context: Context) -> Reduction | None:
             values = encoder.values(variable) or range(0)
             taken = [value for value, _ in encoder.branches(context.reachable.on([variable]), variable)]
             if 0 < len(taken) < len(values):
-                findings.append(Finding(variable, Fact.CONFINED, among(variable, taken, values)))
+                findings.append(Finding(variable, Fact.CONFINED, among(variable, taken, values), taken=taken))
                 # The starts are over the variables as written, so the range of one that was reset must stay.
                 is_recoded = variable in model.starts.values and variable in model.starts.ranges
                 if not (variable.type.labels or is_recoded) and taken[-1] - taken[0] + 1 < len(values):

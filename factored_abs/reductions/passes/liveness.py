@@ -7,6 +7,9 @@ dead: overwriting it there commutes with the step, so it maps the model onto a s
 Variables are reset one at a time, each in the model that the earlier resets left. A change to a next value
 that is then sure to be overwritten does not count,
 so the parents of a dead variable can be dead too.
+
+Variables that read each other in a cycle keep each other live. They are taken as one, which is dead where
+its joint value can change nothing outside the cycle.
 """
 
 from __future__ import annotations
@@ -59,6 +62,8 @@ class Liveness:
         self.transitions = dict(model.transitions)
         self.resets: list[tuple[Reset, Expr]] = []
         """Each with the steps in which it leaves the next value alone."""
+        self.always: set[Variable] = set()
+        """Variables that are live everywhere, whatever else turns out to be dead."""
         self.resets_of: dict[Variable, list[int]] = defaultdict(list)
         self.resets_reading: dict[Variable, list[int]] = defaultdict(list)
         self.rules = dict.fromkeys(p for rule in model.rules for p in build.operands(rule.condition, Op.AND))
@@ -100,11 +105,16 @@ class Liveness:
 
 
 class LiveRegion:
-    """The states in which it matters which of ``values`` a variable has."""
+    """The states in which the values of some variables matter, or which of ``values`` a single one has."""
 
-    def __init__(self, liveness: Liveness, variable: Variable, values: Sequence[int]) -> None:
-        self._liveness, self._encoder, self._variable = liveness, liveness.encoder, variable
-        self._among = self._encoder.any(self._encoder.cases_of(variable)[value] for value in values)
+    def __init__(self, liveness: Liveness, variables: Sequence[Variable], values: Sequence[int] = ()) -> None:
+        self._liveness, self._encoder, self._variables = liveness, liveness.encoder, dict.fromkeys(variables)
+        self._object = variables[0].arguments[:1]
+        cases = self._encoder.cases_of(variables[0])
+        is_partial = 0 < len(values) < len(cases)
+        self._among = (
+            self._encoder.any(cases[value] for value in values) if is_partial else self._encoder.true
+        )
         self._carried = self._encoder.false
         self._immediate = self._immediate_effect()
 
@@ -120,19 +130,21 @@ class LiveRegion:
 
     def _immediate_effect(self) -> Diagram:
         """The states where it can change something but itself. Notes the steps that carry the change on."""
-        liveness, encoder, variable = self._liveness, self._encoder, self._variable
-        children, affects = liveness.children[variable], encoder.false
-        plain = [
-            tree
-            for child, tree in children.items()
-            if child is not variable and not liveness.resets_of[child]
-        ]
-        for tree in (*liveness.readers[variable], *plain):
+        liveness, encoder, own = self._liveness, self._encoder, self._variables
+        children = {child: tree for variable in own for child, tree in liveness.children[variable].items()}
+        plain = [child for child in children if child not in own and not liveness.resets_of[child]]
+        needed = dict.fromkeys(tree for variable in own for tree in liveness.readers[variable])
+        needed |= dict.fromkeys(children[child] for child in plain if child in liveness.always)
+        affects = encoder.false
+        for tree in needed | dict.fromkeys(children[child] for child in plain):
             if (affects := self._widened(affects | liveness.sources(self._varies(tree)))).valid():
+                liveness.always.update(own if len(own) == 1 and tree in needed else ())
                 return affects
         changes = self._after_resets({child: self._varies(tree) for child, tree in children.items()})
-        self._carried = changes.pop(variable, encoder.false)
-        escapes = self._carried & self._for_some_value(liveness.steps_into(~self._among))
+        self._carried = encoder.any([changes.pop(variable) for variable in own if variable in changes])
+        escapes = encoder.false
+        if not self._among.valid():
+            escapes = self._carried & self._for_some_value(liveness.steps_into(~self._among))
         return affects | liveness.sources(encoder.any([escapes, *changes.values()]))
 
     def _after_resets(self, changes: dict[Variable, Diagram]) -> dict[Variable, Diagram]:
@@ -156,7 +168,9 @@ class LiveRegion:
         """The steps in which it can change the distribution of a tree."""
         liveness, context = self._liveness, self._liveness.context
         distributions = (
-            piece.distribution for piece in liveness.pieces(tree) if self._variable in piece.node.reads
+            piece.distribution
+            for piece in liveness.pieces(tree)
+            if not piece.node.reads.isdisjoint(self._variables)
         )
         change = self._encoder.any(
             self._for_some_value(case) & self._for_some_value(~case)
@@ -167,7 +181,7 @@ class LiveRegion:
         return change & self._for_some_value(allowed)
 
     def _for_some_value(self, diagram: Diagram) -> Diagram:
-        return self._encoder.exists(diagram & self._among, [self._variable])
+        return self._encoder.exists(diagram & self._among, self._variables)
 
     def _widened(self, live: Diagram, may_read: Callable[[Variable], bool] = bool) -> Diagram:
         """A condition short enough to read and to test. Groups and the same object's variables stay."""
@@ -175,6 +189,6 @@ class LiveRegion:
         near = list(filter(may_read, support))
         if len(near) > _MOST_VARIABLES_IN_A_CONDITION:
             groups = [other for other in near if other in self._liveness.context.recoded]
-            own = [other for other in near if other.arguments[:1] in ((), self._variable.arguments[:1])]
+            own = [other for other in near if other.arguments[:1] in ((), self._object)]
             near = list(dict.fromkeys([*groups, *own]))[:_MOST_VARIABLES_IN_A_CONDITION]
         return self._encoder.exists(live, (other for other in support if other not in near))

@@ -8,11 +8,12 @@ boolean that alone decides whether another matters is stored together with it in
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from factored_abs.model import build
-from factored_abs.model.closure import closure, outputs
+from factored_abs.model.closure import closure, cycles, outputs
 from factored_abs.model.expr import BOOL, Expr, Variable
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.liveness import Liveness, LiveRegion, Reset
@@ -25,15 +26,21 @@ _MOST_TIED_AT_ONCE = 2
 _LEAST_SAVING_FOR_A_TIE = 0.06
 _MOST_MEMBERS = 32
 _EFFORT_FOR_A_VARIABLE = 300_000
+_MOST_TRIES_IN_A_CYCLE = 12
 
 
 def reset_dead_variables(context: Context) -> Reduction | None:
     model, resetter = context.model, _Resetter(context)
-    for variable in closure(model.transitions, outputs(model)):
-        if variable in model.transitions and variable not in context.protected:
+    nearest_first = closure(model.transitions, outputs(model))
+    pending = [v for v in nearest_first if v in model.transitions and v not in context.protected]
+    while pending:
+        for variable in pending:
             for member, values in _alike(context, variable):
                 with context.encoder.attempt(_EFFORT_FOR_A_VARIABLE):
                     resetter.consider(variable, member, values)
+        # The parents of a dead cycle may be dead too.
+        parents = closure(model.transitions, resetter.consider_cycles(pending))
+        pending = [variable for variable in pending if variable in parents and resetter.is_open(variable)]
     return resetter.reduction()
 
 
@@ -53,37 +60,80 @@ class _Resetter:
         self._findings: list[Finding] = []
         self._pairs: list[MutexGroup] = []
         self._paired: set[Variable] = set()
+        self._gates: set[Variable] = set()
+        """Of each pair, the one that says whether the other matters."""
         self._involved: set[Variable] = set()
+        self._live: dict[Variable, Diagram] = {}
+        """Where each variable is live, as far as that has been found."""
+
+    def is_open(self, variable: Variable) -> bool:
+        return variable not in self._live and variable not in self._liveness.always
 
     def consider(self, variable: Variable, member: int | None, values: Sequence[int]) -> None:
-        region = LiveRegion(self._liveness, variable, values)
+        self._consider([variable], member, values)
+
+    def consider_cycles(self, variables: Sequence[Variable]) -> list[Variable]:
+        """Gives the variables that it reset. A live cycle is tried again without each possible guard."""
+        encoder, liveness, made = self._encoder, self._liveness, len(self._liveness.resets)
+        skipped = liveness.always | self._gates
+        for cycle in cycles(
+            {v: liveness.children[v] for v in variables if v not in skipped and encoder.values(v)}
+        ):
+            tries = [cycle]
+            for members in itertools.islice(tries, _MOST_TRIES_IN_A_CYCLE):
+                with encoder.attempt(_EFFORT_FOR_A_VARIABLE):
+                    if not self._consider(members, None, ()):
+                        tries += [inner for inner in self._inner_cycles(members) if inner not in tries]
+        return [reset.variable for reset, _ in liveness.resets[made:]]
+
+    def _inner_cycles(self, members: Sequence[Variable]) -> Iterator[list[Variable]]:
+        """A guard is read from outside the cycle, beside the variables that it guards."""
+        liveness, inside = self._liveness, set(members)
+        guards = (v for v in members if liveness.readers[v] or not liveness.children[v].keys() <= inside)
+        for guard in itertools.islice(guards, _MOST_TRIES_IN_A_CYCLE) if len(members) > 2 else ():
+            self._encoder.spend(sum(len(liveness.children[v]) for v in members))
+            yield from cycles({v: liveness.children[v] for v in members if v is not guard})
+
+    def _consider(self, variables: Sequence[Variable], member: int | None, values: Sequence[int]) -> bool:
+        """Whether they are dead somewhere."""
+        encoder, region = self._encoder, LiveRegion(self._liveness, variables, values)
+        own = {variable: values or encoder.values(variable) or () for variable in variables}
         for may_read in (lambda other: not self._liveness.transitions[other].random, bool):
-            live = region.live(may_read)
-            if not live.valid() and (saving := self._saving(variable, values, live)):
-                self._decide(variable, member, values[0], live, saving)
-                return
+            if (live := region.live(may_read)).valid():
+                continue
+            if saving := max(self._saving(v, own[v], live, len(variables) > 1) for v in variables):
+                self._decide({variable: some[0] for variable, some in own.items()}, member, live, saving)
+                return True
+        return False
 
     def _decide(
-        self, variable: Variable, member: int | None, default: int, live: Diagram, saving: float
+        self, defaults: Mapping[Variable, int], member: int | None, live: Diagram, saving: float
     ) -> None:
-        condition = self._encoder.expression(live)
+        """A cycle is reset whole or not at all, since its variables read each other where they are dead."""
+        condition, (first, *others) = self._encoder.expression(live), defaults
         reachable = self._context.reachable.on(condition.reads)
         fact = Fact.RESET if (reachable & live).satisfiable() else Fact.DEAD
-        involved = {variable, *condition.reads}
+        involved = {*defaults, *condition.reads}
         random = [read for read in sorted(condition.reads) if self._liveness.transitions[read].random]
-        if not self._paired.isdisjoint(involved):
+        if not self._paired.isdisjoint(condition.reads if others else involved):
             fact = Fact.LIVE
-        elif fact is Fact.RESET and random and self._can_pair(variable, condition):
-            self._pairs.append(MutexGroup([build.negate(condition), variable]))
+        elif fact is Fact.RESET and random and not others and self._can_pair(first, condition):
+            self._pairs.append(MutexGroup([build.negate(condition), first]))
             self._paired |= involved
+            self._gates |= condition.reads
         elif self._ties.admit(random, saving):
-            reset = Reset(variable, member, condition, build.constant(default, variable.type))
-            self._liveness.apply(reset)
-            self._encoding[variable] = reset(self._encoding)
+            for variable, default in defaults.items():
+                reset = Reset(variable, member, condition, build.constant(default, variable.type))
+                self._liveness.apply(reset)
+                self._encoding[variable] = reset(self._encoding)
             self._involved |= involved
         else:
             fact = Fact.LIVE
-        self._findings.append(Finding(variable, fact, condition, member))
+        for variable in defaults:
+            shown = live
+            if member is None:
+                shown = self._live[variable] = live & self._live.get(variable, live)
+            self._findings.append(Finding(variable, fact, self._encoder.expression(shown), member))
 
     def reduction(self) -> Reduction | None:
         model = self._context.model
@@ -105,12 +155,13 @@ class _Resetter:
             and self._involved.isdisjoint((variable, gate))
         )
 
-    def _saving(self, variable: Variable, values: Sequence[int], live: Diagram) -> float:
+    def _saving(self, variable: Variable, values: Sequence[int], live: Diagram, is_cycle: bool) -> float:
         """About what share of the reachable states a reset would merge into others."""
         encoder, reachable = self._encoder, self._context.reachable
+        known = self._live.get(variable, encoder.true) if is_cycle else encoder.true
         states = reachable.on({*reachable.beside(variable), *encoder.support(live)})
-        seen, merging = encoder.false, 0.0
-        for value, rest in encoder.branches(encoder.checked(states & ~live), variable):
+        seen, merging, dead = encoder.false, 0.0, ~live & known
+        for value, rest in encoder.branches(encoder.checked(states & dead), variable):
             if value in values:
                 merging += encoder.share(seen & rest & encoder.cases_of(variable)[value], states)
                 seen |= rest

@@ -8,7 +8,7 @@ It keeps the optimal value.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations_with_replacement
 
@@ -27,13 +27,20 @@ _MOST_PARTLY_RANDOM = 5
 
 def count_objects(model: Model) -> Reduction:
     """Merge each set of interchangeable objects whose state variables are a few booleans."""
-    counted, taken = Reduction(model, model), set[Variable]()
+    counted = Reduction(model, model)
+    for members, is_counted in object_sets(model):
+        counted = counted.then(_count(counted.model, members)) if is_counted else counted
+    return counted
+
+
+def object_sets(model: Model) -> Iterator[tuple[Mapping[str, Attributes], bool]]:
+    """Each set of interchangeable objects, and whether it is counted."""
+    taken: set[Variable] = set()
     for members in interchangeable(model):
         variables = [variable for own in members.values() for variable in own.values()]
-        if taken.isdisjoint(variables) and _is_countable(model, list(members.values())):
-            counted = counted.then(_count(counted.model, members))
-            taken.update(variables)
-    return counted
+        is_counted = taken.isdisjoint(variables) and _is_countable(model, list(members.values()))
+        taken.update(variables if is_counted else ())
+        yield members, is_counted
 
 
 def _is_countable(model: Model, members: Sequence[Attributes]) -> bool:

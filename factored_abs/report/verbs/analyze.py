@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from factored_abs.options import option
 from factored_abs.reductions.explain.decisions import Coupling
 from factored_abs.reductions.explain.relevance import Relevance, Size
+from factored_abs.reductions.explain.shortcuts import Harmful, Interchangeable
 from factored_abs.reductions.explain.verdicts import Kind, Verdict
 from factored_abs.reductions.independence import Part
 from factored_abs.report import document as doc
@@ -42,6 +43,8 @@ def document(result: Relevance) -> doc.Document:
         *_section("Stored as one variable", _groups(result.variables)),
         *_section("When they matter", _notes(result.variables, "matters only while", lambda v: v.when)),
         *_section("Values never taken", _notes(result.variables, "always satisfies", lambda v: v.values)),
+        *_section("Interchangeable objects", _interchangeable(result.interchangeable)),
+        *_section("Actions that can only do harm", _harmful(result.harmful_actions)),
         doc.Heading("The size after each step"),
         *_sizes(result),
         doc.Details(
@@ -69,6 +72,9 @@ def as_json(result: Relevance) -> dict[str, Any]:
         "part_actions": [[action.name for action in part.actions] for part in result.independent],
         "coupling": result.coupling and _coupling(result.coupling),
         "dropped_actions": list(map(_entry, result.actions)),
+        "interchangeable": list(map(asdict, result.interchangeable)),
+        "harmful_actions": list(map(asdict, result.harmful_actions)),
+        "rests_on_horizon": result.horizon,
         "steps": list(map(_step, result.sizes)),
         "reachable": dict(zip(("written", "pruned"), result.reachable, strict=True)),
         "exhausted": result.exhausted,
@@ -227,6 +233,22 @@ def _notes(verdicts: Iterable[Verdict], phrase: str, note: Callable[[Verdict], s
         yield f"{code(shown.name)} {phrase} {code(note(shown))}.{more}"
 
 
+def _interchangeable(sets: Iterable[Interchangeable]) -> Iterator[str]:
+    for found in sets:
+        use = "counts them instead of telling them apart" if found.counted else "has to tell them apart"
+        yield f"{listed(found.objects, most=4)} can be swapped freely. {code('solve')} {use}."
+
+
+def _harmful(actions: Iterable[Harmful]) -> Iterator[str]:
+    """The shortest condition of each fluent."""
+    for group in grouped(actions, lambda action: action.name.partition("(")[0]).values():
+        shown = min(group, key=lambda action: len(action.unless))
+        when = "never helps" if shown.unless == "false" else f"can help only while {code(shown.unless)}"
+        more = f" There is such a condition for {count(len(group) - 1, 'other action')}." if group[1:] else ""
+        omitted = f" {code('solve')} leaves it out where it cannot help." * shown.omitted
+        yield f"{code(shown.name)} {when}.{omitted}{more}"
+
+
 def _conditions(conditions: Sequence[Conditional] | None) -> Iterator[str]:
     if conditions is not None and not conditions:
         yield "No values of these non-fluents were found to make a variable irrelevant."
@@ -246,6 +268,9 @@ def _sizes(result: Relevance) -> Iterator[doc.Block]:
     if after is not None:
         written = f", against at most {number(before)} as written" if before and before != after else ""
         yield doc.Paragraph(f"At most {number(after)} of those states can be reached{written}.")
+    if result.horizon:
+        steps = count(result.horizon, "step")
+        yield doc.Paragraph(f"What rests on the horizon holds only for {steps} from the start.")
     if result.exhausted:
         yield doc.Paragraph("Some proofs ran out of their budget, so more may be irrelevant than is shown.")
 

@@ -1,0 +1,89 @@
+"""Noise in the reward whose mean is zero, and with it the variables that only scale that noise.
+
+Values depend on the reward only through its mean, given the state and the action. So some terms are replaced
+by their mean wherever that reads fewer variables than they do.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from factored_abs.model import build
+from factored_abs.model.distributions import step_distribution
+from factored_abs.model.expr import BOOL, Expr, Op, walk
+from factored_abs.model.residue import without_residue
+from factored_abs.model.terms import terms
+from factored_abs.model.validity import can_regroup
+from factored_abs.reductions.passes.edges import Simplifier
+from factored_abs.reductions.reduction import Reduction
+from factored_abs.symbolic.context import Context
+from factored_abs.symbolic.pieces import bundles
+
+_MOST_RANDOM_NODES = 256
+_COST_OF_A_RANDOM_NODE = 400
+_MEANS: Mapping[str, Callable[..., Expr]] = {
+    "Normal": lambda mean, _: mean,
+    "Laplace": lambda mean, _: mean,
+    "Poisson": lambda rate: rate,
+    "Uniform": lambda low, high: build.divide(build.add([low, high]), build.constant(2)),
+}
+
+
+def average_reward(context: Context) -> Reduction | None:
+    model = context.model
+    if not model.reward.random or not can_regroup(model, terms(model.reward)):
+        return None
+    simplify, parts = Simplifier(context, [context.reachable, context.stepping]), bundles(model.reward)
+    simpler = list(parts)
+    for place, part in enumerate(parts):
+        if part.random and part.reads:
+            with context.encoder.attempt():
+                simpler[place] = _averaged(context, part, simplify)
+    if simpler == parts:
+        return None
+    return Reduction(model, replace(model, reward=build.add(simpler)), assumptions=context.reachable_facts())
+
+
+def _averaged(context: Context, total: Expr, simplify: Simplifier) -> Expr:
+    """The sum itself, unless its mean reads less."""
+    means = [_mean(context, term) for term in terms(total)]
+    known = build.add(mean for mean in means if not mean.random)
+    mean = simplify(simplify.cancelled(known))
+    if mean.reads >= known.reads:
+        mean = simplify(without_residue(known))
+    mean = build.add([mean, *(term for term in means if term.random)])
+    return mean if mean.reads < total.reads else total
+
+
+def _mean(context: Context, term: Expr) -> Expr:
+    """The term itself, if its mean is not known."""
+    random = [node for node in walk([term]) if node.random]
+    if not 0 < len(random) <= _MOST_RANDOM_NODES:
+        return term
+    context.encoder.spend(len(random) * (_COST_OF_A_RANDOM_NODE + len(random)))
+    samples = [node for node in random if node.op is Op.SAMPLE]
+    if any(node.tag.distribution not in _MEANS for node in samples) or not _is_affine(random, samples):
+        return term
+    finite = build.substitute(term, {node: _MEANS[node.tag.distribution](*node.args) for node in samples})
+    # An invalid draw has its monitor, and only a Discrete's probabilities may need scaling.
+    step = step_distribution({}, finite, checked=False, normalised=any(n.op is Op.DISCRETE for n in random))
+    return term if step.latents else step.reward
+
+
+def _is_affine(random: list[Expr], samples: list[Expr]) -> bool:
+    """Whether the last of these nodes is affine in each sample, which its mean can then stand for."""
+    below: dict[Expr, set[Expr]] = {}
+    for node in random:
+        parts = [below.get(arg, set()) for arg in node.args]
+        if node.op is Op.MULTIPLY:
+            is_affine = max(Counter(sample for part in parts for sample in part).values(), default=0) <= 1
+        elif node.op in (Op.IF, Op.SELECT) and node.type is not BOOL:
+            is_affine = not parts[0]
+        else:
+            is_affine = node.op is Op.ADD or not any(parts[node.op is Op.DIVIDE :])
+        if not is_affine:
+            return False
+        below[node] = set[Expr]().union(*parts, [node] if node in samples else [])
+    return True
