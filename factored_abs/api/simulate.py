@@ -38,7 +38,7 @@ def simulate(problem: ModelLike, policy: PolicyLike, *, episodes: int = 1000, se
     >>> abs(result.mean - 7.93) < 4 * result.stderr
     True
     """
-    require_finite(model := as_model(problem))
+    require_finite(model := as_model(problem), exogenous=True)
     name = str(policy) if isinstance(policy, str | os.PathLike) else ""
     return Simulator(*_placed(model, as_policy(policy, model))).simulate(episodes, seed, name)
 
@@ -53,7 +53,7 @@ def load_policy(path: PathLike, problem: ModelLike) -> Policy:
     ...     fa.load_policy(f"{folder}/policy.npz", taxi).action({"taxi-y": "y0", "taxi-x": "x0"})
     {'pickup': True}
     """
-    require_finite(model := as_model(problem))
+    require_finite(model := as_model(problem), exogenous=True)
     policy = saving.load_policy(path, model.written)
     if (found := policy.model.discount) != model.discount:
         warnings.warn(f"{path} was found for the discount {found}, not {model.discount}", stacklevel=3)

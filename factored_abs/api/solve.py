@@ -66,7 +66,7 @@ def _by_name(model: Model, method: str, prune: bool, conditions: Conditions) -> 
     if model.table and method != "exact":
         raise InputError(f"a plain table has no variables for the method '{method}' to work on")
     # Outside the limits, since "bounds" answers even with no time left.
-    Context().run(require_finite, model, reals=method != "bounds")
+    Context().run(require_finite, model, reals=method != "bounds", exogenous=method == "exact" and prune)
     try:
         return (
             solver(model, conditions if prune else "none") if method == "maxq" else solver(model, prune=prune)

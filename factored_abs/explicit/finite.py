@@ -10,10 +10,11 @@ from factored_abs.model.mdp import Model
 _ADVICE = "only 'check', 'analyze' and 'maxq' take such a model"
 
 
-def require_finite(model: Model, *, reals: bool = True) -> None:
+def require_finite(model: Model, *, reals: bool = True, exogenous: bool = False) -> None:
     """Refuse a model that is continuous or partially observed, at the first construct that makes it so.
 
-    With ``reals``, a real state variable that takes few values is accepted.
+    With ``reals``, a real state variable that takes few values is accepted. With ``exogenous``, so is any
+    real that never decides, since its share of the value can be simulated.
     """
     if model.table:
         return
@@ -45,8 +46,11 @@ def require_finite(model: Model, *, reals: bool = True) -> None:
             raise InputError(f"{fault}; give both in action-preconditions", action.position)
     if real:
         from factored_abs.explicit.reals import continuous_variable  # It imports numba.
+        from factored_abs.reductions.independence import Structure
 
-        if continuous := continuous_variable(model):
+        structure = Structure(model)
+        listed = structure.deciding.model if exogenous and structure.pieces() else model
+        if continuous := continuous_variable(listed):
             raise _real_valued(model, continuous, f", and takes too many values to list; {_ADVICE}")
 
 

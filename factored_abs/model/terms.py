@@ -12,7 +12,8 @@ from factored_abs.model.expr import BOOL, Expr, Op, walk
 
 _MOST_PARTS = 20_000
 """Distributing a weight over a shared sum copies it, which could go on exponentially."""
-_MOST_PRODUCTS, _MOST_FACTORS = 4096, 300_000
+_MOST_PRODUCTS = 4096
+_MOST_FACTORS, _FACTORS_FOR_A_NODE = 20_000, 20
 
 _Polynomial = dict[tuple[Expr, ...], float]
 """The coefficient of each product of factors."""
@@ -61,7 +62,7 @@ def monomials(total: Expr) -> list[Expr]:
     >>> [sorted(term.reads) for term in monomials(reward)]
     [[rain], [wet, late], [late]]
     """
-    expansion = _Expansion()
+    expansion = _Expansion(_MOST_FACTORS + _FACTORS_FOR_A_NODE * sum(1 for _ in walk([total])))
     whole = expansion.sum(map(expansion.of, terms(total)))
     return [_monomial(factors, coefficient) for factors, coefficient in whole.items()]
 
@@ -69,10 +70,10 @@ def monomials(total: Expr) -> list[Expr]:
 class _Expansion:
     """Multiplies out sums, products and conditionals. What is too large to expand stays one factor."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_factors: int) -> None:
         self._known: dict[Expr, _Polynomial] = {}
         self._ranks: dict[Expr, int] = {}
-        self._left = _MOST_FACTORS
+        self._left = most_factors
 
     def __contains__(self, node: object) -> bool:
         """Whether a walk stops at the node."""
@@ -137,10 +138,10 @@ class _Expansion:
         common = {f: c for f, c in options[0].items() if all(option.get(f) == c for option in options)}
         rests = ({f: c for f, c in option.items() if f not in common} for option in options)
         guarded = (self._product([_atom(guard), rest]) for guard, rest in zip(guards, rests, strict=True))
-        return self.sum([common, *guarded])
+        return _added([common, *guarded])
 
     def _product(self, parts: Sequence[_Polynomial]) -> _Polynomial:
-        return self.sum(
+        return _added(
             {self._sorted([f for factors, _ in picks for f in factors]): math.prod(c for _, c in picks)}
             for picks in product(*(part.items() for part in parts))
         )
@@ -149,6 +150,14 @@ class _Expansion:
         """Conditions come first, since a factor of zero hides the faults of those after it."""
         ranks = self._ranks
         return tuple(sorted(factors, key=lambda f: (f.type is not BOOL, ranks.setdefault(f, len(ranks)))))
+
+
+def _added(parts: Iterable[_Polynomial]) -> _Polynomial:
+    total: _Polynomial = {}
+    for part in parts:
+        for factors, coefficient in part.items():
+            total[factors] = total.get(factors, 0) + coefficient
+    return {factors: coefficient for factors, coefficient in total.items() if coefficient}
 
 
 def _atom(node: Expr) -> _Polynomial:

@@ -32,8 +32,12 @@ class Batch:
 
 
 def is_small(model: Model) -> bool:
-    sizes = (len(model.values_of(v) or range(_MOST_PAIRS + 1)) for v in (*model.variables, *model.actions))
-    return math.prod(sizes) <= _MOST_PAIRS
+    """An integer with no known bounds is taken for a clock, with a value for each step."""
+    clock, many = range((model.horizon or _MOST_PAIRS) + 1), range(_MOST_PAIRS + 1)
+    own = (*model.variables, *model.actions)
+    return (
+        math.prod(len(model.values_of(v) or (clock if v.type is INT else many)) for v in own) <= _MOST_PAIRS
+    )
 
 
 def batches(models: Sequence[Model]) -> Iterator[Batch]:

@@ -20,10 +20,10 @@ from typing import NamedTuple
 
 from factored_abs.errors import Position
 from factored_abs.model import build
-from factored_abs.model.closure import closure, components
+from factored_abs.model.closure import closure, components, outputs
 from factored_abs.model.concurrency import with_implied_limit
-from factored_abs.model.expr import Expr, Op, Variable, walk
-from factored_abs.model.intervals import Intervals, declared_interval
+from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
+from factored_abs.model.intervals import Intervals, declared_interval, whole_interval
 from factored_abs.model.mdp import Model, Rule, Starts
 from factored_abs.model.terms import monomials, terms
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -32,6 +32,7 @@ _LARGEST_TERM = 2.0**40
 """Beside larger terms, the order of a sum decides what rounding leaves of it."""
 _MOST_IN_A_CHAIN = 12
 """Exogenous terms with more ancestors than this share one chain if they share an ancestor."""
+_FEW_PARTS = 4
 _MOST_LINES_TRIED, _MOST_LINKED = 6, 200_000
 
 _Line = tuple[str, Position | None]
@@ -111,7 +112,10 @@ class Structure:
     def value_only(self) -> tuple[Variable, ...]:
         """The exogenous variables that the value or a possible fault depends on, but no decision."""
         model = self.model
-        if len(self.controlled) == len(model.variables) + len(model.actions) or not self._is_separable:
+        rules = [model.applicable, model.terminal, *self._keep]
+        likely = closure(model.transitions, [*rules, *(model.reward.reads & self.controlled)])
+        # This spares most models the expansion of their reward.
+        if self._read.difference(likely) <= self.controlled or not self._is_separable:
             return ()
         needed = closure(model.transitions, [*self._terms, model.legal, *self._doubtful])
         return tuple(v for v in model.variables if v in needed and v not in self.deciding_variables)
@@ -155,28 +159,17 @@ class Structure:
     @cached_property
     def links(self) -> list[Link]:
         """All that keeps controlled variables and actions together."""
-        model, controlled, deciding = self.model, self.controlled, self.deciding_variables
-        everything = controlled & deciding.union(model.actions)
-        found = [
-            *(
-                ("termination", rule.position, everything)
-                for rule in model.terminations
-                if self._acts(rule.condition)
-            ),
-            *[("partial observation", None, everything)] * bool(model.observations),
-            *[("`max-nondef-actions`", None, frozenset(model.actions))] * self._limit_binds,
-            *[("the size of the reward's terms", model.reward_position, everything)]
-            * (not self._can_regroup),
-            *(("a precondition", rule.position, rule.condition.reads) for rule in self._preconditions),
-            *(("an invariant", rule.position, rule.condition.reads) for rule in self._invariants),
-            *(("the reward", model.reward_position, term.reads) for term in self._terms),
-            *(
-                (f"the transition of `{v.fluent}`", v.position, node.reads | {v})
-                for v, node in model.transitions.items()
-                if v in everything
-            ),
+        everything = self.controlled & self.deciding_variables.union(self.model.actions)
+        place = self.model.reward_position
+        if not self._can_regroup:
+            return [
+                *self._links_beside_the_reward(everything),
+                Link("the size of the reward", place, everything),
+            ]
+        paid = (Link("the reward", place, term.reads & everything) for term in self._terms)
+        return [
+            link for link in (*self._links_beside_the_reward(everything), *paid) if len(link.variables) > 1
         ]
-        return [Link(kind, place, tied) for kind, place, read in found if len(tied := read & everything) > 1]
 
     def near_split(self) -> NearSplit | None:
         """The line of the model, or else the two, without which it has the most parts, if that is more."""
@@ -200,16 +193,50 @@ class Structure:
         return None
 
     def pieces(self) -> tuple[list[Model], list[Model]] | None:
-        """Models of the parts, and chains, whose optimal values add up. ``None`` if there is just one."""
+        """Models of the parts, and chains, whose optimal values add up. ``None`` if that gains nothing."""
         model = self.model
         if model.table or self._acts(model.terminal):
             return None
-        if not self.value_only:
-            return None if self._limit_binds or len(self.parts) < 2 else self._part_models()
-        if not model.actions and len(self.chains) == 1:
+        if not self.value_only and (self._is_connected or len(self.parts) < 2):
             return None
-        parts, chains = Structure(self.deciding.model)._part_models()
-        return parts, [*chains, *self.chains]
+        parts, chains = (Structure(self.deciding.model) if self.value_only else self)._part_models()
+        chains += self.chains
+        # Pruning does as well with variables that never change, and with a few actions that only cost.
+        moving = sum(map(_can_change, (*parts, *chains)))
+        is_worthwhile = (
+            moving > 1 or len(parts) > _FEW_PARTS or (model.actions and any(map(_can_change, chains)))
+        )
+        return (parts, chains) if is_worthwhile else None
+
+    def _links_beside_the_reward(self, among: frozenset[Variable]) -> Iterator[Link]:
+        model = self.model
+        if self._limit_binds:
+            yield Link("`max-nondef-actions`", None, model.actions)
+        if model.observations:
+            yield Link("partial observation", None, among)
+        yield from (
+            Link("termination", r.position, among) for r in model.terminations if self._acts(r.condition)
+        )
+        for kind, rules in (("a precondition", self._preconditions), ("an invariant", self._invariants)):
+            yield from (Link(kind, rule.position, rule.condition.reads & among) for rule in rules)
+        for variable, node in model.transitions.items():
+            if variable in among:
+                kind = f"the transition of `{variable.fluent}`"
+                yield Link(kind, variable.position, node.reads & among | {variable})
+
+    @cached_property
+    def _is_connected(self) -> bool:
+        """Whether it is one part even if the reward links nothing."""
+        if self._limit_binds:
+            return True
+        among = self.controlled & self._read.union(self.model.actions)
+        linked = [link.variables for link in self._links_beside_the_reward(among) if link.variables]
+        return len(components([*linked, *({action} for action in self.model.actions)])) < 2
+
+    @cached_property
+    def _read(self) -> frozenset[Variable]:
+        """The ancestors of the reward and the rules."""
+        return frozenset(closure(self.model.transitions, outputs(self.model)))
 
     def _acts(self, node: Expr) -> bool:
         return not node.reads.isdisjoint(self.controlled)
@@ -412,8 +439,21 @@ class _Draft:
     invariants: list[Rule] = field(default_factory=list)
 
 
+def _can_change(model: Model) -> bool:
+    """Whether it may have more than one state."""
+    return not model.starts.is_single or any(node is not v for v, node in model.transitions.items())
+
+
 def _conjuncts(rules: Iterable[Rule]) -> list[Rule]:
-    return [Rule(each, rule.position) for rule in rules for each in build.operands(rule.condition, Op.AND)]
+    """Without the limits that cannot bind, such as at most six of six booleans."""
+    split = (Rule(each, rule.position) for rule in rules for each in build.operands(rule.condition, Op.AND))
+    return [rule for rule in split if not _is_slack(rule.condition)]
+
+
+def _is_slack(condition: Expr) -> bool:
+    if condition.op not in (Op.LESS, Op.LESS_EQUAL) or any(v.type is not BOOL for v in condition.reads):
+        return False
+    return Intervals({v: whole_interval(BOOL) for v in condition.reads})(condition)[0] is build.TRUE
 
 
 def _few_ancestors(model: Model, root: Expr) -> frozenset[Variable] | None:

@@ -11,9 +11,10 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, LimitError
+from factored_abs.explicit.reals import continuous_variable
 from factored_abs.model import build
 from factored_abs.model.closure import restricted
-from factored_abs.model.expr import walk
+from factored_abs.model.expr import REAL, walk
 from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
 from factored_abs.policies.baselines import Noop
@@ -83,7 +84,9 @@ def _solve(batch: Batch, solver: PartSolver, most_states: float) -> tuple[ExactS
     starts = np.concatenate(rows)
     if batch.variants:
         starts = np.column_stack([starts, np.repeat(batch.variants, list(map(len, rows)))])
-    solution = solution_of(PlanningProblem(Reduction(model, model), model.horizon, np.unique(starts, axis=0)))
+    solution = solution_of(
+        PlanningProblem(Reduction(model, model), model.horizon, np.unique(starts, axis=0)), most_states
+    )
     values: Floats = solution.values[solution.solved.policy.index(starts)]
     return solution, float(values @ np.concatenate(weights))
 
@@ -99,7 +102,11 @@ class Chains:
         most_states: float = MOST_CHAIN_STATES,
     ) -> None:
         unlisted: list[Model] = []
-        self.listed = solve_batches(model, chains, solver, most_states, unlisted.extend)
+        finite: list[Model] = []
+        for chain in chains:
+            is_real = any(variable.type is REAL for variable in chain.variables)
+            (unlisted if is_real and continuous_variable(chain) else finite).append(chain)
+        self.listed = solve_batches(model, finite, solver, most_states, unlisted.extend)
         self.listed_value = math.fsum(each.value for each in self.listed)
         self.simulated = _together(model, unlisted) if unlisted else None
         own = self.simulated.transitions if self.simulated else ()

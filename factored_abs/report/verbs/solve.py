@@ -131,7 +131,7 @@ def _rules(solution: ExactSolution) -> list[Block]:
         return _rule_table(solution, solution.rules)
     blocks: list[Block] = []
     for part in solution.parts[:_PARTS_SHOWN]:
-        subject = f"For {listed(code(action.name) for action in part.actions)}: "
+        subject = f"For {listed(action.name for action in part.actions)}: "
         blocks += _rule_table(solution, solution.rules_of(part), subject)
     if (more := len(solution.parts) - _PARTS_SHOWN) > 0:
         blocks.append(Paragraph(f"The rules of {count(more, 'more part')} are not shown."))
