@@ -27,7 +27,7 @@ from factored_abs.policies.blocks import BlockPolicy
 from factored_abs.policies.evaluation.simulation import Simulator
 from factored_abs.policies.evaluation.values import Estimate
 from factored_abs.policies.policy import Policy, situation
-from factored_abs.projection.projection import Projection
+from factored_abs.projection.projection import EFFORT, Projection
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.result import Result
 from factored_abs.solvers.exogenous import separate
@@ -119,7 +119,9 @@ class UnlistedComparison(Result):
         return self.projected or self.state_map()
 
 
-def project(reduction: Reduction, kept: Sequence[Variable], *, whole_reward: bool = False) -> Projected:
+def project(
+    reduction: Reduction, kept: Sequence[Variable], *, whole_reward: bool = False, effort: float = EFFORT
+) -> Projected:
     """``reduction`` prunes a model, and leaves its actions and the kept variables as they are.
 
     Unless the ``whole_reward`` is wanted, its exogenous terms are valued apart, or they widen the bounds.
@@ -129,7 +131,7 @@ def project(reduction: Reduction, kept: Sequence[Variable], *, whole_reward: boo
         deciding, share = separate(reduction.model, kept, every_term=True)
         if share:
             reduction, shift = reduction.then(deciding), Shift(share.estimate.mean, *share.chains.bounds())
-    return Projected(reduction, kept, Projection.of(reduction.model, kept), shift)
+    return Projected(reduction, kept, Projection.of(reduction.model, kept, effort=effort), shift)
 
 
 def compare_projected(
@@ -139,10 +141,11 @@ def compare_projected(
     *,
     requested: bool = False,
     check: bool = True,
+    effort: float = EFFORT,
 ) -> UnlistedComparison:
     """A family may spend more if it was ``requested`` by name. Without ``check``, nothing is simulated."""
     began, model, wanted = time.perf_counter(), reduction.original, list(families)
-    projected = project(reduction, kept, whole_reward=not wanted)
+    projected = project(reduction, kept, whole_reward=not wanted, effort=effort)
     seconds = {"partition": time.perf_counter() - began, "check": 0.0}
     unlistable = f"it needs the ground states; `{option('listed')}` lists them whatever it costs"
     reasons = {name: unlistable for name in wanted if name not in FAMILIES}

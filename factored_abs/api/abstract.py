@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -13,24 +14,28 @@ from factored_abs.abstraction.aggregation import Weighting, uniform
 from factored_abs.abstraction.comparison import Comparison, compare
 from factored_abs.abstraction.criteria import chosen
 from factored_abs.abstraction.criteria.named import named_criterion
-from factored_abs.abstraction.criteria.refinement import refining
+from factored_abs.abstraction.criteria.refinement import refining, require_loss
 from factored_abs.abstraction.families import NAMES, Family, named
 from factored_abs.abstraction.ground import Ground, pruned
 from factored_abs.abstraction.partition import Criterion, Partition, name_of
 from factored_abs.abstraction.projected import FAMILIES as PROJECTED
+from factored_abs.abstraction.sampled import selection, weighted
+from factored_abs.abstraction.sampled.features import Features
+from factored_abs.abstraction.sampled.selection import Selection
 from factored_abs.abstraction.unlisted import UnlistedComparison, compare_projected
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.explicit.finite import require_finite
 from factored_abs.limits import seconds_left
-from factored_abs.model.expr import Expr
+from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import variables_named
 from factored_abs.model.values import Value
 from factored_abs.options import option, source_name
 from factored_abs.policies.policy import Policy
-from factored_abs.words import as_list, comma_separated
+from factored_abs.reductions.reduction import Reduction
+from factored_abs.words import as_list, comma_separated, series
 
 Names = str | Sequence[str]
 Weights = str | Policy | Callable[..., float | Mapping[str, Value]] | Sequence[float] | Floats
@@ -42,8 +47,11 @@ _WEIGHTINGS: dict[str, Weighting] = {
     "occupancy:random": weights.random_occupancy,
 }
 _MOST_WINDOW = 100
-_FEW_STATES, _FEW_CHOICES = 50_000, 500_000
-"""Up to these, listing and all the families take a few seconds."""
+_FEW, _MANY = (50_000, 500_000), (1_100_000, 25_000_000)
+"""States and choices. With few, listing and all the families take seconds; with many, about a minute."""
+_WITH_A_SELECTION = ("weighted", "robust")
+_Sample = Callable[[UnlistedComparison], UnlistedComparison]
+_Found = TypeVar("_Found")
 
 
 def abstract(
@@ -56,13 +64,14 @@ def abstract(
     max_loss: float | None = None,
     max_blocks: int | None = None,
     families: str | Family | Iterable[str | Family] | None = None,
-    weights: Weights = "uniform",
+    weights: Weights | None = None,
     window: int = 1,
     task: str | None = None,
     prune: bool = True,
     check: bool = True,
     listed: bool | None = None,
-) -> Comparison | UnlistedComparison:
+    select: bool = False,
+) -> Comparison | UnlistedComparison | Selection:
     """Aggregate the reachable states, and solve the result under each family.
 
     States share a block if they agree on the variables to ``keep`` and on ``by``: RDDL expressions, a
@@ -70,8 +79,9 @@ def abstract(
     the default is bisimulation. With ``max_loss`` or ``max_blocks``, those blocks, or else a single one, are
     split until that loss is certified or there are that many.
     Without ``check``, the optimum and the policies' values are not found.
-    Where listing the states is too costly, the blocks of ``keep`` are built from the DBN. ``listed`` forces
-    one way or the other.
+    Where listing the states is too costly, the blocks of ``keep`` are built from the DBN, and the weighted
+    family from samples. ``listed`` forces one way or the other.
+    With ``select``, it chooses the variables to keep for ``max_loss`` or ``max_blocks``, and ranks them all.
 
     >>> import factored_abs as fa
     >>> result = fa.abstract(fa.load("taxi"), keep=["taxi-x", "taxi-y", "passenger"], families="weighted")
@@ -81,18 +91,31 @@ def abstract(
     if not 1 <= window <= _MOST_WINDOW:
         raise InputError(f"the window must hold between 1 and {_MOST_WINDOW:,} steps, not {window}")
     require_finite(model := as_model(problem))
+    if select:
+        others = {"by": by, "criterion": criterion, "epsilon": epsilon, "weights": weights}
+        if given := [name for name, value in others.items() if value is not None]:
+            raise InputError(
+                f"{option('select')} chooses whole variables, so it goes without {option(given[0])}"
+            )
+        to_run = _families(_WITH_A_SELECTION if families is None else families, window)
+        required = variables_named(model.variables, as_list(keep))
+        found = _select(_source(model, task), required, to_run, max_loss, max_blocks, prune, check, listed)
+        return replace(found, task=task)
     to_run = _families(NAMES if families is None else families, window)
     grouping = _criterion(model, keep, by, criterion, epsilon)
     if max_loss is not None or max_blocks is not None:
-        given = any(value is not None for value in (keep, by, criterion, epsilon))
-        grouping = refining(grouping if given else None, max_loss, max_blocks)
-    weighting, read = _weighting(model, weights)
+        is_given = any(value is not None for value in (keep, by, criterion, epsilon))
+        grouping = refining(grouping if is_given else None, max_loss, max_blocks)
+    weighting, read = _weighting(model, "uniform" if weights is None else weights)
     requested, source = families is not None, _source(model, task)
-    is_plain = keep is not None and by is None and max_loss is None and max_blocks is None
-    can_project = is_plain and weighting is uniform and not model.table
-    if listed is False and not can_project:
+    is_plain = not model.table and max_loss is None and max_blocks is None
+    is_plain &= (keep is not None or by is not None) and grouping.name != "labels"
+    can_sample = is_plain and (weights is None or (isinstance(weights, str) and weights == "occupancy"))
+    can_project = is_plain and by is None and (can_sample or weighting is uniform)
+    if listed is False and not (can_project or can_sample):
         raise InputError(
-            f"without listing the states, the blocks need {option('keep')} alone and uniform weights"
+            f"without listing the states, the blocks need {option('keep')} or {option('by')}, and no other "
+            f"weights than {option('weights', 'occupancy')} or, for {option('keep')} alone, uniform ones"
         )
     roots = (*grouping.reads, *read)
     # The user's own criterion, labels and weights are written for all the states of the pruned model.
@@ -104,19 +127,16 @@ def abstract(
     listing = partial(Ground.listing, keep=roots if prune and not is_own else None)
     if model.table:
         ground = Ground.of(source)
-    elif listed or not can_project:
+    elif listed or not (can_project or can_sample):
         ground = listing(pruned(source, roots, prune))
     else:
-        kept = variables_named(model.variables, as_list(keep))
-        reduction = pruned(source, kept, prune)
-        projecting = partial(compare_projected, reduction, kept, to_run, requested=requested, check=check)
-        suffices = not requested or to_run.keys() <= PROJECTED.keys()
-        found = (
-            projecting() if listed is False else _cheaper(partial(listing, reduction), projecting, suffices)
-        )
-        if isinstance(found, UnlistedComparison):
-            return replace(found, task=task)
-        ground = found
+        job = _Unlisted(pruned(source, grouping.reads, prune), grouping, to_run, requested, check)
+        function = by if callable(by) else None
+        sample = partial(job.sampled, function, window, prune) if can_sample else None
+        result = _first(job.attempts(partial(listing, job.reduction), can_project, sample, listed))
+        if isinstance(result, UnlistedComparison):
+            return replace(result, task=task)
+        ground = result
     if task is not None and not len(ground.mdp.actions):
         raise InputError(
             f"'{task}' is terminated in every start state; say where it begins with {option('starts')}"
@@ -124,20 +144,100 @@ def abstract(
     return replace(compare(ground, grouping, to_run, weighting, requested=requested, check=check), task=task)
 
 
-def _cheaper(
-    listing: Callable[..., Ground], unlisted: Callable[[], UnlistedComparison], suffices: bool
-) -> Ground | UnlistedComparison:
-    """The listed states if they are few. Otherwise the unlisted answer comes first if it ``suffices``."""
-    attempts = [partial(listing, _FEW_STATES, _FEW_CHOICES), unlisted] if suffices else []
-    refusals = []
-    for attempt in [*attempts, listing, *[unlisted] * (not suffices)]:
+def _select(
+    model: Model,
+    required: Sequence[Variable],
+    families: Mapping[str, Family],
+    max_loss: float | None,
+    max_blocks: int | None,
+    prune: bool,
+    check: bool,
+    listed: bool | None,
+) -> Selection:
+    if model.table:
+        raise InputError(f"a plain table has no variables to choose; go without {option('select')}")
+    if max_loss is None and max_blocks is None:
+        raise InputError(f"{option('select')} needs {option('max_loss')} or {option('max_blocks')}")
+    if max_blocks is not None and max_blocks < 1:
+        raise InputError(f"{option('max_blocks')} must be at least 1, not {max_blocks}")
+    require_loss(max_loss)
+    reduction, ground = weighted.for_sampling(model, required, pruned=prune), None
+    if listed:
+        ground = Ground.listing(reduction, keep=required)
+    elif listed is None:
+        ground = _first([partial(Ground.listing, reduction, *_FEW, keep=required), lambda: None])
+    return selection.select(
+        reduction, ground, families, required=required, max_loss=max_loss, max_blocks=max_blocks, check=check
+    )
+
+
+@dataclass(frozen=True)
+class _Unlisted:
+    """The ways to the blocks of ``keep`` and ``by`` in a pruned model."""
+
+    reduction: Reduction
+    grouping: Criterion
+    families: Mapping[str, Family]
+    requested: bool
+    check: bool
+
+    def attempts(
+        self, listing: Callable[..., Ground], can_project: bool, sample: _Sample | None, listed: bool | None
+    ) -> list[Callable[[], Ground | UnlistedComparison]]:
+        """Cheap ones first, but only if they give every family that was asked for."""
+        wanted = self.families.keys()
+        sample = sample if wanted & {*weighted.FAMILIES} else None
+        by_samples = {*weighted.FAMILIES} if sample else set()
+        projecting = [partial(self.projected, sample)] * can_project
+        sampling = [partial(sample, self._nothing)] if sample else []
+        if self.requested and wanted and wanted <= by_samples:
+            return sampling if listed is False else [partial(listing, *_FEW), *sampling]
+        if listed is False:
+            if not (projecting or sampling):
+                raise InputError(
+                    f"without listing the states, {option('by')} gives only {series(weighted.FAMILIES, 2)}"
+                )
+            return [*projecting, *sampling]
+        if self.requested and not wanted <= by_samples | (PROJECTED.keys() if can_project else set()):
+            return [listing, *projecting, *sampling]
+        rest = [partial(listing, *_MANY), *sampling] if sample else [listing]
+        return [partial(listing, *_FEW), *projecting, *rest] if can_project else rest
+
+    def projected(self, sample: _Sample | None) -> UnlistedComparison:
+        """Where the bounds meet, the weights do not matter, and samples would only add noise."""
+        kept = cast("tuple[Variable, ...]", self.grouping.reads)
+        found = compare_projected(
+            self.reduction, kept, self.families, requested=self.requested, check=self.check
+        )
+        is_exact = any(row.certified_loss == 0 for row in found.families.values())
+        return (
+            sample(found) if sample and not (is_exact and "history:weighted" not in self.families) else found
+        )
+
+    def sampled(
+        self, function: chosen.StateFunction | None, window: int, prune: bool, found: UnlistedComparison
+    ) -> UnlistedComparison:
+        model = weighted.for_sampling(self.reduction.model, self.grouping.reads, pruned=prune).model
+        features = Features(model, () if function else self.grouping.reads, function)
+        return weighted.with_sampled(found, features, self.families, window, check=self.check)
+
+    @property
+    def _nothing(self) -> UnlistedComparison:
+        why = f"samples cannot give it; `{option('listed')}` lists the ground states whatever it costs"
+        notes = ["The blocks are those that the samples met. Every figure is measured, and none is proved."]
+        skipped, seconds = dict.fromkeys(self.families, why), {"partition": 0.0, "check": 0.0}
+        return UnlistedComparison(self.reduction.original, self.grouping.name, 0, {}, skipped, seconds, notes)
+
+
+def _first(attempts: Sequence[Callable[[], _Found]]) -> _Found:
+    """The result of the first that is not refused as too large."""
+    for attempt in attempts[:-1]:
         try:
             return attempt()
-        except LimitError as refusal:
+        except LimitError:
             if seconds_left() <= 0:
                 raise
-            refusals.append(refusal.with_traceback(None))
-    raise refusals[1]
+    return attempts[-1]()
 
 
 def _families(wanted: str | Family | Iterable[str | Family], window: int) -> dict[str, Family]:

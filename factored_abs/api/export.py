@@ -83,6 +83,8 @@ def _explicit(model: Model, prune: bool, family: str | None, blocks: Mapping[str
     from factored_abs.interop.explicit import Explicit, Unlisted
 
     if family:
+        if blocks.get("select"):
+            raise InputError("export takes no select; give it the `kept` of a selection as keep")
         comparison = abstract(model, families=(), check=False, prune=prune, **blocks)
         if isinstance(comparison, UnlistedComparison):
             return Unlisted(comparison, family)

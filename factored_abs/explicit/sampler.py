@@ -52,10 +52,12 @@ class Sampler:
 
     def step(self, states: Ints, actions: Ints, rng: np.random.Generator) -> tuple[Ints, Floats, Bools]:
         """The next states, the rewards, and which episodes have ended. An illegal action is an error."""
+        return self.apply(states, actions, rng.random((len(self.uniforms), len(states))))
+
+    def apply(self, states: Ints, actions: Ints, uniforms: Floats) -> tuple[Ints, Floats, Bools]:
+        """A step on given random numbers: a row for each of ``self.uniforms``, a column for each state."""
         pairs = np.concatenate([states, actions], axis=1, dtype=np.int64).view(np.uint64)
-        keys, (rewards, terminal, legal, sound, applicable) = self.code(
-            pairs, rng.random((len(self.uniforms), len(pairs)))
-        )
+        keys, (rewards, terminal, legal, sound, applicable) = self.code(pairs, uniforms)
         following = keys.view(np.int64)
         healthy = np.isfinite(rewards) * sound
         if not (applicable * healthy * legal).all():

@@ -9,14 +9,39 @@ from typing import Any, Self
 
 import numpy as np
 
-from factored_abs.arrays import Floats, Ints, Keys
+from factored_abs.arrays import Bools, Floats, Ints, Keys
 from factored_abs.dp.optimum import for_steps_left
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.table import KeyTable
+from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.policies.greedy import FactoredQ
 from factored_abs.policies.policy import DeterministicPolicy
+
+
+class Guard:
+    """Puts the legal action with the fewest changes from the defaults in place of an illegal one."""
+
+    def __init__(self, model: Model) -> None:
+        self._is_idle = model.applicable is build.TRUE
+        self._applicable = Evaluator([*model.variables, *model.actions], [model.applicable])
+        self._fallback = FactoredQ.constant(model)
+        self.defaults = np.array([action.default for action in model.actions], np.int64)
+
+    def allows(self, states: Ints, actions: Ints) -> Bools:
+        if self._is_idle:
+            return np.ones(len(states), np.bool_)
+        legal: Bools = self._applicable(np.hstack([states, actions]))[:, 0] != 0
+        return legal
+
+    def __call__(self, states: Ints, actions: Ints) -> Ints:
+        """It overwrites ``actions``."""
+        if len(illegal := np.flatnonzero(~self.allows(states, actions))):
+            actions[illegal] = self.defaults
+            if len(illegal := illegal[~self.allows(states[illegal], actions[illegal])]):
+                actions[illegal] = self._fallback.greedy(states[illegal], np.zeros(1, np.float32))[0]
+        return actions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,19 +73,9 @@ class BlockPolicy(DeterministicPolicy):
 
     def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
         blocks = self._blocks.find(_as_keys(self._features(states)))
-        actions, fits = self.actions[for_steps_left(self.picks, steps_left)[blocks]], blocks >= 0
-        if self.model.preconditions:
-            fits &= self._applicable(np.hstack([states, actions]))[:, 0] != 0
-        if not fits.all():
-            actions[~fits] = self._fallback.greedy(states[~fits], np.zeros(1, np.float32))[0]
-        return actions, memory
-
-    def acts_as(self, other: BlockPolicy) -> bool:
-        """Whether the two have the same tables."""
-        tables = zip(
-            (self.keys, self.actions, self.picks), (other.keys, other.actions, other.picks), strict=True
-        )
-        return self.features == other.features and all(np.array_equal(*pair) for pair in tables)
+        actions = self.actions[for_steps_left(self.picks, steps_left)[blocks]]
+        actions[blocks < 0] = self._guard.defaults
+        return self._guard(states, actions), memory
 
     def parts(self) -> Mapping[str, Any]:
         return {"features": self.features, "keys": self.keys, "actions": self.actions, "picks": self.picks}
@@ -80,12 +95,8 @@ class BlockPolicy(DeterministicPolicy):
         return Evaluator(self.model.variables, self.features)
 
     @cached_property
-    def _applicable(self) -> Evaluator:
-        return Evaluator([*self.model.variables, *self.model.actions], [self.model.applicable])
-
-    @cached_property
-    def _fallback(self) -> FactoredQ:
-        return FactoredQ.constant(self.model)
+    def _guard(self) -> Guard:
+        return Guard(self.model)
 
 
 def _as_keys(values: Ints | Floats) -> Keys:

@@ -38,6 +38,7 @@ KINDS = {
     "learned": "hierarchy.learning.policy.LearnedPolicy",
     "greedy": "policies.greedy.GreedyPolicy",
     "blocks": "policies.blocks.BlockPolicy",
+    "sampled": "abstraction.sampled.policy.SampledPolicy",
     "noop": "policies.baselines.Noop",
     "random": "policies.baselines.Random",
 }

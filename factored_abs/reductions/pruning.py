@@ -121,12 +121,13 @@ def prune(
     passes: Iterable[Pass] = (),
     effort: float | None = None,
     within_horizon: bool = False,
+    resets: bool = True,
 ) -> Pruning:
     """A smaller model with the same values. The variables that ``roots`` read stay in it, unchanged.
 
     ``passes`` run first, once each. ``effort`` is the BDD nodes for one pass, which by default grow
     with the model. ``within_horizon`` allows a result that is right only until the model's horizon: the
-    caller must then heed its ``lasts``.
+    caller must then heed its ``lasts``. Without ``resets``, no variable is recoded by where it is dead.
     """
     if model.table:
         return Pruning(model, model, steps=[Step(Analysis.CLOSURE, Reduction(model, model), "closure")])
@@ -135,7 +136,7 @@ def prune(
     pruner.repeat(repeated)
     if within_horizon:
         pruner.use_horizon(repeated)
-    was_reset = Guarantee.OPTIMAL.implies(guarantee) and pruner.apply(reset_dead_variables)
+    was_reset = resets and Guarantee.OPTIMAL.implies(guarantee) and pruner.apply(reset_dead_variables)
     if was_reset and any(finding.fact is Fact.DEAD for finding in pruner.steps[-1].findings):
         pruner.repeat([fold_constants, drop_determined])
     return pruner.result()

@@ -62,16 +62,17 @@ def test_only_what_the_starts_need_is_told_apart():
     assert fa.abstract(problem, max_loss=0, families=[]).blocks < 30
 
 
-def test_each_variable_costs_what_keeping_the_others_certifies():
+def test_each_variable_costs_no_more_than_keeping_the_others_loses():
     problem = fa.load("coffee")
     ranked = fa.abstract(problem, max_blocks=4, families=[]).refinement.ranking.variables
-    losses = [dropped.certified_loss for dropped in ranked]
+    losses = [dropped.loss for dropped in ranked]
     assert len(ranked) == 4
     assert losses == pytest.approx(sorted(losses))
     for dropped in ranked:
         others = [other.variable for other in ranked if other is not dropped]
         row = fa.abstract(problem, keep=others, families="robust").families["robust"]
         assert row.certified_loss == pytest.approx(dropped.certified_loss)
+        assert dropped.loss <= fa.solve(problem).value - row.policy_value + 1e-8
 
 
 def test_half_of_a_time_limit_is_left_for_the_families(monkeypatch):

@@ -41,6 +41,12 @@ def family(name, listed=True):
     return lambda model: fa.abstract(model, keep="place", families=name, listed=listed).families[name].policy
 
 
+def sampled(name):
+    return lambda model: (
+        fa.abstract(model, by=["place", "key"], families=name, listed=False).families[name].policy
+    )
+
+
 KINDS = {
     "exact": lambda model: fa.solve(model).policy,
     "maxq": lambda model: fa.solve(model, "maxq").policy,
@@ -50,6 +56,8 @@ KINDS = {
     "pomdp": family("pomdp"),
     "blocks": family("robust", listed=False),
     "blocks and cases": family("game", listed=False),
+    "sampled": sampled("weighted"),
+    "sampled history": sampled("history:weighted"),
     "noop": Noop,
     "random": Random,
     "function": lambda model: fa.FunctionPolicy(model, by_hand),

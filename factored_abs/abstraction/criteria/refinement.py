@@ -4,7 +4,7 @@ Let U be the upper values and q the Q-values that they give. A block's *slack* i
 what it loses by one action having to serve all its members. The gap between the bounds is at most the slack
 summed along the path on which the planner takes that action and nature the member with the lowest bound. So
 each round splits the blocks that add most to this sum. Splitting never loosens a bound, and with no slack
-left the bounds meet. The ground MDP is never solved.
+left the bounds meet. Only the ranking of the variables solves the ground MDP.
 """
 
 from __future__ import annotations
@@ -66,10 +66,14 @@ class Refinement(Partition):
     ranking: Ranking
 
 
-def refining(start: Criterion | None, max_loss: float | None, max_blocks: int | None) -> Criterion:
-    """Begins with the blocks of ``start``, or else with as few as the legal actions allow."""
+def require_loss(max_loss: float | None) -> None:
     if max_loss is not None and not 0 <= max_loss < math.inf:
         raise InputError(f"{option('max_loss')} must be finite and not negative, but it is {max_loss:g}")
+
+
+def refining(start: Criterion | None, max_loss: float | None, max_blocks: int | None) -> Criterion:
+    """Begins with the blocks of ``start``, or else with as few as the legal actions allow."""
+    require_loss(max_loss)
 
     def partition(ground: Ground) -> Partition:
         first = start.partition(ground) if start else Partition(np.zeros(ground.mdp.size, np.int32))

@@ -34,10 +34,9 @@ _BLOCK_OPTIONS = (
     click.option("--max-blocks", type=int, metavar="N", help="Split blocks until there are this many."),
     click.option(
         "--weights",
-        default="uniform",
         metavar="WEIGHTS",
         help="uniform, an RDDL expression, occupancy (of the optimal policy), occupancy:random "
-        "or occupancy:POLICY.npz.",
+        "or occupancy:POLICY.npz.  [default: uniform, or from samples if the states are not listed]",
     ),
     click.option(
         "--list/--no-list",
@@ -57,6 +56,7 @@ def block_options(command: Work) -> Work:
 
 @verb("abstract")
 @block_options
+@click.option("--select", is_flag=True, help="Choose the variables to keep, for --max-loss or --max-blocks.")
 @click.option(
     "--family",
     "families",
@@ -92,6 +92,8 @@ def command(
     from factored_abs.report.verbs.abstract import write_map
 
     if map_path:
+        if settings["select"]:
+            raise fa.InputError("--map goes without --select; give the chosen variables to --keep")
         extension(map_path, [".csv"])
         check_writable(map_path)
         if settings["listed"] is False:

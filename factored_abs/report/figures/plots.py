@@ -135,11 +135,13 @@ class Curves(Picture):
     x_label: str
     y_label: str
     reference: tuple[str, float] | None = None
+    of_sizes: bool = False
+    """Whether x is a few sizes, each of which is marked, on a log scale."""
 
     def paint(self, figure: Figure) -> None:
         axes = _axes(figure, 4.6, inches_across=9)
         for series, colour in zip(self.series, cycle(LIGHT[name] for name in SERIES)):
-            marker = "o" if len(series.x) == 1 else ""
+            marker = "o" if len(series.x) == 1 or self.of_sizes else ""
             axes.plot(
                 series.x, series.y, color=colour, linewidth=1.8, marker=marker, label=plain(series.name)
             )
@@ -151,7 +153,10 @@ class Curves(Picture):
         axes.set(xlabel=self.x_label, ylabel=self.y_label)
         if self.reference:
             self._magnify(axes, self.reference[1])
-        axes.margins(x=0)
+        if self.of_sizes:
+            axes.set_xscale("log")
+            axes.xaxis.set_minor_formatter("")
+        axes.margins(x=0.03 * self.of_sizes)
         axes.xaxis.set_major_formatter(lambda x, _: number(x))
         axes.yaxis.set_major_formatter(lambda y, _: number(round(y, 10)))
         axes.grid(axis="y")

@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from factored_abs.report.document import Block, Cell, Figure, Heading, Paragraph, Table, code
+from factored_abs.options import option
+from factored_abs.report.document import Block, Cell, Details, Figure, Heading, Paragraph, Table, code
 from factored_abs.report.figures.plots import Curves, Series
 from factored_abs.report.numbers import count, number
 
 if TYPE_CHECKING:
+    from factored_abs.abstraction.criteria.ranking import Ranking
     from factored_abs.abstraction.criteria.refinement import Refinement
 
-_POINTS_SHOWN = 12
+_POINTS_SHOWN, _RANKS_SHOWN = 12, 20
 
 
 def verdict(refinement: Refinement) -> str:
@@ -33,27 +35,36 @@ def figure(refinement: Refinement) -> Figure:
 
 
 def sections(refinement: Refinement) -> list[Block]:
-    curve, ranking = refinement.curve, refinement.ranking
+    curve = refinement.curve
     shown = [*curve[: -1 : 1 + len(curve) // _POINTS_SHOWN], curve[-1]]
     points: list[list[Cell]] = [[p.blocks, p.lower, p.upper, p.certified_loss] for p in shown]
     caption = "" if len(shown) == len(curve) else f"{len(shown)} of {count(len(curve), 'round')}"
-    blocks: list[Block] = [
+    return [
         Heading("Size against certified loss"),
         Table(["blocks", "lower", "upper", "certified loss"], points, caption),
+        *ranking_sections(refinement.ranking),
     ]
+
+
+def ranking_sections(ranking: Ranking) -> list[Block]:
     if ranking.skipped:
-        blocks.append(Paragraph(f"Ranking the variables is too costly: {ranking.skipped}."))
-    elif ranking.variables:
-        costs: list[list[Cell]] = [[code(v.variable), v.blocks, v.certified_loss] for v in ranking.variables]
+        return [Paragraph(f"The variables were not ranked: {ranking.skipped}.")]
+    costs: list[list[Cell]] = [
+        [code(v.variable), v.loss, v.stderr or None, v.basis, v.certified_loss]
+        for v in sorted(ranking.variables, key=lambda v: -v.loss)
+    ]
+    columns = ["variable", "loss", "standard error", "basis", "certified loss"]
+    blocks: list[Block] = [Heading("What ignoring each variable costs"), Table(columns, costs[:_RANKS_SHOWN])]
+    if rest := costs[_RANKS_SHOWN:]:
         blocks += [
-            Heading("Dropping one variable"),
-            Table(
-                ["variable", "blocks", "certified loss"],
-                costs,
-                "Keeping all the others, cheapest first",
-            ),
+            Paragraph(f"`{option('details')}` shows the cheapest {count(len(rest), 'variable')} too."),
+            Details("The other variables", [Table(columns, rest)]),
         ]
-    return blocks
+    return blocks if costs else []
+
+
+def ranking_json(ranking: Ranking) -> list[dict[str, Any]] | None:
+    return None if ranking.skipped else [*map(asdict, ranking.variables)]
 
 
 def as_json(refinement: Refinement) -> dict[str, Any]:
@@ -61,5 +72,5 @@ def as_json(refinement: Refinement) -> dict[str, Any]:
         "certified_loss": refinement.curve[-1].certified_loss,
         "stopped_by": refinement.stopped_by,
         "curve": [{**asdict(point), "certified_loss": point.certified_loss} for point in refinement.curve],
-        "ranking": None if refinement.ranking.skipped else [*map(asdict, refinement.ranking.variables)],
+        "ranking": ranking_json(refinement.ranking),
     }

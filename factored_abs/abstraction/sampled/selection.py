@@ -1,0 +1,360 @@
+"""Chooses the variables to keep, for a number of blocks or for a loss, and says what each size buys.
+
+The search only measures. What is proved comes from the robust bounds on the blocks that it proposes.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from factored_abs.abstraction.aggregation import uniform
+from factored_abs.abstraction.comparison import Comparison, compare, unfinished_because
+from factored_abs.abstraction.criteria.chosen import by_values, keeping
+from factored_abs.abstraction.criteria.ranking import Dropped, Names, Ranking, ranking
+from factored_abs.abstraction.families import Family, robust
+from factored_abs.abstraction.ground import Ground
+from factored_abs.abstraction.row import Row
+from factored_abs.abstraction.sampled.features import Features
+from factored_abs.abstraction.sampled.samples import Chosen
+from factored_abs.abstraction.sampled.sampling import Effort, Sampling
+from factored_abs.abstraction.sampled.search import Search, Trial, without
+from factored_abs.abstraction.sampled.weighted import Round, Stop
+from factored_abs.abstraction.unlisted import (
+    UnlistedComparison,
+    UnlistedRow,
+    compare_projected,
+    simulated_value,
+)
+from factored_abs.errors import InputError, LimitError
+from factored_abs.limits import progress, seconds_left
+from factored_abs.model.expr import Variable
+from factored_abs.model.mdp import Model
+from factored_abs.options import option
+from factored_abs.policies.evaluation.values import Estimate, Evaluation
+from factored_abs.projection.bounds import gap
+from factored_abs.reductions.reduction import Reduction
+from factored_abs.result import Result
+from factored_abs.solvers.exogenous import separate
+
+DEFAULT_BLOCKS = 4096
+"""The limit where only a loss is given, and the states are not listed."""
+
+_TRIALS, _POINTS, _RACES, _SIMULATED = 150, 8, 4, 16
+_EFFORT_FOR_A_POINT, _EFFORT_FOR_A_LOSS = 3e6, 2e7
+
+
+class Bounds(NamedTuple):
+    """The optimum is at most ``upper``, and the policy of ``robust`` earns at least ``lower``."""
+
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class Point:
+    """One choice of variables. The bounds are proved, or ``None``; the other figures are measured."""
+
+    kept: tuple[str, ...]
+    blocks: int
+    policy_value: float | None
+    policy_stderr: float | None
+    measured_loss: float
+    """Against the optimum if that is known, and else against the best policy found."""
+    loss_stderr: float
+    lower: float | None = None
+    upper: float | None = None
+
+    @property
+    def certified_loss(self) -> float | None:
+        return None if self.lower is None or self.upper is None else gap(self.lower, self.upper)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Selection(Result):
+    """The variables to keep, a row for each family on their blocks, a curve of sizes, and a ranking.
+
+    >>> import factored_abs as fa
+    >>> result = fa.abstract(fa.load("network"), select=True, max_blocks=8, families="weighted")
+    >>> result.blocks <= 8 and result.families["weighted"].policy_value <= result.optimal + 1e-9
+    True
+    """
+
+    original: Model
+    chosen: Point
+    criterion: str
+    """The kept variables as one text, which ``keep`` takes."""
+    curve: tuple[Point, ...]
+    ranking: Ranking
+    families: Mapping[str, Row | UnlistedRow]
+    skipped: Mapping[str, str]
+    optimal: float | None
+    states: int | None
+    """``None`` if they were not listed. Then ``blocks`` counts those that the samples met."""
+    max_loss: float | None
+    stopped_by: str
+    """``loss`` if ``max_loss`` is certified, ``measured`` if it is only measured, ``time`` or ``blocks``."""
+    seconds: Mapping[str, float]
+    unfinished: tuple[str, ...] = ()
+    ended_by: str | None = None
+    task: str | None = None
+
+    verb = "selection"
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return self.chosen.kept
+
+    @property
+    def blocks(self) -> int:
+        return self.chosen.blocks
+
+    @property
+    def certified_loss(self) -> float | None:
+        """The most that the policy of ``robust`` loses, if that was proved."""
+        return self.chosen.certified_loss
+
+    @property
+    def listed(self) -> bool:
+        return self.states is not None
+
+
+def select(
+    reduction: Reduction,
+    ground: Ground | None,
+    families: Mapping[str, Family],
+    *,
+    required: Sequence[Variable] = (),
+    max_loss: float | None = None,
+    max_blocks: int | None = None,
+    check: bool = True,
+    effort: Effort | None = None,
+    trials: int = _TRIALS,
+) -> Selection:
+    """``reduction`` prunes a model, and ``ground`` holds the states of the result if they are listed.
+
+    Bounds are found only for ``max_loss``, or if ``robust`` is among the families.
+    """
+    began, most = time.perf_counter(), max_blocks or (math.inf if ground else DEFAULT_BLOCKS)
+    selector = _Selector(reduction, ground, required, most, effort or Effort())
+    stop, search = selector.stop, selector.search
+    with stop.within(0.5), progress("choosing the variables"):
+        search.run(trials)
+    raced = selector.race(search.front(_POINTS))
+    best = max(raced, key=lambda trial: trial.earned)
+    chosen, stopped_by = next(t for t in raced if not best.beats(t, 0.25)), "blocks"
+    seconds = {"partition": time.perf_counter() - began}
+    valued = selector.value(chosen)
+    point = partial(selector.point, anchor=chosen, valued=valued, best=best)
+    if max_loss is not None:
+        if certified := selector.certifying(raced, max_loss):
+            chosen, stopped_by = certified, "loss"
+            raced = sorted([chosen, *(t for t in raced if t.blocks != chosen.blocks)], key=lambda t: t.blocks)
+        elif enough := [trial for trial in raced if point(trial).measured_loss <= max_loss]:
+            chosen, stopped_by = enough[0], "measured"
+    earned = valued if chosen is point.keywords["anchor"] else selector.value(chosen)
+    seconds["check"] = time.perf_counter() - began - seconds["partition"]
+    weighted = Round(chosen.policy, chosen.value + selector.shift()).row(seconds["partition"], earned)
+    rows, skipped = selector.compare_families(chosen.chosen, families, check)
+    if "robust" in families:
+        with stop.within(0.4):
+            all(selector.bounds(t.chosen, _EFFORT_FOR_A_POINT) for t in raced if stop.cause != "interrupt")
+    points = {trial: point(trial) for trial in raced}
+    if earned:
+        points[chosen] = replace(points[chosen], policy_value=earned.mean, policy_stderr=earned.stderr)
+    costs = selector.ranking(best, check)
+    return Selection(
+        original=reduction.original,
+        chosen=points[chosen],
+        criterion=selector.names(selector.variables(chosen.chosen)) or "no variable",
+        curve=tuple(points.values()),
+        ranking=costs,
+        families={"weighted": weighted, **rows},
+        skipped=skipped,
+        optimal=selector.optimal,
+        states=ground.mdp.size if ground else None,
+        max_loss=max_loss,
+        stopped_by="time" if stop.cause and stopped_by == "blocks" else stopped_by,
+        seconds=seconds,
+        unfinished=tuple(name for name, why in skipped.items() if why == unfinished_because(stop.cause)),
+        ended_by=stop.cause,
+    )
+
+
+class _Selector:
+    """Searches among the deciding variables of the pruned model."""
+
+    def __init__(
+        self,
+        reduction: Reduction,
+        ground: Ground | None,
+        required: Sequence[Variable],
+        most: float,
+        effort: Effort,
+    ) -> None:
+        self._reduction, self._ground, self._most = reduction, ground, most
+        self._share = (ground and ground.share) or separate(reduction.model, required)[1]
+        self._deciding = self._share.reduction
+        self.names, self.stop, model = Names(reduction), Stop(), self._deciding.model
+        self._bounds: dict[frozenset[int], Bounds | None] = {}
+        self.optimal = ground.optimum.value + ground.exogenous.mean if ground else None
+        self._sampling = sampling = Sampling(Features(model, model.variables), effort)
+        if not (samples := sampling.draw(sampling.idle())):
+            raise InputError("every start state is terminal, so there is nothing to choose")
+        first = tuple(map(model.variables.index, required))
+        self.search = Search(sampling, samples, most, first, self._count if ground else None)
+        if (blocks := self.search.attempt(first).blocks) > most:
+            raise InputError(
+                f"{option('max_blocks')} must be at least {blocks:,} here, "
+                f"the number of blocks that {option('keep')} makes"
+            )
+
+    def variables(self, chosen: Chosen) -> list[Variable]:
+        return [self._deciding.model.variables[place] for place in sorted(chosen)]
+
+    def race(self, trials: Sequence[Trial]) -> list[Trial]:
+        """On episodes that the search has not seen, or as they were if there is no time for that."""
+        with self.stop.within(0.3):
+            episodes, returns = _RACES * self._sampling.racers, self._sampling.returns
+            return [replace(trial, returns=returns(trial.policy, episodes, stream=1)) for trial in trials]
+        return list(trials)
+
+    def value(self, trial: Trial) -> Estimate | None:
+        """Computed if that is cheap, and else simulated on episodes that no choice has depended on."""
+        policy = trial.policy
+        with self.stop.within(0.5):
+            own = Evaluation(policy.model, policy).at_start() if self._ground else simulated_value(policy)
+            share = self._share.estimate
+            return own and Estimate(own.mean + share.mean, math.hypot(own.stderr, share.stderr))
+        return None
+
+    def shift(self) -> float:
+        """What every policy earns from the reward terms that no action affects."""
+        with self.stop.within(0.3):
+            return self._share.estimate.mean
+        return math.nan
+
+    def point(self, trial: Trial, anchor: Trial, valued: Estimate | None, best: Trial) -> Point:
+        """A race measures differences well, so each value is that of the ``anchor`` plus a difference."""
+        kept = tuple(variable.name for variable in self.names.originals(self.variables(trial.chosen)))
+        (loss, error), value, stderr = best.over(trial), None, None
+        if valued:
+            more = trial.over(anchor)
+            value, stderr = valued.mean + more.mean, math.hypot(valued.stderr, more.stderr)
+            if self.optimal is not None:
+                loss, error = gap(value, self.optimal), stderr
+        bounds = self._bounds.get(frozenset(trial.chosen)) or ()
+        return Point(kept, trial.blocks, value, stderr, max(loss, 0.0), error, *bounds)
+
+    def bounds(self, chosen: Chosen, effort: float) -> Bounds | None:
+        """``None`` if they cost too much."""
+        if (key := frozenset(chosen)) not in self._bounds:
+            found = self._compare(chosen, {"robust": robust}, False, effort)
+            self._note_bounds(chosen, found.families if isinstance(found, Result) else {})
+        return self._bounds[key]
+
+    def certifying(self, trials: Sequence[Trial], max_loss: float) -> Trial | None:
+        """Adds variables until the loss is certified, and then drops those that the proof can do without."""
+        search, found = self.search, None
+
+        def suffices(chosen: Chosen) -> bool:
+            bounds = self.bounds(chosen, _EFFORT_FOR_A_LOSS)
+            return bounds is not None and gap(*bounds) <= max_loss
+
+        with self.stop.within(0.4), progress("certifying the loss"):
+            for chosen in search.growing(trials):
+                if suffices(chosen):
+                    found = chosen
+                if found is not None or self.bounds(chosen, _EFFORT_FOR_A_LOSS) is None:
+                    break
+            for place in reversed(found or ()):
+                fewer = without(found or (), place)
+                found = fewer if place not in search.required and suffices(fewer) else found
+        if found is not None:
+            with self.stop.within(0.5):
+                search.improve(search.attempt(found), 2)
+        if found is None or frozenset(found) not in search.trials:
+            return None
+        trial, episodes = search.trials[frozenset(found)], len(trials[0].returns)
+        stream = int(episodes > self._sampling.racers)
+        return replace(trial, returns=self._sampling.returns(trial.policy, episodes, stream))
+
+    def compare_families(
+        self, chosen: Chosen, families: Mapping[str, Family], check: bool
+    ) -> tuple[Mapping[str, Row | UnlistedRow], dict[str, str]]:
+        """The rows of all but ``weighted``, and why the others have none."""
+        others = {name: family for name, family in families.items() if name != "weighted"}
+        found: Comparison | UnlistedComparison | str | None = None
+        with self.stop.within(0.5):
+            if others and self.stop.cause != "interrupt":
+                found = self._compare(chosen, others, check, _EFFORT_FOR_A_LOSS)
+        if not isinstance(found, Result):
+            return {}, dict.fromkeys(others, found or unfinished_because(self.stop.cause))
+        if "robust" in found.families:
+            self._note_bounds(chosen, found.families)
+        return found.families, dict(found.skipped)
+
+    def ranking(self, best: Trial, check: bool) -> Ranking:
+        """Against the optimum if that is cheap, and else against the best policy found."""
+        costs = Ranking(skipped=unfinished_because(self.stop.cause))
+        if self.stop.cause == "interrupt":
+            return costs
+        with self.stop.within(0.7):
+            if self._ground and check:
+                costs = ranking(self._ground)
+            if costs.skipped:
+                costs = Ranking.of(self._measured(best))
+        if costs.skipped:
+            return Ranking(skipped=unfinished_because(self.stop.cause))
+        known = set(self.names.originals(self._deciding.model.variables))
+        pruned = (
+            Dropped(v.name, 0.0, "proved") for v in self._reduction.original.variables if v not in known
+        )
+        return Ranking.of([*pruned, *costs.variables])
+
+    def _measured(self, best: Trial) -> list[Dropped]:
+        """What leaving out a kept variable loses, and what adding another would gain."""
+        search, model = self.search, self._deciding.model
+        whole = search.resample(best)
+        screen, others = (
+            search.screen(whole),
+            (p for p in range(len(model.variables)) if p not in best.chosen),
+        )
+        gains = {place: max(0.0, screen((place,)).gain) * self._sampling.duration for place in others}
+        tested = set(sorted(gains, key=lambda place: -gains[place])[:_SIMULATED])
+        costs = []
+        for place, variable in enumerate(model.variables):
+            if place in gains and place not in tested:
+                costs.append(Dropped(self.names([variable]), gains[place], "estimated", None))
+                continue
+            other = search.attempt((*best.chosen, place) if place in gains else without(best.chosen, place))
+            more, fewer = (other, whole) if place in gains else (whole, other)
+            loss, stderr = more.over(fewer)
+            costs.append(Dropped(self.names([variable]), max(loss, 0.0), "simulated", stderr, fewer.blocks))
+        return costs
+
+    def _compare(
+        self, chosen: Chosen, families: Mapping[str, Family], check: bool, effort: float
+    ) -> Comparison | UnlistedComparison | str:
+        """Or why that cannot be done."""
+        kept, model = self.variables(chosen), self._reduction.model
+        if self._ground:
+            return compare(self._ground, by_values(kept, {}), families, uniform, requested=True, check=check)
+        try:
+            return compare_projected(Reduction(model, model), kept, families, check=check, effort=effort)
+        except (LimitError, InputError) as obstacle:
+            if seconds_left() <= 0:
+                raise
+            return f"the projection could not be built: {obstacle}"
+
+    def _note_bounds(self, chosen: Chosen, rows: Mapping[str, Row | UnlistedRow]) -> None:
+        row = rows.get("robust")
+        is_known = row and row.lower is not None and row.upper is not None
+        self._bounds[frozenset(chosen)] = Bounds(row.lower, row.upper) if is_known else None  # type: ignore
+
+    def _count(self, chosen: Chosen) -> int:
+        return keeping(self._ground, self.variables(chosen)).size  # type: ignore[arg-type]

@@ -1,0 +1,105 @@
+"""The report of ``abstract --select``."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from factored_abs.report import document as doc
+from factored_abs.report.document import code
+from factored_abs.report.figures.plots import Curves, Series
+from factored_abs.report.numbers import count, number
+from factored_abs.report.verbs import abstract, refinement
+
+if TYPE_CHECKING:
+    from factored_abs.abstraction.sampled.selection import Selection
+
+FORMATS = abstract.FORMATS
+
+_COLUMNS = ("family", "value", "lower", "upper", "policy earns", "standard error", "certified loss")
+_CURVE = ("blocks", "variables", "policy earns", "measured loss", "standard error", "certified loss")
+
+
+def document(result: Selection) -> doc.Document:
+    subject = " of ".join(code(name) for name in (result.task, result.original.written.name) if name)
+    rows: list[list[doc.Cell]] = [
+        [name, row.value, row.lower, row.upper, row.checked, _error(row), row.certified_loss]
+        for name, row in result.families.items()
+    ]
+    points: list[list[doc.Cell]] = [
+        [p.blocks, len(p.kept), p.policy_value, p.measured_loss, p.loss_stderr or None, p.certified_loss]
+        for p in result.curve
+    ]
+    blocks: list[doc.Block] = [
+        doc.Figure("Size against the certified and the measured loss", lambda: _plot(result)),
+        doc.Table(_COLUMNS, rows),
+        doc.Heading("Size against loss"),
+        doc.Table(_CURVE, points, main=True),
+        doc.Paragraph(_remark(result)),
+        *refinement.ranking_sections(result.ranking),
+        *abstract.family_sections(result),
+    ]
+    highlights: list[tuple[str, doc.Cell]] = [("variables kept", len(result.kept)), ("blocks", result.blocks)]
+    return doc.Document(f"Variables to keep in {subject}", _answer(result), blocks, highlights)
+
+
+def as_json(result: Selection) -> dict[str, Any]:
+    return {
+        **abstract.common_json(result),
+        "horizon": result.original.horizon,
+        "discount": result.original.discount,
+        "kept": list(result.kept),
+        "policy_value": result.chosen.policy_value,
+        "policy_stderr": result.chosen.policy_stderr,
+        "measured_loss": result.chosen.measured_loss,
+        "certified_loss": result.certified_loss,
+        "stopped_by": result.stopped_by,
+        "curve": [{**asdict(point), "certified_loss": point.certified_loss} for point in result.curve],
+        "ranking": refinement.ranking_json(result.ranking),
+    }
+
+
+def _error(row: Any) -> float | None:
+    return None if row.checked is None else row.policy_stderr or None
+
+
+def _answer(result: Selection) -> str:
+    chosen, loss = result.chosen, result.certified_loss
+    size = count(result.blocks, "block")
+    size = f"{size} of {count(result.states, 'state')}" if result.states else f"{size} in the samples"
+    sentences = [f"Keep {code(result.criterion) if result.kept else 'no variable'}: {size}."]
+    if chosen.policy_value is not None:
+        error = f" \N{PLUS-MINUS SIGN} {chosen.policy_stderr:.2g} in simulation" * bool(chosen.policy_stderr)
+        sentences.append(f"The policy of `weighted` earns {number(chosen.policy_value)}{error}.")
+    if result.optimal is not None:
+        sentences.append(f"The optimal value is {number(result.optimal)}.")
+    if loss is not None and loss < math.inf:
+        sentences.append(f"The policy of `robust` is proved to lose at most {number(loss)}.")
+    if result.max_loss is not None and result.stopped_by != "loss":
+        how = "is measured, and not proved" if result.stopped_by == "measured" else "was not reached"
+        sentences.append(f"A loss of at most {number(result.max_loss)} against {_reference(result)} {how}.")
+    return " ".join([*sentences, *abstract.early_end(result)])
+
+
+def _reference(result: Selection) -> str:
+    is_known = result.optimal is not None and result.chosen.policy_value is not None
+    return "the optimum" if is_known else "the best policy found"
+
+
+def _remark(result: Selection) -> str:
+    return (
+        f"The measured loss is that of `weighted` against {_reference(result)}, and proves nothing. "
+        "The certified loss is proved for `robust` against the optimum, and is blank where it was not found."
+    )
+
+
+def _plot(result: Selection) -> Curves:
+    curve = result.curve
+    losses = [point.measured_loss for point in curve]
+    low, high = ([max(0, p.measured_loss + k * p.loss_stderr) for p in curve] for k in (-2, 2))
+    series = [Series(f"measured, against {_reference(result)}", [p.blocks for p in curve], losses, low, high)]
+    proved = {p.blocks: x for p in curve if (x := p.certified_loss) is not None and x < math.inf}
+    if proved:
+        series.append(Series("certified", list(proved), list(proved.values())))
+    return Curves(series, "blocks, on a log scale", "loss", of_sizes=True)
