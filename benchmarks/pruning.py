@@ -1,7 +1,7 @@
-"""What each analysis gains on the 120 IPPC 2011 and 2014 MDP instances, as a Markdown table.
+"""What each analysis gains on instances 1 to 10 of the IPPC 2011, 2014 and 2018 MDPs, as a Markdown table.
 
     pip install rddlrepository
-    python -m benchmarks.pruning [--corpus]
+    python -m benchmarks.pruning [--corpus | DOMAIN ...]
 
 Each instance is one run of ``factored-abs analyze --json``, timed in CPU seconds as a whole process. With
 ``--corpus``, it prints the slowest runs on the largest instance file of every public domain instead.
@@ -26,7 +26,10 @@ DOMAINS = {
     "IPPC2011": "CooperativeRecon CrossingTraffic Elevators GameOfLife Navigation "
     "SkillTeaching SysAdmin Traffic",
     "IPPC2014": "AcademicAdvising Tamarisk TriangleTireworld Wildfire",
+    "IPPC2018": "AcademicAdvising ChromaticDice CooperativeRecon EarthObservation Manufacturer PushYourLuck "
+    "RedFinnedBlueEye WildlifePreserve",
 }
+ANALYSES = [analysis.value for analysis in Analysis if analysis is not Analysis.USER]
 
 
 def analyze(instance):
@@ -46,18 +49,19 @@ def analyze(instance):
     return None if status else json.loads(output), usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10
 
 
-def row(folder):
+def row(year, name):
     """Variables are summed over the ten instances. Reachable states are those of the first."""
-    runs = [analyze(folder / f"instance{index}.rddl") for index in range(1, 11)]
+    folder = ARCHIVE / "competitions" / year / name / ("" if year == "IPPC2018" else "MDP")
+    runs = [analyze(next(folder.rglob(f"instance{index}.rddl"))) for index in range(1, 11)]
     results, gains = [result for result, _, _ in runs], Counter()
     for result in results:
         for before, after in itertools.pairwise(result["steps"]):
             gains[after["step"]] += before["variables"] - after["variables"]
     reachable = results[0]["reachable"].values()
     return [
-        folder.parent.name,
+        f"{name} {year[4:]}",
         sum(len(result["variables"]) for result in results),
-        *(gains[analysis.value] or "" for analysis in Analysis),
+        *(gains[name] or "" for name in ANALYSES),
         sum(result["stored"] for result in results),
         sum(result["kept"] for result in results),
         " to ".join(number(states) if states else "?" for states in reachable),
@@ -65,13 +69,13 @@ def row(folder):
     ]
 
 
-def competitions():
-    columns = ["domain", "variables", *(analysis.value for analysis in Analysis), "stored", "kept"]
+def competitions(chosen):
+    columns = ["domain", "variables", *ANALYSES, "stored", "kept"]
     columns += ["reachable, instance 1", "slowest (s)"]
     yield columns
     yield ["---", *["---:"] * (len(columns) - 1)]
     for year, names in DOMAINS.items():
-        yield from (row(ARCHIVE / "competitions" / year / name / "MDP") for name in names.split())
+        yield from (row(year, name) for name in names.split() if not chosen or name in chosen)
 
 
 def corpus():
@@ -86,5 +90,5 @@ def corpus():
 
 
 if __name__ == "__main__":
-    for cells in corpus() if "--corpus" in sys.argv else competitions():
+    for cells in corpus() if "--corpus" in sys.argv else competitions(sys.argv[1:]):
         print("|", " | ".join(map(str, cells)), "|", flush=True)

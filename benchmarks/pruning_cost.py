@@ -72,6 +72,19 @@ def guarded(size):
     return text(size, ROAD + AT + GO, cpfs, roads(size), sections=f"action-preconditions {{ {rule} }};")
 
 
+def limited(size):
+    """A precondition, and not ``max-nondef-actions``, allows one action at a time."""
+    rule = "action-preconditions { [sum_{?p : place} go(?p)] <= 1; }; reward ="
+    return cities(size).replace("max-nondef-actions = 1;", "").replace("reward =", rule)
+
+
+def named(size):
+    """One action, whose value is the city to go to."""
+    cpfs = """at'(?p) = if (exists_{?q : place} [at(?q) ^ ROAD(?q, ?p) ^ go == ?p]) then true
+        else at(?p) ^ ~exists_{?q : place} [ROAD(?p, ?q) ^ go == ?q];"""
+    return text(size, ROAD + AT + "go : { action-fluent, place, default = $p0 };", cpfs, roads(size))
+
+
 def ways(size, edges=exits, noise="true"):
     """Three actions, one for each road out."""
     cpfs = f"""works = {noise};
@@ -108,7 +121,7 @@ def jobs(size):
     return text(size, ROAD + AT + work, cpfs, facts, reward="[sum_{?p : place} at(?p)] - 3 * work")
 
 
-SHAPES = {shape.__name__: shape for shape in (cities, slippery, guarded, ways, grid, chain, jobs)}
+SHAPES = {shape.__name__: shape for shape in (cities, slippery, guarded, limited, named, ways, grid, chain, jobs)}
 
 
 def load(source):
