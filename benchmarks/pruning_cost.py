@@ -121,7 +121,7 @@ def jobs(size):
     return text(size, ROAD + AT + work, cpfs, facts, reward="[sum_{?p : place} at(?p)] - 3 * work")
 
 
-SHAPES = {shape.__name__: shape for shape in (cities, slippery, guarded, limited, named, ways, grid, chain, jobs)}
+SHAPES = {f.__name__: f for f in (cities, slippery, guarded, limited, named, ways, grid, chain, jobs)}
 
 
 def load(source):

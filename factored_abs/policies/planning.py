@@ -38,7 +38,8 @@ class PlanningProblem:
         return replace(mdp, starts=mdp.starts[:0], start_weights=np.empty(0)) if self.is_detour else mdp
 
     def solve(self, most_states: float = math.inf) -> Optimum:
-        with faults_as_written(self.reduction.original, self.horizon, then=optimise):
+        written = replace(self.reduction.original, horizon=self.horizon)
+        with faults_as_written(written, self.horizon, then=optimise):
             return optimise(self.listed(most_states))
 
 

@@ -2,7 +2,7 @@
 
 Each pass maps a model to a smaller one, and after each the closure drops what nothing reads any more. The
 loop ends because every change removes a variable, an action, an edge or a rule, or merges some booleans.
-Resets add edges, so they are made once, at the end.
+Holding values at the horizon and resetting dead variables add to the model, so each is done once, at the end.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from enum import Enum
 from factored_abs.errors import InputError
 from factored_abs.limits import checkpoint
 from factored_abs.model.closure import closure, outputs, restricted
+from factored_abs.model.concurrency import with_implied_limit
 from factored_abs.model.expr import Expr, Variable, walk
 from factored_abs.model.mdp import Model
 from factored_abs.reductions.draws import monitor_draws
@@ -40,6 +41,7 @@ _EFFORT = 30_000_000
 """For all passes together, in BDD nodes: some seconds' work."""
 _EFFORT_FOR_A_PASS, _EFFORT_FOR_A_NODE = 2_000_000, 500
 _COST_OF_REWRITING_A_NODE = 20
+_MANY_ACTIONS = 128
 _MOST_NODES_FOR_DIAGRAMS = 150_000
 
 
@@ -151,7 +153,13 @@ class _Pruner:
         self._effort, self._exhausted = effort, False
         for run in passes:
             model = self._apply_own(run, model)
-        self._context = self._take(Analysis.CLOSURE, monitor_draws(model), _EFFORT)
+        first = monitor_draws(model)
+        if (
+            len(model.actions) > _MANY_ACTIONS
+            and (limited := with_implied_limit(first.model)).max_actions == 1
+        ):
+            first = first.then(Reduction(first.model, limited))  # Diagrams then number the actions.
+        self._context = self._take(Analysis.CLOSURE, first, _EFFORT)
 
     def repeat(self, passes: Sequence[_Pass]) -> None:
         """Start again from the first pass whenever one gains something."""

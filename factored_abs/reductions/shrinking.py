@@ -6,7 +6,7 @@ import math
 
 from factored_abs.model.build import Substitution
 from factored_abs.model.closure import closure, outputs
-from factored_abs.model.expr import BOOL
+from factored_abs.model.concurrency import joint_action_count, with_implied_limit
 from factored_abs.model.mdp import Model
 from factored_abs.model.polarity import harmless_actions
 from factored_abs.model.validity import require_exact_start
@@ -17,7 +17,7 @@ from factored_abs.reductions.reduction import Guarantee, Reduction
 
 MANY_STATES = 1 << 24
 """In a smaller model, harmful actions are followed too, so that the policy knows the states they lead to."""
-_MANY_VARIABLES = 200
+_MANY_VARIABLES, _MOST_AT_ONCE = 200, 16
 _STATES_FOR_A_VARIABLE, _MOST_PAIRS = 4, 50_000
 
 
@@ -45,10 +45,12 @@ def listing_trial(model: Model) -> tuple[Reduction, int] | None:
 
     Many variables need not mean many states, as with a position that has a boolean for each place.
     """
-    switches = model.max_actions == 1 and all(action.type is BOOL for action in model.actions)
-    values = (len(model.values_of(action) or range(_MOST_PAIRS)) for action in model.actions)
-    actions = len(model.actions) + 1 if switches else math.prod(values)
-    if len(model.variables) <= _MANY_VARIABLES or actions > _STATES_FOR_A_VARIABLE * len(model.variables):
+    if len(model.variables) <= _MANY_VARIABLES:
+        return None
+    sizes = tuple(len(model.values_of(action) or range(_MOST_PAIRS)) for action in model.actions)
+    at_once = with_implied_limit(model).max_actions or 0
+    actions = joint_action_count(sizes, at_once) if at_once <= _MOST_AT_ONCE else _MOST_PAIRS**2
+    if actions > _STATES_FOR_A_VARIABLE * len(model.variables):
         return None
     require_exact_start(model)
     is_closed = closure(model.transitions, outputs(model)).keys() >= model.transitions.keys()

@@ -31,6 +31,7 @@ MOST_VALUES = 1 << 14
 _BITS_FOR_A_DRAW = 4
 _COST_OF_A_CALL = 8
 """Python's share of an operation, in nodes."""
+_LONGEST_CUBE_KEPT = 3
 _BYTES_A_NODE = 24
 _ROOM = 64
 """The manager holds this many of the largest diagrams."""
@@ -218,9 +219,11 @@ class Diagrams:
 
     def cube(self, variables: Iterable[Variable]) -> Diagram:
         """The variables as a set, for oxidd's quantifiers."""
-        if (key := tuple(variables)) not in self._cubes:
-            self._cubes[key] = self._cube(bit for variable in key for bit in self.bits(variable))
-        return self._cubes[key]
+        if (cube := self._cubes.get(key := tuple(variables))) is None:
+            cube = self._cube(bit for variable in key for bit in self.bits(variable))
+            if len(key) <= _LONGEST_CUBE_KEPT:
+                self._cubes[key] = cube
+        return cube
 
     def draws(self, draws: Iterable[Draw]) -> Diagram:
         """Some draws as a set, for oxidd's quantifiers."""

@@ -27,7 +27,7 @@ _Answer = TypeVar("_Answer")
 
 EFFORT = 5_000_000
 """The nodes of decision diagrams that one question may build."""
-_MANY_PARTS = 16
+_MANY_PARTS, _MOST_REMEMBERED = 16, 6
 _LEAST_SHARE = 128
 """Work that ends undecided halves what later questions get, for each ``EFFORT`` of it, down to this share."""
 
@@ -50,7 +50,7 @@ class Constraints:
         for index, part in enumerate(self.parts):
             for variable in part.variables if not part.diagram.valid() else ():
                 self._about[variable].append(index)
-        self._said: dict[frozenset[Variable], Diagram] = {}
+        self._recent: dict[frozenset[Variable], Diagram] = {}
 
     def beside(self, variable: Variable) -> list[Variable]:
         """The variables of the parts that speak of one."""
@@ -59,16 +59,21 @@ class Constraints:
     def on(self, variables: Collection[Variable]) -> Diagram:
         """What the parts, each by itself, say about some variables."""
         known = frozenset(variable for variable in variables if variable in self._about)
-        if known not in self._said:
-            # What many parts say of a variable, such as the choice of action, is worked out only once.
-            rare = [variable for variable in known if len(self._about[variable]) <= _MANY_PARTS]
-            said = [self.on(known.difference(rare))] if 0 < len(rare) < len(known) else []
-            for index in sorted({index for variable in rare or known for index in self._about[variable]}):
-                part = self.parts[index]
-                self._encoder.spend(len(part.variables))
-                said.append(self._encoder.exists(part.diagram, (v for v in part.variables if v not in known)))
-            self._said[known] = self._encoder.all(said)
-        return self._said[known]
+        said = self._recent.pop(known) if known in self._recent else self._projected(known)
+        self._recent[known] = said
+        if len(self._recent) > _MOST_REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        return said
+
+    def _projected(self, known: frozenset[Variable]) -> Diagram:
+        """What many parts say of one variable, such as the choice of action, is found apart and reused."""
+        rare = [variable for variable in known if len(self._about[variable]) <= _MANY_PARTS]
+        said = [self.on(known.difference(rare))] if 0 < len(rare) < len(known) else []
+        for index in sorted({index for variable in rare or known for index in self._about[variable]}):
+            part = self.parts[index]
+            self._encoder.spend(len(part.variables))
+            said.append(self._encoder.exists(part.diagram, (v for v in part.variables if v not in known)))
+        return self._encoder.all(said)
 
 
 class StateSpace:

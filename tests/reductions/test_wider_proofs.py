@@ -10,10 +10,10 @@ import factored_abs as fa
 from factored_abs.reductions.explain.verdicts import Kind, verdicts
 from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.reduction import Reduction
-from tests.models import problem_of
+from tests.models import encode, problem_of
 from tests.oracle.brute import Oracle
 from tests.reductions.soundness import checked_pruning
-from tests.reductions.worlds import small_model
+from tests.reductions.worlds import random_gates, random_world, small_model
 
 NOISE = "Bernoulli(0.3)"
 
@@ -149,9 +149,10 @@ def random_clock(seed):
 
 def assert_optimal(problem, solution, policy, rng):
     """In reachable states at any depth, with any number of steps, against the model solved as written."""
-    whole = fa.solve(fa.modify(problem, horizon=12), prune=False)
+    whole, variables = fa.solve(fa.modify(problem, horizon=12), prune=False), problem.model.variables
     for state in rng.sample(states := list(Oracle(problem.program).reachable), min(len(states), 4)):
-        named = {variable.name: variable.type.decode(v) for variable, v in _cells(problem.model, state)}
+        cells = zip(variables, encode(variables, [state])[0].tolist(), strict=True)
+        named = {variable.name: variable.type.decode(cell) for variable, cell in cells}
         for steps in (1, 4, 6):
             assert solution.state_value(named, steps) == pytest.approx(whole.state_value(named, steps))
             q = {frozenset(a.items()): value for a, value in whole.q_values(named, steps)}
@@ -160,12 +161,6 @@ def assert_optimal(problem, solution, policy, rng):
             } == pytest.approx(q)
             if q and steps <= 4 and policy.replans:
                 assert q[frozenset(policy.action(named, steps).items())] == pytest.approx(max(q.values()))
-
-
-def _cells(model, state):
-    from tests.models import encode
-
-    return zip(model.variables, encode(model.variables, [state])[0].tolist(), strict=True)
 
 
 @pytest.mark.parametrize("seed", range(14))
@@ -184,6 +179,29 @@ def test_what_the_horizon_hides_goes_and_every_answer_stays_right(seed, tmp_path
         solution.policy.save(tmp_path / "policy.npz")
         policy = fa.load_policy(tmp_path / "policy.npz", problem)
     assert_optimal(problem, solution, policy, Random(seed))
+
+
+def test_short_horizons_keep_the_value_of_random_models():
+    resting = 0
+    for seed in range(24):
+        text = (random_gates, random_world)[seed % 2](seed)
+        starts = "n >= 0 ^ n <= 1 ^ ~v0 ^ ~v1 ^ (v2 => v3)" if seed % 4 == 0 else None
+        problem = fa.modify(problem_of(text, starts=starts), horizon=1 + seed % 3)
+        solution = fa.solve(problem)
+        assert solution.value == pytest.approx(fa.solve(problem, prune=False).value)
+        assert fa.Solution(solution.policy).policy_value == pytest.approx(solution.value)
+        resting += solution.solved.reduction.lasts is not None
+    assert resting >= 8
+
+
+def test_a_fault_within_the_horizon_stays_a_fault():
+    cpfs = {"n : int = 0": "min[n + 1, 9]", "x": "Bernoulli(0.3 * n)"}
+    problem = problem_of(small_model(cpfs, "n * (n >= 8)"))
+    assert fa.solve(problem).value == 0
+    with pytest.raises(fa.InputError, match="Bernoulli needs"):
+        fa.solve(fa.modify(problem, horizon=5))
+    with pytest.raises(fa.InputError, match="Bernoulli needs"):
+        fa.solve(problem).state_value({"n": 3}, 2)
 
 
 def late_noise(count=1, horizon=10, step="n + 1", counter="int = 0"):
@@ -219,6 +237,16 @@ def test_other_verbs_respect_what_rests_on_the_horizon(tmp_path):
         lifted.action({"n": 8}, 3)
     with pytest.raises(fa.InputError, match="at most 10 steps"):
         fa.simulate(replace(problem.model, horizon=20), fa.solve(problem).policy)
+    assert fa.solve(pruned).state_value({"n": 10, "x0": True}, 1) == 1
     fa.export(problem, tmp_path / "out.rddl")
     longer = fa.solve(fa.load(tmp_path / "out.rddl", horizon=20))
     assert longer.value == pytest.approx(fa.solve(fa.modify(problem, horizon=20), prune=False).value)
+
+
+def test_maxq_goes_back_to_the_model_as_written():
+    cpfs = {"n : int = 0": "min[n + 1, 6]", "x": NOISE, "done": "a"}
+    text = small_model(cpfs, "9 * (n >= 6 ^ x ^ a) + a", actions="a", sections="termination { done; };")
+    problem = problem_of(text + "hierarchy h { domain = small; task root { subtasks = { a, noop }; }; }")
+    pruned = fa.analyze(problem).model
+    assert Reduction.behind(pruned).lasts is not None
+    assert fa.solve(pruned, "maxq").value == pytest.approx(fa.solve(problem, "maxq").value)

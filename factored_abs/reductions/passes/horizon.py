@@ -9,24 +9,26 @@ The model that results is wrong later on, so the reduction says for how many ste
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from factored_abs.model import build
-from factored_abs.model.closure import closure
-from factored_abs.model.expr import INT, REAL, Expr, Variable
+from factored_abs.model.closure import closure, outputs
+from factored_abs.model.expr import INT, REAL, Expr, Op, Role, Variable, walk
 from factored_abs.model.narrowing import Evaluation
 from factored_abs.model.ranges import box_of, finite_ranges, start_bounds, within
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.reduction import Reduction
+from factored_abs.symbolic.bdd import MOST_VALUES
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Diagram, among
 
 _Values = Sequence[float]
 """In ascending order: each value of an enum, and the least and the greatest of any other variable."""
 _EFFORT, _EFFORT_FOR_A_NODE = 1_000_000, 100
-_COST_OF_INTERVALS = 300
+_COST_OF_INTERVALS, _NODES_FOR_A_UNIT = 300, 64
 
 
 def hold_at_horizon(context: Context) -> Reduction | None:
@@ -35,8 +37,7 @@ def hold_at_horizon(context: Context) -> Reduction | None:
         return None
     # No step starts from the last state, so only the rules read it.
     depth = model.horizon - (not model.invariants and not model.terminations)
-    sizes = [len(model.values_of(variable) or ()) for variable in model.variables]
-    if all(sizes) and sum(sizes) - len(sizes) <= depth:
+    if _most_growth(context) <= depth:
         return None  # Each step adds a value, or none ever does again.
     with context.encoder.attempt(_EFFORT + _EFFORT_FOR_A_NODE * context.size):
         spread = _Spread(context)
@@ -47,6 +48,25 @@ def hold_at_horizon(context: Context) -> Reduction | None:
         if any(spread.clipped(v, spread.image(v)) != spread.values[v] for v in pending):
             return _held(context, spread, model.horizon)
     return None
+
+
+def _most_growth(context: Context) -> float:
+    """How many values the variables can gain. Wide numbers count only if their size can decide something."""
+    model = context.model
+    sizes = {variable: len(model.values_of(variable) or ()) for variable in model.variables}
+    wide = {variable for variable, size in sizes.items() if not 0 < size <= MOST_VALUES}
+    if wide:
+        # In a number's own update, a test can make only other variables irrelevant.
+        updates = (node for v, node in model.transitions.items() if v not in wide or _reads_others(v, node))
+        nodes = walk([*updates, *outputs(model)])
+        tests = [node for node in nodes if node.args and node.op not in (Op.ADD, Op.MULTIPLY, Op.IF)]
+        if not closure(model.transitions, tests).keys().isdisjoint(wide):
+            return math.inf
+    return sum(size - 1 for size in sizes.values() if 0 < size <= MOST_VALUES)
+
+
+def _reads_others(variable: Variable, following: Expr) -> bool:
+    return any(read is not variable and read.role is Role.STATE for read in following.reads)
 
 
 def _held(context: Context, spread: _Spread, horizon: int) -> Reduction:
@@ -144,7 +164,7 @@ class _Spread:
         else:
             steps = context.stepping.on(context.scope(reads))
             steps &= encoder.all(self._where[v] for v in sorted(reads) if v in self._where)
-            encoder.spend(2 * len(cases))
+            encoder.spend(len(cases) * (2 + steps.node_count() // _NODES_FOR_A_UNIT))
             new = [value for value, where in cases.items() if (where & steps).satisfiable()]
         every = tuple(sorted({*own, *new}))
         return every if variable.type.labels else (every[0], every[-1])
@@ -160,10 +180,16 @@ class _Spread:
         return variable in self._where or not self._encoder.values(variable)
 
     def _grow(self, variable: Variable, values: _Values, step: int) -> None:
+        before = self.values.get(variable, ())
         self.values[variable] = self.history[variable][step] = values
-        self._where.pop(variable, None)
-        if every := self._encoder.values(variable):
-            taken = values if variable.type.labels else range(int(values[0]), int(values[1]) + 1)
+        where = self._where.pop(variable, self._encoder.false)
+        if self._encoder.values(variable):
             cases = self._encoder.cases_of(variable)
-            if len(parts := [cases[value] for value in taken if value in cases]) < len(every):
-                self._where[variable] = self._encoder.any(parts)
+            new = {*_listed(variable, values)}.difference(_listed(variable, before))
+            where |= self._encoder.any(cases[value] for value in sorted(new) if value in cases)
+            if not where.valid():
+                self._where[variable] = where
+
+
+def _listed(variable: Variable, values: _Values) -> _Values:
+    return values if variable.type.labels or not values else range(int(values[0]), int(values[1]) + 1)
