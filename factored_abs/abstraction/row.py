@@ -81,25 +81,37 @@ class Row(FamilySolution):
         return Estimate(self.plan.value + share.mean if self.checked is None else self.checked, share.stderr)
 
     def _own_values(self) -> ValueFunction:
-        model, values = self._own_policy.model, Evaluation(self._own_policy.model, self._own_policy)
-        if share := self.abstraction.ground.share:
-            whole = share.chains.added_to(values.lifted(Lifting(share.reduction)))
-            return whole.lifted(Lifting(Reduction.behind(share.reduction.original)))
+        share = self.abstraction.ground.share
+        policy = (
+            self._policy_in(Reduction(share.reduction.model, share.reduction.model))
+            if share
+            else self._own_policy
+        )
+        model, values = policy.model, cast(ValueFunction, Evaluation(policy.model, policy))
+        if share:
+            model, values = (
+                share.reduction.original,
+                share.chains.added_to(values.lifted(Lifting(share.reduction))),
+            )
         return values.lifted(Lifting(Reduction.behind(model))) if model.reduction else values
 
     @cached_property
     def _own_policy(self) -> Policy:
         """In the model that was abstracted."""
+        return self._policy_in(self.abstraction.ground.reduction)
+
+    def _policy_in(self, reduction: Reduction) -> Policy:
+        """It acts in the original of a reduction to the listed model."""
         abstraction, plan = self.abstraction, self.plan
         if isinstance(plan, Memoryless):
-            return self._table(plan)
+            return self._table(plan, reduction)
         abstraction.budget, renaming = allowance(), abstraction.partition.renaming
-        table = self._table(plan.fallback or cast(Memoryless, robust(abstraction).plan))
+        table = self._table(plan.fallback or cast(Memoryless, robust(abstraction).plan), reduction)
         return ControllerPolicy(
             table.model, plan.controller, table, table.actions if renaming is None else renaming
         )
 
-    def _table(self, plan: Memoryless) -> TablePolicy:
+    def _table(self, plan: Memoryless, reduction: Reduction) -> TablePolicy:
         ground = self.abstraction.ground
         mdp, running = replace(ground.mdp, layers=ground.layers), np.flatnonzero(np.diff(ground.mdp.offsets))
 
@@ -108,6 +120,6 @@ class Row(FamilySolution):
             lifted[running] = self.abstraction.ground_choices(choices) - mdp.offsets[running]
             return lifted
 
-        table = TablePolicy.of(ground.reduction, mdp, Memoryless(mdp, plan.picks, lift).picks)
+        table = TablePolicy.of(reduction, mdp, Memoryless(mdp, plan.picks, lift).picks)
         # After a mistake, an episode may meet states that an earlier reduction hid.
         return replace(table, replans=Reduction.behind(ground.model).hides_states)

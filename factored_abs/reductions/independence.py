@@ -75,6 +75,7 @@ class Structure:
 
     def __init__(self, model: Model, keep: Iterable[Expr] = (), *, every_term: bool = False) -> None:
         self.model, self._keep, self._every_term = model, tuple(keep), every_term
+        self._acting: dict[Expr, bool] = {}
 
     @cached_property
     def controlled(self) -> frozenset[Variable]:
@@ -96,29 +97,26 @@ class Structure:
     @cached_property
     def deciding_variables(self) -> frozenset[Variable]:
         """The state variables that an optimal policy may have to read."""
-        model = self.model
-        rules = [
-            model.applicable,
-            model.terminal,
-            *(r.condition for r in self._invariants if self._acts(r.condition)),
-        ]
-        roots = [*filter(self._acts, self._terms), *rules, *model.observations.values(), *self._keep]
-        found = closure(model.transitions, [*roots, *filter(self._acts, self._doubtful)])
+        model, found = self.model, self._deciding_if_separable
         if not self._is_separable:
-            found = closure(model.transitions, [*found, model.reward, model.legal, *self._doubtful])
-        return frozenset(variable for variable in found if variable in model.transitions)
+            found = frozenset(
+                closure(model.transitions, [*found, model.reward, model.legal, *self._doubtful])
+            )
+        return found.intersection(model.variables)
 
     @cached_property
     def value_only(self) -> tuple[Variable, ...]:
         """The exogenous variables that the value or a possible fault depends on, but no decision."""
         model = self.model
+        if self.controlled.issuperset(model.variables):
+            return ()
         rules = [model.applicable, model.terminal, *self._keep]
         likely = closure(model.transitions, [*rules, *(model.reward.reads & self.controlled)])
-        # This spares most models the expansion of their reward.
-        if self._read.difference(likely) <= self.controlled or not self._is_separable:
+        if self._read.difference(likely) <= self.controlled:  # This spares most rewards their expansion.
             return ()
         needed = closure(model.transitions, [*self._terms, model.legal, *self._doubtful])
-        return tuple(v for v in model.variables if v in needed and v not in self.deciding_variables)
+        found = tuple(v for v in model.variables if v in needed and v not in self._deciding_if_separable)
+        return found if found and self._is_separable else ()
 
     @cached_property
     def deciding(self) -> Reduction:
@@ -146,8 +144,8 @@ class Structure:
         """Models without actions, whose values add up to what ``deciding`` leaves out."""
         if not self.value_only and not self.exogenous_terms:
             return ()
-        kept, others = self.deciding_variables, set(self.value_only)
-        rules = [rule for rule in self._invariants if not rule.condition.reads.isdisjoint(others)]
+        kept = self.deciding_variables
+        rules = [rule for rule in self._invariants if not rule.condition.reads <= kept]
         checked = [v for v in self._doubtful if v not in kept]
         return tuple(self._chains(self._sides[1], rules, checked))
 
@@ -239,7 +237,18 @@ class Structure:
         return frozenset(closure(self.model.transitions, outputs(self.model)))
 
     def _acts(self, node: Expr) -> bool:
-        return not node.reads.isdisjoint(self.controlled)
+        """Whether it reads something controlled. Terms may share most of their nodes, so each is met once."""
+        known = self._acting
+        for each in walk([node], known=known):
+            known[each] = any(map(known.__getitem__, each.args)) if each.args else each in self.controlled
+        return known[node]
+
+    @cached_property
+    def _deciding_if_separable(self) -> frozenset[Variable]:
+        model, invariants = self.model, (rule.condition for rule in self._invariants)
+        acting = filter(self._acts, [*self._terms, *invariants, *self._doubtful])
+        rules = [model.applicable, model.terminal, *model.observations.values(), *self._keep]
+        return frozenset(closure(model.transitions, [*acting, *rules]))
 
     @cached_property
     def _is_separable(self) -> bool:
@@ -350,7 +359,8 @@ class Structure:
         for rule in self._invariants:
             home(rule.condition).invariants += [rule] * fits(rule.condition)
         rules = [rule for rule in self._invariants if not fits(rule.condition)]
-        chains = self._chains([term for term in found if not fits(term)], rules, ())
+        checked = [variable for variable in self._doubtful if variable not in holders]
+        chains = self._chains([term for term in found if not fits(term)], rules, checked)
         return [self._model(draft) for draft in drafts], list(chains)
 
     def _fitted(self, fits: Callable[[Expr], bool]) -> list[Expr]:

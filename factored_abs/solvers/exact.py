@@ -81,8 +81,7 @@ def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math
     """A model that splits, as it is or once it is pruned, is solved in parts."""
     began = time.perf_counter()
     if prune and not model.table:
-        solution = _if_few_states(model, most_states) or _in_parts(model, solve_pruned, most_states)
-        solution = solution or solve_pruned(model, most_states)
+        solution = _in_parts(model, solve_pruned, most_states) or solve_pruned(model, most_states)
     else:
         solution = solution_of(PlanningProblem(Reduction(model, model), model.horizon), most_states)
     return replace(solution, seconds=time.perf_counter() - began)
@@ -90,6 +89,8 @@ def solve_exactly(model: Model, *, prune: bool = True, most_states: float = math
 
 def solve_pruned(model: Model, most_states: float) -> ExactSolution:
     """In parts, if what pruning leaves is large and splits."""
+    if solution := _if_few_states(model, most_states):
+        return solution
     small = shrink(model)
     if not is_small(small.model) and (solution := _in_parts(small.model, solve_whole, most_states)):
         return replace(solution.lifted(small), counted=_counted(small) + solution.counted)

@@ -164,12 +164,12 @@ class _Resolving(_Optimal):
         self.model, self._pruned, self._lifting = lifting.reduction.original, pruned, lifting
 
     def state_value(self, state: Ints, steps_left: int | None) -> float:
-        if self._lifting.encode(state)[1][0]:
+        if self._holds(state, steps_left):
             return self._pruned.state_value(state, steps_left)
         return solve_exactly(self._from(state, steps_left)).value
 
     def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
-        if not self._lifting.encode(state)[1][0]:
+        if not self._holds(state, steps_left):
             return solve_exactly(self._from(state, steps_left)).value_function.q_values(state, steps_left)
         kept, values = self._pruned.q_values(state, steps_left)
         known = dict(zip(map(tuple, kept.tolist()), values, strict=True))
@@ -178,6 +178,9 @@ class _Resolving(_Optimal):
         return actions, np.array(
             [known[a] if a in known else self._after(state, a, steps_left) for a in rows]
         )
+
+    def _holds(self, state: Ints, steps_left: int | None) -> bool:
+        return bool(self._lifting.encode(state)[1][0] and self._lifting.lasts(state, steps_left)[0])
 
     def _from(self, state: Ints, steps_left: int | None) -> Model:
         model = self.model

@@ -11,6 +11,8 @@ import factored_abs as fa
 from factored_abs.limits import limits
 from factored_abs.policies.baselines import Noop, Random
 from factored_abs.solvers.decomposition.solution import solve_with_bounds
+from factored_abs.solvers.exact import solve_whole
+from factored_abs.solvers.parts import solve_in_parts
 from tests.models import problem_of
 from tests.policies.small import CORRIDOR, MACHINES
 
@@ -49,6 +51,7 @@ def sampled(name):
 
 KINDS = {
     "exact": lambda model: fa.solve(model).policy,
+    "product": lambda model: solve_in_parts(model, [model], [], solve_whole, math.inf).policy,
     "maxq": lambda model: fa.solve(model, "maxq").policy,
     "greedy": greedy,
     "weighted": family("weighted"),

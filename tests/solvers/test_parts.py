@@ -6,6 +6,8 @@ from contextlib import suppress
 import pytest
 
 import factored_abs as fa
+from benchmarks.parts import grown
+from factored_abs.limits import limits
 from factored_abs.solvers.exact import solve_exactly
 from factored_abs.solvers.exogenous import separate
 from factored_abs.solvers.parts import SplitSolution
@@ -83,3 +85,116 @@ def test_a_product_policy_is_saved_and_pickled(tmp_path):
         policies = solution.policy, pickle.loads(pickle.dumps(solution)).policy, tmp_path / "policy.npz"
         first, *others = (fa.simulate(problem, policy, episodes=30).returns.tolist() for policy in policies)
         assert others == [first, first]
+
+
+def lamps(count=30, flip="Bernoulli(P(?l))", reward="0", cpfs="", more="", horizon="6", discount=1.0):
+    """A switch worth turning on, beside lamps that flicker by themselves."""
+    names = [f"l{i}" for i in range(count)]
+    ring = " ".join(f"NEXT({a}, {b});" for a, b in zip(names, names[1:] + names[:1], strict=True))
+    odds = " ".join(f"P({name}) = {0.1 + 0.01 * i};" for i, name in enumerate(names))
+    return problem_of(f"""domain lamps {{
+        types {{ lamp : object; }};
+        pvariables {{
+            P(lamp) : {{ non-fluent, real, default = 0.1 }};
+            NEXT(lamp, lamp) : {{ non-fluent, bool, default = false }};
+            lit(lamp) : {{ state-fluent, bool, default = false }};
+            on : {{ state-fluent, bool, default = false }};
+            spare : {{ state-fluent, {"real, default = 0.0" if "*" in cpfs else "int, default = 0"} }};
+            turn : {{ action-fluent, bool, default = false }};
+        }};
+        cpfs {{ lit'(?l) = {flip}; on' = on | turn; spare' = {cpfs or "spare"}; }};
+        reward = (on - 1) - 0.5 * turn + [sum_{{?l : lamp}} lit(?l)] + {reward};
+        {more}
+    }}
+    instance some {{
+        domain = lamps; objects {{ lamp : {{ {", ".join(names)} }}; }}; non-fluents {{ {ring} {odds} }};
+        horizon = {horizon}; discount = {discount};
+    }}""")
+
+
+LIT_IN_A_STEP = sum(0.1 + 0.01 * i for i in range(30))
+RING = "Bernoulli(0.2 + 0.3 * lit(?l) + 0.3 * [sum_{?k : lamp} NEXT(?k, ?l) * lit(?k)])"
+RING_VALUE = -1.5 + 30 * sum(0.5 * (1 - 0.6**t) for t in range(6))
+
+
+def test_many_chains_are_listed_apart():
+    solution = fa.solve(lamps())
+    assert (solution.value, solution.policy_stderr) == (pytest.approx(-1.5 + 5 * LIT_IN_A_STEP), 0)
+    assert solution.states == 62
+
+
+def test_a_chain_too_large_to_list_is_simulated():
+    solution = fa.solve(lamps(flip=RING))
+    assert 0 < solution.policy_stderr < 0.2
+    assert solution.value == pytest.approx(RING_VALUE, abs=4 * solution.policy_stderr)
+    assert solution.lower <= RING_VALUE <= solution.upper
+    assert solution.action == {"turn": True}
+    assert "simulated" in repr(solution)
+
+
+def test_a_real_that_never_decides_is_simulated():
+    problem = lamps(reward="spare", cpfs="0.7 * spare + Bernoulli(0.5)", horizon="20")
+    solution, spare = fa.solve(problem), sum(0.5 * (1 - 0.7**t) / 0.3 for t in range(20))
+    assert solution.value == pytest.approx(-1.5 + 19 * LIT_IN_A_STEP + spare, abs=4 * solution.policy_stderr)
+    run = fa.simulate(problem, solution.policy)
+    assert run.mean == pytest.approx(solution.value, abs=5 * run.stderr)
+
+
+def test_exogenous_termination_gives_each_chain_a_total():
+    ends = {"cpfs": "Bernoulli(0.25)", "more": "termination { spare == 1; };", "horizon": "pos-inf"}
+    assert fa.solve(lamps(**ends)).value == pytest.approx(-1.5 + 3 * LIT_IN_A_STEP)
+
+
+def test_a_chain_with_no_total_is_refused_unless_the_whole_has_one():
+    with pytest.raises(fa.InputError, match="unbounded"):
+        fa.solve(lamps(horizon="pos-inf"))
+    # Once the lamp is lit, it just pays for the best that the switch can do.
+    cancelling = lamps(1, flip="true", reward="-1", horizon="pos-inf")
+    assert fa.solve(cancelling).value == pytest.approx(-2.5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "fault"),
+    [
+        ({"cpfs": "spare + 1", "more": "state-invariants { spare <= 3; };"}, "invariant fails"),
+        ({"cpfs": "spare + 1", "more": "action-preconditions { spare <= 3; };"}, "no action is legal"),
+        ({"cpfs": "spare + Bernoulli(0.5 + spare / 3)"}, "Bernoulli needs a probability"),
+        ({"flip": "Bernoulli(P(?l) + 0.65 * lit(?l))"}, r"Bernoulli needs .*lit\(l26\)"),
+    ],
+)
+def test_a_fault_on_the_exogenous_side_stays_an_error(changes, fault):
+    with pytest.raises(fa.InputError, match=fault):
+        fa.solve(lamps(**changes))
+
+
+def test_hundreds_of_parts_list_no_joint_action():
+    problem = problem_of(grown("garden", 300))
+    solution = fa.solve(problem)
+    assert (len(solution.parts), solution.states) == (300, 1800)
+    assert solution.state_value() == pytest.approx(solution.value)
+    run = fa.simulate(problem, solution.policy, episodes=100)
+    assert run.mean == pytest.approx(solution.value, abs=5 * run.stderr)
+    with pytest.raises(fa.LimitError, match="joint actions"):
+        solution.q_values()
+
+
+def test_abstract_reports_the_whole_value():
+    market = fa.load("market")
+    result, whole = fa.abstract(market, families=["exact", "robust"]), fa.solve(market, prune=False)
+    exact, robust = result.families.values()
+    assert result.states <= 10
+    figures = [result.optimal, exact.value, exact.policy_value, robust.lower, robust.upper]
+    assert figures == pytest.approx([whole.value] * 5)
+    assert exact.state_value({"up(c1)": True}) == pytest.approx(whole.state_value({"up(c1)": True}))
+    curve = fa.abstract(market, max_loss=0, families="robust").refinement.curve
+    assert all(point.lower - 1e-6 <= whole.value <= point.upper + 1e-6 for point in curve)
+    assert fa.abstract(market, keep=["stock", "up(c1)"], families="robust").optimal == pytest.approx(
+        whole.value
+    )
+
+
+def test_bounds_cover_a_chain_that_cannot_be_listed():
+    with limits(seconds=6):
+        bounds = fa.solve(lamps(flip=RING), "bounds")
+    assert bounds.lower <= RING_VALUE <= bounds.upper
+    assert bounds.policy_name == "optimal"
