@@ -42,6 +42,9 @@ EFFORT = 50_000_000
 _SHARE_FOR_CASES = 0.06
 _MOST_JOINT_DRAWS = 4096
 _CELLS_AT_ONCE = 1 << 22
+_MANY_SAMPLES, _FEW_SAMPLES = 60, 12
+"""Multiples of the usual numbers of values, so that each value is taken equally often."""
+_FEW_CHOICES = 10_000
 _MOST_DEPTH = 50_000
 
 
@@ -133,7 +136,8 @@ class Projection:
         """The same blocks, with each marginal and reward averaged over the ranges of what is not listed."""
         if not self.resolution.unlisted:
             return self
-        explorer = _Explorer(self.resolution, Budget(effort, "projecting", _too_large), averages=True)
+        samples = _MANY_SAMPLES if len(self.actions) <= _FEW_CHOICES else _FEW_SAMPLES
+        explorer = _Explorer(self.resolution, Budget(effort, "projecting", _too_large), samples)
         return explorer.run(self.model, self.blocks.values(slice(self.expanded)))
 
     def on_same_blocks(self, model: Model, effort: float = EFFORT) -> Projection:
@@ -192,11 +196,11 @@ class _Batch(NamedTuple):
 
 
 class _Explorer:
-    """Breadth-first search over blocks. It bounds over what is not listed, or else ``averages``."""
+    """Breadth-first search over blocks. It bounds over what is not listed, or averages ``samples``."""
 
-    def __init__(self, resolution: Resolution, budget: Budget, averages: bool = False) -> None:
+    def __init__(self, resolution: Resolution, budget: Budget, samples: int = 0) -> None:
         self._resolution, self._budget = resolution, budget
-        model, corners = (resolution.model, []) if averages else resolution.with_corners()
+        model, corners = (resolution.model, []) if samples else resolution.with_corners()
         self._blocks = StateSet(Layout.of(model, model.variables))
         step = fewer_latents(step_distribution(model.transitions, model.reward, checked=False))
         latents = {latent: outcomes for layer in step.latents for latent, outcomes in layer.items()}
@@ -209,9 +213,9 @@ class _Explorer:
             | totals(model.outputs, resolution.unlisted)
         )
         unlisted = Unlisted({*resolution.unlisted, *free}, intervals)
-        if averages:
+        if samples:
             ranges = {variable: model.values_of(variable) for variable in resolution.unlisted}
-            unlisted = Unlisted.averaged(ranges | {latent: domains[latent] for latent in free})
+            unlisted = Unlisted.averaged(ranges | {latent: domains[latent] for latent in free}, samples)
         marginals = Marginals(
             {**latents, **step.marginals}, domains | self._blocks.layout.ranges, unlisted, budget
         )

@@ -66,16 +66,20 @@ class ProjectedStep:
     def __call__(self, rows: Ints) -> Outcomes:
         count, columns = len(rows), self._columns
         owners, rows, weights = self._branches(rows)
-        numbers = np.empty((len(rows), len(self._kept)), np.int64)
+        numbers = np.empty((len(self._kept), len(rows)), np.int32)
         for place, variable in enumerate(self._kept):
-            numbers[:, place] = self._marginals(variable, rows, columns)
+            numbers[place] = self._marginals(variable, rows, columns)
         exact = self._exact_reward(rows)
-        fine = (numbers != INVALID).all(axis=1) & np.isfinite(exact[:, 0])
+        fine = (numbers != INVALID).all(axis=0) & np.isfinite(exact[:, 0])
         rewards = sum((term(rows, columns) for term in self._uncertain_rewards), exact.repeat(2, axis=1))
         valid = np.bincount(owners[fine], minlength=count) > 0
         valid[owners[~fine & (weights[:, 0] > 0)]] = False
         fine &= valid[owners]
-        rewards, weights, nodes = rewards[fine], weights[fine], self.successors.products(numbers[fine])
+        rewards, weights, nodes = (
+            rewards[fine],
+            weights[fine],
+            self.successors.products(numbers.compress(fine, axis=1)),
+        )
         if not self._latents or not len(nodes):
             return Outcomes(valid, rewards, nodes)
         offsets = segments.offsets_of(np.bincount(owners[fine], minlength=count)[valid])

@@ -87,18 +87,18 @@ class Successors:
         self._mixtures: list[tuple[Ints, Floats]] = []
 
     def products(self, numbers: Ints) -> Ints:
-        """A node for each row of ``numbers`` (rows, variables), which are independent marginals."""
+        """A node for each column of ``numbers`` (variables, rows), which are independent marginals."""
         marginals, known = self._marginals, len(self._nodes)
-        keys = np.zeros((len(numbers), self._nodes.keys.shape[1]), np.uint64)
+        keys = np.zeros((numbers.shape[1], self._nodes.keys.shape[1]), np.uint64)
         is_certain = np.diff(marginals.offsets) == 1
-        for place in reversed(range(numbers.shape[1])):
-            certain = is_certain[own := numbers[:, place]]
+        for place in reversed(range(len(numbers))):
+            certain = is_certain[own := numbers[place]]
             word, shift, _, low = self._fields[place]
             keys[:, 1 + word] |= ((marginals.values[marginals.offsets[own]] - low) * certain << shift).view(
                 np.uint64
             )
             if len(drawn := np.flatnonzero(~certain)):
-                heads = (place << 32 | own[drawn]).view(np.uint64)
+                heads = own[drawn].astype(np.uint64) | np.uint64(place) << _HALF
                 keys[drawn, 0] = self._lists.add(np.column_stack([heads, keys[drawn, 0]])) + 1
         nodes = self._nodes.add(keys)
         while known < len(self._nodes):

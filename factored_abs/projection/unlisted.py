@@ -20,8 +20,6 @@ from factored_abs.model.rows import cell
 Columns = Mapping[Variable, int]
 """The place of each listed variable in a row."""
 
-_SAMPLES = 60
-"""A multiple of every small number of values, so that each value is taken equally often."""
 _CELLS_AT_ONCE = 1 << 21
 
 
@@ -34,13 +32,13 @@ class Unlisted:
     samples: Mapping[Variable, Ints] = field(default_factory=dict)
 
     @classmethod
-    def averaged(cls, domains: Mapping[Variable, range | None]) -> Self:
+    def averaged(cls, domains: Mapping[Variable, range | None], count: int) -> Self:
         """A Latin hypercube over the ranges. A variable that has none stays at its default."""
-        rng, shares = np.random.default_rng(0), (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+        rng, shares = np.random.default_rng(0), (np.arange(count) + 0.5) / count
         samples = {
             variable: values.start + (rng.permutation(shares) * len(values)).astype(np.int64)
             if values
-            else np.full(_SAMPLES, cell(variable, variable.default))
+            else np.full(count, cell(variable, variable.default))
             for variable, values in domains.items()
         }
         return cls(domains.keys(), samples=samples)
