@@ -77,6 +77,13 @@ class BlockPolicy(DeterministicPolicy):
         actions[blocks < 0] = self._guard.defaults
         return self._guard(states, actions), memory
 
+    def acts_as(self, other: BlockPolicy) -> bool:
+        """Whether the two have the same tables."""
+        tables = zip(
+            (self.keys, self.actions, self.picks), (other.keys, other.actions, other.picks), strict=True
+        )
+        return self.features == other.features and all(np.array_equal(*pair) for pair in tables)
+
     def parts(self) -> Mapping[str, Any]:
         return {"features": self.features, "keys": self.keys, "actions": self.actions, "picks": self.picks}
 

@@ -1,6 +1,7 @@
 """Projections that are built without listing, against brute force and against the listed families."""
 
 import math
+from collections import Counter
 from itertools import pairwise
 from random import Random
 
@@ -10,9 +11,12 @@ from hypothesis import given, settings, strategies
 import factored_abs as fa
 from factored_abs.abstraction.budget import allowance
 from factored_abs.abstraction.projected import Projected, Shift
+from factored_abs.model.distributions import step_distribution
 from factored_abs.projection.projection import Projection
-from tests.models import random_problem, seeds
+from tests.models import problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
+from tests.oracle.generator import Draft
+from tests.projection.weak import weak_model
 
 BOUNDS = ("interval", "robust", "game")
 
@@ -56,17 +60,39 @@ def test_bounds_hold_the_optimum_and_the_listed_ones(seed, cases):
     check(problem, some_variables(problem.model, seed), cases)
 
 
-def test_rules_that_read_dropped_variables_and_shared_draws():
-    met = set()
-    for seed in range(24):
-        problem = random_problem(seed, preconditions=True, termination=True)
-        model, kept = problem.model, some_variables(problem.model, seed)
-        projection = check(problem, kept, 1 + seed % 2)
-        dropped = set(projection.resolution.unlisted)
-        met |= {"precondition"} if dropped & model.applicable.reads else set()
-        met |= {"termination"} if dropped & model.terminal.reads else set()
-        met |= {"stuck"} if projection.stuck.any() else set()
-    assert met == {"precondition", "termination", "stuck"}
+def demanding_problem(seed):
+    """A condition on the state says whether the first action must be taken, or must not."""
+    draft = Draft(seed, simple=True, preconditions=False, termination=True)
+    action = draft.actions[0]
+    taken = f"exists_{{?x : {action.parameter}}} [{action.name}(?x)]" if action.parameter else action.name
+    draft.preconditions.append(f"({draft.condition()}) <=> ({taken})")
+    return problem_of(draft.text())
+
+
+def test_rules_that_read_dropped_variables():
+    met = Counter()
+    for seed in range(16):
+        problem = (
+            demanding_problem(seed)
+            if seed % 2
+            else random_problem(seed, preconditions=True, termination=True)
+        )
+        projection = check(problem, some_variables(problem.model, seed), 1 + seed // 2 % 2)
+        model, unlisted = projection.model, set(projection.resolution.unlisted)
+        met["precondition"] += bool(unlisted & model.applicable.reads)
+        met["termination"] += bool(unlisted & model.terminal.reads)
+        met["no common action"] += projection.stuck.any()
+    assert min(met.values()) >= 2
+
+
+@pytest.mark.parametrize("cases", [1, 2, 8])
+def test_shared_draws_whose_probability_reads_dropped_variables(cases):
+    shared = 0
+    for seed in range(6):
+        problem = problem_of(weak_model(seed))
+        shared += bool(step_distribution(problem.model.transitions, problem.model.reward).latents)
+        check(problem, problem.model.variables[:2], cases)
+    assert shared >= 2
 
 
 @pytest.mark.parametrize("seed", range(6))
