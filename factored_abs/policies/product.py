@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -88,7 +88,7 @@ class ProductPolicy(DeterministicPolicy):
         parts: dict[str, Any] = {"factors": len(self.factors)}
         for number, (policy, places) in enumerate(self.factors):
             made = {v: build.ZERO for v in policy.model.variables if v not in self.model.transitions}
-            first = Reduction(self.model, policy.model, guarantee=Guarantee.NONE, encoding=made)
+            first = Reduction(self.model, replace(policy.model), guarantee=Guarantee.NONE, encoding=made)
             parts[f"policy{number}"] = policy.lifted(first)
             parts |= {f"{name}{number}": array for name, array in vars(places).items()}
         return parts

@@ -72,7 +72,7 @@ def _shape(model: Model) -> tuple[Hashable, tuple[Expr, ...]]:
     numbers: dict[Expr, int] = {variable: number for number, variable in enumerate(own)}
     draws: dict[Draw, int] = {}
     lines: list[Hashable] = [(v.type, v.default, model.values_of(v)) for v in own]
-    constants = []
+    constants: list[Expr] = []
 
     def places(nodes: Sequence[Expr]) -> Hashable:
         constants.extend(node for node in nodes if node.op is Op.CONSTANT)

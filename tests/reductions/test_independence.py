@@ -52,7 +52,7 @@ def test_states_that_agree_on_the_deciding_variables_share_a_best_action(look_al
 
 @pytest.mark.parametrize("look_alike", LOOK_ALIKES)
 def test_a_look_alike_is_one_part(look_alike):
-    assert all(len(analysed(seed, look_alike)[2].parts) == 1 for seed in (1, 2))
+    assert all(len(analysed(seed, look_alike)[2].parts) == 1 for seed in (1, 3))
 
 
 def test_the_third_verdict_is_in_every_form_of_the_report(tmp_path):

@@ -202,10 +202,10 @@ class _Generic(Compiler):
         def of_factor(node: Expr) -> Set[str]:
             if node in self._sums:
                 return of_sum(self._sums[node])
-            fluent = self._program.fluents.get(node.fluent) if isinstance(node, Variable) else None
-            if fluent and fluent.kind in _INLINED and node.type in (INT, REAL):
-                line = self._program.definitions[fluent.name]
-                if not any(map(self._names, self._below[node])):
+            if isinstance(node, Variable) and node.type in (INT, REAL):
+                fluent = self._program.fluents.get(node.fluent)
+                if fluent and fluent.kind in _INLINED and not any(map(self._names, self._below[node])):
+                    line = self._program.definitions[fluent.name]
                     return of_sum(self._ground(line.body, line.parameters))
             return self._names(node)
 

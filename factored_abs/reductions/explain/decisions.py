@@ -47,7 +47,7 @@ def decisions(
         return [Part(tuple(own), part.actions) for own, part in zip(names, parts, strict=True)]
 
     near = structure.near_split()
-    return found, written(structure.parts), near and Coupling(near.lines, written(near.parts))
+    return found, written(structure.parts), Coupling(near.lines, written(near.parts)) if near else None
 
 
 def _structure(pruning: Pruning) -> Structure:

@@ -161,7 +161,7 @@ class _Stages:
             reduction, share = separate(self._model)
             if share:
                 chains = Chains(self._model, share.models, most_states=0.2 * seconds * _STATES_IN_A_SECOND)
-                rest = chains.simulated and _Stages(chains.simulated, False, False, self._effort)
+                rest = _Stages(chains.simulated, False, False, self._effort) if chains.simulated else None
                 self._returns = ReturnRange(reduction.model)
                 self._model, self._exogenous = reduction.model, (reduction, chains, rest)
         if self._exogenous and (rest := self._exogenous[2]):
