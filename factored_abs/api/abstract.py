@@ -99,7 +99,9 @@ def abstract(
             )
         to_run = _families(_WITH_A_SELECTION if families is None else families, window)
         required = variables_named(model.variables, as_list(keep))
-        found = _select(_source(model, task), required, to_run, max_loss, max_blocks, prune, check, listed)
+        found = _select(
+            _source(model, task, required), required, to_run, max_loss, max_blocks, prune, check, listed
+        )
         return replace(found, task=task)
     to_run = _families(NAMES if families is None else families, window)
     grouping = _criterion(model, keep, by, criterion, epsilon)
@@ -107,7 +109,7 @@ def abstract(
         is_given = any(value is not None for value in (keep, by, criterion, epsilon))
         grouping = refining(grouping if is_given else None, max_loss, max_blocks)
     weighting, read = _weighting(model, "uniform" if weights is None else weights)
-    requested, source = families is not None, _source(model, task)
+    requested, source = families is not None, _source(model, task, (*grouping.reads, *read))
     is_plain = not model.table and max_loss is None and max_blocks is None
     is_plain &= (keep is not None or by is not None) and grouping.name != "labels"
     can_sample = is_plain and (weights is None or (isinstance(weights, str) and weights == "occupancy"))
@@ -305,14 +307,14 @@ def _weighting(model: Model, given: Weights) -> tuple[Weighting, Sequence[Expr]]
     return weights.by_expression(expression), (expression,)
 
 
-def _source(model: Model, task: str | None) -> Model:
+def _source(model: Model, task: str | None, roots: Sequence[Expr]) -> Model:
     if task is None:
         return model
     if model.table:
         raise InputError("a plain table has no tasks")
     from factored_abs.hierarchy.subtask import subtask_model
 
-    return subtask_model(model, task)
+    return subtask_model(model, task, roots)
 
 
 def _expression(model: Model, text: str, name: str) -> Expr:

@@ -8,10 +8,11 @@ from factored_abs.model.mdp import Model
 
 
 def subtask(problem: ModelLike, task: str) -> Model:
-    """A task of the hierarchy whose children are actions, as a model that every verb takes.
+    """A task of the hierarchy as a model that every verb takes.
 
-    It has only those actions, ends where the task does, and is paid the task's pseudo-reward. A policy
-    that is found for it acts in the problem, and is finished where the task ends.
+    Its actions are the task's children, it ends where the task does, and is paid the task's pseudo-reward.
+    A child that is a task runs its recursively optimal policy to its end. A policy that is found for the
+    model acts in the problem, and is finished where the task ends.
 
     >>> import factored_abs as fa
     >>> navigate = fa.subtask(fa.load("taxi"), "navigate(@red)")

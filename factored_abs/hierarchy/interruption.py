@@ -7,7 +7,7 @@ that pass on different endings get different copies. Where nothing can interrupt
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from factored_abs.errors import Position
@@ -21,16 +21,17 @@ _Site = tuple[Task, int, Option]
 
 
 def with_interruptions(
-    plain: TaskGraph, space: StateSpace, reachable: Expr
+    plain: TaskGraph, space: StateSpace, reachable: Expr, above: Sequence[Ending] | None = None
 ) -> tuple[TaskGraph, Mapping[Task, Expr]]:
     """The graph with its copies, and for each task a condition that holds whenever it runs.
 
     ``reachable`` holds in every state that any actions can reach, so the graph still holds after a mistake.
+    ``above`` has what interrupts the root, which by default is the episode's end.
     """
     episode = [
         end for rule in plain.model.terminations for end in _parts(rule.condition, None, rule.position)
     ]
-    root = replace(plain.root, interruptions=tuple(episode), children=[])
+    root = replace(plain.root, interruptions=tuple(episode if above is None else above), children=[])
     running = {root: build.negate(root.ends)}
     originals = {root: plain.root}
     sites: dict[Task, list[_Site]] = {task: [] for task in plain.tasks}

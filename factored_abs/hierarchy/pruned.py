@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from factored_abs.model import build
 from factored_abs.model.closure import restricted
@@ -17,17 +18,39 @@ from factored_abs.model.expr import Expr, Op, Role, Variable, walk
 from factored_abs.model.hierarchy import Hierarchy
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.reductions.findings import Fact
+from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided
 from factored_abs.symbolic.space import EFFORT
 
+if TYPE_CHECKING:
+    from factored_abs.policies.evaluation.values import Estimate
+
 _LARGEST_FACT = 1_000
 """In nodes. A policy tests each fact at each step."""
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PlainPruning(Reduction):
     """It only drops state variables, so a policy of its model acts in the original as it stands."""
+
+    whole: Model | None = None
+    """If it also drops the rewards that no policy changes: the pruned model that still has them."""
+
+
+def is_deciding(model: Model) -> bool:
+    return isinstance(model.reduction, PlainPruning) and model.reduction.whole is not None
+
+
+def exogenous_share(model: Model, horizon: int | None) -> Estimate:
+    """What every policy earns in so many steps, beyond what it earns in the pruned model."""
+    from factored_abs.policies.evaluation.values import Estimate
+    from factored_abs.solvers.exogenous import separate
+
+    if not isinstance(model.reduction, PlainPruning) or model.reduction.whole is None:
+        return Estimate(0.0)
+    return separate(replace(model.reduction.whole, horizon=horizon), model.variables)[1].estimate
 
 
 def pruning_of(model: Model) -> Reduction:
@@ -44,27 +67,45 @@ def reachable_facts(model: Model) -> Expr:
 def unpruned(model: Model) -> Model:
     """The model as written if this one is a pruning of it, and otherwise this one."""
     written, origin = model, model.origin
-    while written.reduction and written.reduction.guarantee.implies(Guarantee.OPTIMAL):
-        written = written.reduction.original
+    while (step := written.reduction) and (
+        isinstance(step, PlainPruning) or step.guarantee.implies(Guarantee.OPTIMAL)
+    ):
+        written = step.original
     if written.reduction:
         return model
     return written if written.origin is origin else replace(written, origin=origin)
 
 
-def pruned_first(model: Model, roots: Iterable[Expr] = ()) -> Model:
-    """A pruning that spares what tasks and ``roots`` read. A model that is reduced otherwise stays."""
+def pruned_first(model: Model, roots: Iterable[Expr] = (), *, deciding: bool = True) -> Model:
+    """A pruning that spares what tasks and ``roots`` read. A model that is reduced otherwise stays.
+
+    With ``deciding``, it drops the rewards that no policy changes where it can: see ``exogenous_share``.
+    """
     if (written := unpruned(model)).reduction or written.table:
         return model
     hierarchy = model.origin.hierarchy
-    return pruned_around(written, [*roots, *(_variables_read(hierarchy) if hierarchy else ())])
+    spared = [*roots, *(_variables_read(hierarchy) if hierarchy else ())]
+    return pruned_around(written, spared, deciding=deciding and _ignores_exogenous_rewards(model))
+
+
+def _ignores_exogenous_rewards(model: Model) -> bool:
+    """A task that ends by its own choices collects more or fewer of them, and they would steer it.
+
+    So they go if the root is the only task, or if it is planned for the horizon, which pays them in full.
+    """
+    if (hierarchy := model.origin.hierarchy) is None or next(iter(hierarchy.tasks.values())).terminates:
+        return False
+    if model.discount < 1:
+        return len(hierarchy.tasks) == 1
+    return model.horizon is not None and not model.terminations
 
 
 def for_hierarchy(model: Model, roots: Iterable[Expr] = ()) -> Model:
     """The model itself unless it is pruned. Then one on which the hierarchy can run."""
-    return pruned_first(model, roots) if model.reduction else model
+    return pruned_first(model, roots, deciding=False) if model.reduction else model
 
 
-def pruned_around(written: Model, roots: Iterable[Expr]) -> Model:
+def pruned_around(written: Model, roots: Iterable[Expr], *, deciding: bool = False) -> Model:
     """It has the variables that ``roots`` read. Mutex groups and unused values become its invariants."""
     from factored_abs.reductions.pruning import prune
 
@@ -85,8 +126,11 @@ def pruned_around(written: Model, roots: Iterable[Expr]) -> Model:
     proved = [fact for fact in dict.fromkeys(facts) if fact.reads <= kept]
     rules = dict.fromkeys([*declared, *map(Rule, proved), *model.invariants])
     smaller = replace(model, invariants=tuple(rule for rule in rules if rule.condition.reads <= kept))
-    assumptions = dict.fromkeys([*pruning.assumptions, *proved, *_reached(smaller)])
-    return PlainPruning(written, smaller, assumptions=list(assumptions)).model
+    whole, guarantee = None, Guarantee.EVERY_POLICY
+    if deciding and (structure := Structure(smaller, spared)).value_only:
+        whole, smaller, guarantee = smaller, structure.deciding.model, Guarantee.DECISIONS
+    assumptions = list(dict.fromkeys([*pruning.assumptions, *proved, *_reached(smaller)]))
+    return PlainPruning(written, smaller, guarantee=guarantee, assumptions=assumptions, whole=whole).model
 
 
 def _reached(model: Model) -> list[Expr]:

@@ -47,6 +47,8 @@ class StackPolicy(DeterministicPolicy):
     assumption: Expr
     """Holds in every reachable state. The tasks' proofs rest on it."""
 
+    idles = True
+
     @staticmethod
     def fields_for(model: Model, tasks: Sequence[TaskDefinition], leaves: Sequence[Leaf]) -> _Fields:
         """The fields of a policy that was found in ``model``."""
@@ -56,7 +58,7 @@ class StackPolicy(DeterministicPolicy):
         return back.original, tasks, names, np.array(actions, np.int64), back.assumption
 
     @abstractmethod
-    def choose(self, task: int, states: Ints) -> Ints:
+    def choose(self, task: int, states: Ints, steps_left: int | None) -> Ints:
         """The node that a task calls in each state of ``model``, or ``ENDED`` or ``STRANDED``."""
 
     @property
@@ -80,16 +82,22 @@ class StackPolicy(DeterministicPolicy):
         return heights[0]
 
     def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
+        return self.follow(memory, states, lambda task, rows: self.choose(task, states[rows], steps_left))
+
+    def follow(self, memory: Ints, states: Ints, choose: Callable[[int, Ints], Ints]) -> tuple[Ints, Ints]:
+        """As ``decide``, where ``choose`` gives the node that a task calls in some rows of the states."""
         self.require_possible(states, build.negate(self.model.terminal))
         stacks = np.zeros((len(states), self.memory_size + 2), np.int64)
         stacks[:, 1:-1], depths = memory, np.count_nonzero(memory, axis=1)
         for level in range(depths.max(initial=0) + 1):
             rows = np.flatnonzero(depths >= level)
-            ended = _by_task(self._has_ended, stacks[rows, level], states[rows])
+            ended = _by_task(
+                lambda task, some: self._has_ended(task, states[some]), stacks[rows, level], rows
+            )
             depths[rows[ended != 0]] = level - 1
         rows, has_called = np.flatnonzero(depths >= 0), np.zeros(len(states), np.bool_)
         while len(rows):
-            nodes = _by_task(self.choose, stacks[rows, depths[rows]], states[rows])
+            nodes = _by_task(choose, stacks[rows, depths[rows]], rows)
             calling, returning = rows[nodes >= 0], rows[nodes < 0]
             depths[returning] = np.where(has_called[returning], -1, depths[returning] - 1)
             depths[calling] += 1
@@ -101,6 +109,13 @@ class StackPolicy(DeterministicPolicy):
         if len(acting) < len(states):
             actions[depths < 0] = self._any_legal(states[depths < 0])
         return actions, np.where(np.arange(1, self.memory_size + 1) < depths[:, None], stacks[:, 1:-1], 0)
+
+    def called(self, task: int, calls: Ints, states: Ints) -> Ints:
+        """The node that one of a task's calls runs in each state, or ``STRANDED`` if it cannot be made."""
+        own = self.tasks[task]
+        options = self._evaluate(states, *own.allowed) != 0
+        options &= np.repeat(np.arange(len(own.calls)), own.calls) == calls[:, None]
+        return np.where(options.any(axis=1), np.take(own.children, options.argmax(axis=1)), STRANDED)
 
     def require_possible(
         self, states: Ints, running: Expr = build.TRUE, reachable: Expr = build.TRUE
@@ -159,9 +174,9 @@ class StackPolicy(DeterministicPolicy):
         return self.from_parts, (self.model, self.parts())
 
 
-def _by_task(ask: Callable[[int, Ints], Ints], tasks: Ints, states: Ints) -> Ints:
-    """Ask about each state, in one batch for each task."""
+def _by_task(ask: Callable[[int, Ints], Ints], tasks: Ints, rows: Ints) -> Ints:
+    """Ask about each row, in one batch for each task."""
     answers = np.empty(len(tasks), np.int64)
     for task in np.unique(tasks).tolist():
-        answers[tasks == task] = ask(task, states[tasks == task])
+        answers[tasks == task] = ask(task, rows[tasks == task])
     return answers

@@ -1,18 +1,20 @@
-"""A MAXQ subtask whose children are primitive, as a factored MDP of its own."""
+"""A MAXQ subtask as a model of its own. One whose children are all actions stays factored."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.hierarchy.conditions.prover import Prover
-from factored_abs.hierarchy.graph import Leaf, Task
-from factored_abs.hierarchy.pruned import for_hierarchy
+from factored_abs.hierarchy.conditions.relevance import descendants, influences, relevance
+from factored_abs.hierarchy.graph import Ending, Leaf, Task
+from factored_abs.hierarchy.interruption import with_interruptions
+from factored_abs.hierarchy.pruned import for_hierarchy, pruned_first, reachable_facts
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import INT, Expr, Variable
-from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.mdp import Model, Rule, Starts
 from factored_abs.options import option
 from factored_abs.reductions.reduction import Guarantee, Reduction
 
@@ -21,17 +23,16 @@ _LARGEST_GOAL_SCALE = 1e9
 """A larger penalty would leave a flat solver no digits for the rewards."""
 
 
-def subtask_model(model: Model, name: str) -> Model:
+def subtask_model(model: Model, name: str, roots: Iterable[Expr] = ()) -> Model:
     """The task's children are its only actions, its end is the episode's, and its pseudo-reward is paid.
 
     It starts where the model does, unless the episode is over there, and has its horizon and discount.
+    A task that calls tasks has no horizon, and only the variables that it needs or ``roots`` read.
     """
     prover = Prover(for_hierarchy(model))
     model, task = prover.model, _find(prover, name)
-    for call in task.children:
-        if not all(isinstance(branch.target, Leaf) for branch in call.options):
-            fault = f"only a task whose children are actions can be a model, but '{task}' calls '{call}'"
-            raise InputError(fault, task.position)
+    if any(isinstance(branch.target, Task) for branch in task.options):
+        return _semi_mdp(Prover(pruned_first(model, roots := list(roots), deciding=False)), name, roots)
     used = {action for leaf in task.steps for action in leaf.action}
     actions = tuple(action for action in model.actions if action in used)
     own = model.rewrite(build.Substitution.of_values({a: a.default for a in model.actions if a not in used}))
@@ -41,12 +42,11 @@ def subtask_model(model: Model, name: str) -> Model:
     ends = _ends(prover, task)
     score = build.multiply([build.constant(_goal_scale(prover, task)), task.pseudo_reward])
     closing = build.substitute(build.if_else(ends, score, build.ZERO), own.transitions)
-    running = build.negate(build.Substitution(model.start_values)(model.terminal))
     subtask = replace(
         own,
         actions=actions,
         reward=build.add([own.reward, build.multiply([build.constant(model.discount), closing])]),
-        starts=replace(model.starts, condition=build.all_of((model.starts.condition, running))),
+        starts=_running_starts(model),
         max_actions=most if model.max_actions is None else min(most, model.max_actions),
         ranges={**own.ranges, **{a: _span(a, task.steps) for a in actions if a.type is INT}},
         preconditions=(*own.preconditions, Rule(build.any_of(allowed), task.position)),
@@ -54,6 +54,28 @@ def subtask_model(model: Model, name: str) -> Model:
         origin=replace(model.origin, hierarchy=None),
     )
     return Reduction(model, subtask, guarantee=Guarantee.NONE, hides_states=True).model
+
+
+def _semi_mdp(prover: Prover, name: str, roots: Sequence[Expr]) -> Model:
+    """The task becomes the root of a graph of its own, in which what ends it interrupts its children."""
+    from factored_abs.hierarchy.options import options_model  # It loads the solver.
+
+    model, task, plain = prover.model, _find(prover, name), prover.plain
+    if (ends := _ends(prover, task)) is build.FALSE and model.discount == 1:
+        fault = f"'{task}' calls tasks, so as a model it has no horizon, and nothing ends it"
+        raise InputError(f"{fault}; give a {option('discount')} below 1", task.position)
+    top = next(original for original in plain.tasks if original.name == task.name)
+    below = replace(plain, tasks=tuple(filter({*descendants(top)}.__contains__, plain.tasks)))
+    above = [*task.interruptions, *[Ending(model.terminal, None, None)] * (ends is not task.ends)]
+    graph, _ = with_interruptions(below, prover.space, reachable_facts(model), above)
+    kept = {each: sorted(readers) for each, readers in relevance(graph).items()}
+    kept[graph.root] = sorted(influences(graph.root, [*kept[graph.root], *roots]))
+    return options_model(graph, kept, _running_starts(model), _goal_scale(prover, task))
+
+
+def _running_starts(model: Model) -> Starts:
+    running = build.negate(build.Substitution(model.start_values)(model.terminal))
+    return replace(model.starts, condition=build.all_of((model.starts.condition, running)))
 
 
 def _find(prover: Prover, name: str) -> Task:

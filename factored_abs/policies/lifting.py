@@ -117,6 +117,15 @@ def lift(policy: Policy, reduction: Reduction) -> Policy:
         raise InputError("the policy does not act in the model that this reduction gives")
     if reduced is reduction.original:
         return policy
+    inner = own
+    while inner.reduction and not inner.reduction.spans_steps:
+        inner = inner.reduction.original
+    if inner.reduction and not {*reduction.original.actions} <= {*inner.actions}:
+        while (step := policy.model.reduction) is not inner.reduction:  # Its options need their own lifting.
+            assert step is not None
+            policy = lift(policy, step)
+        policy = inner.reduction.lift(policy)  # type: ignore[attr-defined]
+        return lift(policy, Reduction.behind(policy.model))
     kind = _LiftedDeterministicPolicy if isinstance(policy, DeterministicPolicy) else LiftedPolicy
     return kind(reduction.original, Lifting(reduction), policy)
 

@@ -40,6 +40,8 @@ class Policy(ABC):
     """Where it acts. For the policy that a verb returns, that is the model as written."""
     kind: ClassVar[str | None] = None
     """Its name in a saved file, if it can be saved."""
+    idles: ClassVar[bool] = False
+    """Whether it still acts once it has finished, so that an episode with a horizon goes on."""
 
     @property
     def finished(self) -> Expr:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from typing import ClassVar
 
 from factored_abs.errors import InputError
 from factored_abs.model import build
@@ -84,6 +85,9 @@ class Reduction:
     That is the horizon at the starts, and it falls by at most one in a step.
     """
     findings: Sequence[Finding] = ()
+
+    spans_steps: ClassVar[bool] = False
+    """Whether an action of ``model`` takes several steps in ``original``. It then has its own ``lift``."""
 
     def __post_init__(self) -> None:
         _require_model(self.original)

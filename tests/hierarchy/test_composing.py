@@ -100,7 +100,7 @@ def test_the_recursive_solution_says_what_its_policy_earns(horizon, earned):
     solution = fa.solve(fa.load("taxi", horizon=horizon), method="maxq")
     assert isinstance(solution, fa.Solution)
     assert (solution.policy_value, solution.policy_stderr) == (pytest.approx(earned), 0)
-    assert ("the policy earns -3" in solution.to_markdown()) == (horizon == 3)
+    assert ("policy earns -3 with horizon 3" in solution.to_markdown()) == (horizon == 3)
     state = AT_RED | {"passenger": "@red", "destination": "@blue"}
     best = max(solution.q_values(state), key=lambda pair: pair[1])
     assert solution.state_value(state) == pytest.approx(-3 if horizon == 3 else 12) == best[1]

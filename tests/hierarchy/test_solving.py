@@ -261,14 +261,6 @@ def test_the_command_reports_the_loss_and_explains_a_decision(tmp_path):
     assert "C(root, leave)" in page.read_text()
 
 
-def test_a_root_that_ends_early_says_why_it_beats_the_optimum():
-    solution = solve_recursively(
-        corridor("task root { subtasks = { run }; terminates = cell == 3; };", "-1", 0.5).model
-    )
-    assert (solution.value, solution.optimal.value) == pytest.approx((-1.75, -2))
-    assert "ends before the episode does" in solution.to_markdown()
-
-
 def test_a_clock_without_bounds_that_a_task_reads_is_refused():
     problem = toy(
         {"done'": "done | work ^ Bernoulli(0.5)", "time'": "time + 1"},

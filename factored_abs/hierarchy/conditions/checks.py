@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 
@@ -39,13 +39,20 @@ class Fault:
     state: Mapping[str, Value] | None
     """The variables that matter of a legal state that shows the fault."""
     harmless: bool = False
-    """Whether it is proved that no run from the starts meets it."""
+    """Whether it is proved that no run from the starts meets it, or the horizon makes up for it."""
+    needs_horizon: bool = False
+    """Whether it is the root that cannot end, so that only the horizon ends an episode."""
 
 
 def check(prover: Prover, hierarchy: Hierarchy) -> list[Fault]:
     checker = _Checker(prover)
     faults = [*checker.dead_ends(), *checker.uncalled(hierarchy), *checker.unused_actions()]
     return [*_broken_invariant(prover), *sorted(faults, key=lambda fault: fault.harmless)]
+
+
+def dead_ends(prover: Prover) -> list[Fault]:
+    """The tasks that cannot end, or have no callable child."""
+    return _Checker(prover).dead_ends()
 
 
 def _broken_invariant(prover: Prover) -> Iterator[Fault]:
@@ -81,12 +88,19 @@ class _Checker:
             guarded = any(child.condition for child in task.declaration.subtasks)
             why = f"each child is terminated there, or its {'condition or ' * guarded}precondition fails"
             yield self._fault(Kind.NO_CHILD, task, idle, lambda at: f"has no callable child in {at}: {why}")
-        if task is self._graph.root and self._graph.model.discount < 1:
+        model = self._graph.model
+        if task is self._graph.root and model.discount < 1:
             return  # A discounted problem may go on for ever.
         stuck = self._prover.stuck(task)
         if stuck is not None and (stuck & ~idle).satisfiable():
             why = "nothing ends it" if task.ends is build.FALSE else "no choice of children gets it there"
-            yield self._fault(Kind.CANNOT_END, task, stuck & ~idle, lambda at: f"cannot end from {at}: {why}")
+            fault = self._fault(
+                Kind.CANNOT_END, task, stuck & ~idle, lambda at: f"cannot end from {at}: {why}"
+            )
+            if task is self._graph.root and model.horizon is not None and not fault.harmless:
+                planned = " Under the horizon it need not, and `solve` plans it by the steps left."
+                fault = replace(fault, message=fault.message + planned, harmless=True, needs_horizon=True)
+            yield fault
 
     def _fault(self, kind: Kind, task: Task, states: Diagram, says: Callable[[str], str]) -> Fault:
         met = states if self._decisions is None else states & self._decisions[task]

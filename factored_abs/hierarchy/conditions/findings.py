@@ -14,7 +14,7 @@ from factored_abs.hierarchy.explanation.returns import result_reasons, terminati
 from factored_abs.hierarchy.explanation.states import leaf_reasons, shielding_reasons, subtask_reasons
 from factored_abs.hierarchy.explanation.wording import words
 from factored_abs.hierarchy.graph import Call, Leaf, Task
-from factored_abs.hierarchy.pruned import unpruned
+from factored_abs.hierarchy.pruned import is_deciding, unpruned
 from factored_abs.model.expr import Variable
 from factored_abs.model.hierarchy import Task as DeclaredTask
 from factored_abs.model.hierarchy import joint_name
@@ -83,6 +83,8 @@ class PruningSummary:
     """The legal states of the pruned model."""
     entries: int
     """Those of MAXQ with no abstraction, in the pruned model."""
+    deciding: bool
+    """Whether it also drops the rewards that no policy changes."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,9 @@ def findings(prover: Prover, conditions: Set[Condition]) -> MaxqReport:
     written, pruning = prover if model is prover.model else Prover(model), None
     if written is not prover:
         dropped = _names({*model.variables} - {*prover.model.variables})
-        pruning = PruningSummary(dropped, prover.states, prover.tables(frozenset()).entries)
+        pruning = PruningSummary(
+            dropped, prover.states, prover.tables(frozenset()).entries, is_deciding(prover.model)
+        )
         undecided += tuple(question for question in written.space.undecided if question not in undecided)
     return MaxqReport(
         hierarchy=hierarchy.name,

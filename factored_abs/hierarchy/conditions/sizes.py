@@ -8,6 +8,7 @@ from typing import NamedTuple
 from factored_abs.hierarchy.conditions.keys import Key, KeySet, combinations, times
 from factored_abs.model import build
 from factored_abs.model.mdp import Model
+from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.symbolic.context import Context
@@ -27,8 +28,8 @@ class FlatTable(NamedTuple):
 
 
 def pruned_flat(model: Model, actions: int, effort: float = EFFORT) -> FlatTable:
-    """After all the pruning that keeps the optimal value, as ``solve`` does it. No state is listed."""
-    model = prune(model, Guarantee.OPTIMAL).model
+    """After all the pruning that keeps an optimal policy, as ``solve`` does it. No state is listed."""
+    model = Structure(prune(model, Guarantee.OPTIMAL).model).deciding.model
     space, key, running = (
         Context(model, frozenset(), effort),
         Key(model.variables),

@@ -124,7 +124,7 @@ class _Search:
 
     def _best(self, candidates: list[Candidate]) -> Discovery:
         model = self._model
-        optimal = flat_optimum(model)
+        optimal = flat_optimum(model := replace(model, horizon=None))
         # No hierarchy takes two actions at once, so that loss is held against none.
         attainable = optimal if model.max_actions in (0, 1) else flat_optimum(replace(model, max_actions=1))
         tried: list[Candidate] = []

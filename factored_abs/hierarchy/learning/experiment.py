@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
@@ -12,7 +12,6 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import LimitError
-from factored_abs.hierarchy.conditions.checks import Kind, check
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition
 from factored_abs.hierarchy.grounding import STEPS_IN_A_PENALTY
@@ -20,13 +19,12 @@ from factored_abs.hierarchy.learning.policy import Entry, LearnedPolicy
 from factored_abs.hierarchy.learning.runs import Learner, TablesTooLargeError
 from factored_abs.hierarchy.learning.schedules import ABSTRACTED, AGGREGATED, FLAT, LEARNERS, MAXQ, Schedule
 from factored_abs.hierarchy.learning.scheme import Scheme
-from factored_abs.hierarchy.pruned import pruned_first
-from factored_abs.hierarchy.solving.tasks import RecursiveSolver, endless_error
+from factored_abs.hierarchy.pruned import exogenous_share, pruned_first
+from factored_abs.hierarchy.solving.ending import is_timed, solved_tasks
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
 from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model
-from factored_abs.model.naming import spell
 from factored_abs.options import option
 from factored_abs.policies.policy import Policy
 from factored_abs.reductions.reduction import Reduction
@@ -94,7 +92,7 @@ class Learning(Result):
     runs: int
     seed: int
     horizon: int | None
-    """At which episodes were cut off, as they are with no hierarchy."""
+    """At which episodes were cut off, as they are with no hierarchy, or with a root that need not end."""
 
     verb = "learn"
 
@@ -154,9 +152,10 @@ class Experiment:
         return list(dict.fromkeys(task.declaration.name for task in tasks)) or ["root"]
 
     def run(self, schedules: Mapping[str, Schedule]) -> Learning:
-        (target, goal_scales), curves, learned, skipped = self._solve(), {}, {}, {}
+        (target, goal_scales, horizon), curves, learned, skipped = self._solve(), {}, {}, {}
         for name in filter(self.learners.__contains__, LEARNERS):
             scheme, entries = self._scheme(name, goal_scales)
+            scheme = replace(scheme, horizon=scheme.horizon or horizon)
             learner = Learner(scheme, schedules[name], self.steps, self.seed)
             try:
                 curves[name], learned[name] = self._curve(name, learner, entries)
@@ -193,37 +192,33 @@ class Experiment:
                 visited = max(visited, run.visited)
         points = len(returns[0])
         ends = -(-np.arange(1, points + 1) * self.steps // points)
-        return Curve(entries, visited, learner.schedule, ends, np.array(returns)), policy
+        share = exogenous_share(learner.scheme.model, learner.scheme.horizon).mean
+        return Curve(entries, visited, learner.schedule, ends, np.array(returns) + share), policy
 
-    def _solve(self) -> tuple[float | None, dict[str, float]]:
-        """The recursively optimal value, and by how much each task's penalty for missing its goal must grow.
+    def _solve(self) -> tuple[float | None, dict[str, float], int | None]:
+        """The recursively optimal value, by how much each task's penalty for missing its goal must grow, and
+        the horizon if the root need not end.
 
-        Solving also refuses a task that cannot end. Where it takes too long, the proofs must do that, and
-        the penalty outweighs all that a run can earn.
+        Solving also refuses a task that cannot end. Where it takes too long, the proofs do that, and the
+        penalty outweighs all that a run can earn.
         """
         if not (prover := self._pruned):
-            return None, {}
-        solver = RecursiveSolver.of(prover.graph, prover.relevant, self.effort)
+            return None, {}, None
         try:
-            value, penalty = solver.value(), prover.graph.goal_penalty
-            scales = sorted((task.goal_scale(penalty), task.name) for task in solver.tasks)
-            return value, {name: scale for scale, name in scales}  # Of a task's copies, the largest counts.
+            solver, penalty = solved_tasks(prover, prover.relevant, self.effort), prover.graph.goal_penalty
         except LimitError:
-            if prover.model.discount == 1:
-                _require_endings(prover)
-            return None, {prover.graph.root.name: max(1, 2 * self.steps / STEPS_IN_A_PENALTY)}
+            scale = max(1, 2 * self.steps / STEPS_IN_A_PENALTY)
+            return None, {prover.graph.root.name: scale}, self.model.horizon if is_timed(prover) else None
+        value = solver.value() + exogenous_share(prover.model, solver.horizon).mean
+        scales = sorted((task.goal_scale(penalty), task.name) for task in solver.tasks)
+        return (
+            value,
+            {name: scale for scale, name in scales},
+            solver.horizon,
+        )  # Of copies, the largest counts.
 
 
 def _count_values(model: Model, feature: Expr) -> int:
     """An upper bound, which is ``math.inf`` for an integer with no known bounds."""
     low, high = Intervals({v: declared_interval(model, v) for v in feature.reads})(feature)
     return int(size) if (size := high.tag - low.tag + 1) < math.inf else cast(int, math.inf)
-
-
-def _require_endings(prover: Prover) -> None:
-    hierarchy = prover.model.origin.hierarchy
-    assert hierarchy
-    for fault in check(prover, hierarchy):
-        if fault.kind is Kind.CANNOT_END and not fault.harmless:
-            task = next(task for task in prover.graph.tasks if task.name == fault.subject)
-            raise endless_error(task, "cannot end", "{" + spell(fault.state or {}) + "}")

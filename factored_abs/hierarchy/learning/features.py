@@ -35,7 +35,12 @@ def block_expression(columns: Sequence[Expr], states: Ints, blocks: Ints) -> Exp
     >>> [int(build.evaluate(block, {x: value})) for value in (3, 4, 9)]
     [0, 1, 0]
     """
-    nodes = {tuple(row): build.constant(b) for row, b in zip(states.tolist(), blocks.tolist(), strict=True)}
+    return look_up(columns, states, list(map(build.constant, blocks.tolist())))
+
+
+def look_up(columns: Sequence[Expr], states: Ints, values: Sequence[Expr]) -> Expr:
+    """A decision diagram that gives each row of ``states`` its value, and any other state one of those."""
+    nodes = dict(zip(map(tuple, states.tolist()), values, strict=True))
     for column in reversed(columns):
         cases: dict[tuple[int, ...], dict[int, Expr]] = {}
         for (*prefix, value), node in nodes.items():

@@ -66,7 +66,7 @@ class LearnedPolicy(StackPolicy):
     def reads(self) -> Collection[Variable]:
         return {*super().reads}.union(*(feature.reads for feature in self.layout.features))
 
-    def choose(self, task: int, states: Ints) -> Ints:
+    def choose(self, task: int, states: Ints, steps_left: int | None) -> Ints:
         nodes = np.empty(len(states), np.int64)
         memory.choose(self._memory, task, np.ascontiguousarray(states, np.int64).view(np.uint64), nodes)
         return np.where(nodes < 0, STRANDED, nodes)

@@ -7,7 +7,8 @@ The caller's other variables do not change, and are copied.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -56,17 +57,28 @@ class Legality:
             raise faults.illegal_state(self._model, states[legal.argmin()])
 
 
+class ManyOutcomesError(Exception):
+    """A step has too many outcomes to list, so its task is better solved by contraction."""
+
+
 class ActionMove:
-    """One step of a leaf, on some variables."""
+    """One step of a leaf, on some variables. On average it may have ``most_outcomes()`` from a state."""
 
     is_primitive = True
 
-    def __init__(self, leaf: Leaf, variables: Sequence[Variable]) -> None:
-        self._step = SuccessorGenerator(acting(leaf, variables))
+    def __init__(self, leaf: Leaf, variables: Sequence[Variable], most_outcomes: Callable[[], float]) -> None:
+        self._step, self._most_outcomes = SuccessorGenerator(acting(leaf, variables)), most_outcomes
         self._action = np.array([list(leaf.action.values())], np.int64)
+        drawn = (leaf.model.values_of(v) for v in variables if leaf.model.transitions[v].random)
+        self._bound = math.prod(len(values) if values else 2 for values in drawn)
 
     def __call__(self, states: Ints) -> Outcomes:
-        return Outcomes(*self._step.outcomes(states, self._action.repeat(len(states), axis=0)))
+        step, actions, most = self._step, self._action.repeat(len(states), axis=0), self._most_outcomes()
+        if self._bound > most:
+            branches = step.branches(np.hstack([step.states.pack(states), step.actions.pack(actions)]))
+            if step.products.sizes(branches.products).sum() > most * len(states):
+                raise ManyOutcomesError
+        return Outcomes(*step.outcomes(states, actions))
 
 
 class TaskMove:
@@ -105,10 +117,10 @@ class TaskMove:
         visited = StateSet(self._layout)
         visited.add(starts)
         steps = search(visited, 0, self._moves, self._chosen, self._budget, self._limit)
-        running = steps.states
+        running, weights = steps.states, steps.operator.matrix()
         ended = np.setdiff1d(np.arange(len(visited)), running, assume_unique=True)
-        chain = Absorption(csr_array(self._discount * steps.weights[:, running]))
-        exits = chain.exits(np.arange(len(starts)), steps.weights[:, ended])
+        chain = Absorption(csr_array(self._discount * weights[:, running]))
+        exits = chain.exits(np.arange(len(starts)), weights[:, ended])
         ends = visited.values(ended[exits.indices])
         return Outcomes(self._policy.values[places], exits.indptr.astype(np.int64), ends, exits.data)
 

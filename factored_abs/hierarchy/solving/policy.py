@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,14 +11,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints
+from factored_abs.dp.optimum import for_steps_left
 from factored_abs.errors import InputError
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.states import StateSet
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.definition import TaskDefinition
 from factored_abs.hierarchy.grounding import ground_leaf
-from factored_abs.hierarchy.pruned import pruned_around, pruning_of
-from factored_abs.hierarchy.solving.table import TaskTable
+from factored_abs.hierarchy.pruned import is_deciding, pruned_around, pruning_of
+from factored_abs.hierarchy.solving.table import TaskTable, TimedTable
 from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.hierarchy.stack import ENDED, STRANDED, StackPolicy
 from factored_abs.model import build
@@ -79,14 +81,24 @@ class HierarchicalPolicy(StackPolicy):
     """For each task, the states to which the starts can lead it."""
     pruned: bool | None
     """Whether the tasks were proved on a pruned model. ``None`` if the file did not define the tasks."""
+    deciding: bool = False
+    """Whether the tables leave out the rewards that no policy changes."""
 
     kind = "maxq"
 
     @classmethod
     def of(cls, solver: RecursiveSolver) -> Self:
         fields = cls.fields_for(solver.model, [task.definition for task in solver.tasks], solver.leaves)
-        tables = [TaskTable(t.name, t.states, t.picks, t.values, t.completions) for t in solver.tasks]
-        return cls(*fields, tables, fields[0] is not solver.model)
+        return cls(*fields, solver.tables, fields[0] is not solver.model, is_deciding(solver.model))
+
+    @property
+    def horizon(self) -> int | None:
+        """For how many steps the root is planned, if its choices depend on the steps left."""
+        return root.horizon if isinstance(root := self.tables[0], TimedTable) else None
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.horizon is None
 
     def explain(self, state: Mapping[str, Value] | None = None) -> Explanation:
         """The value of a state, split down the call stack, as if an episode began there.
@@ -142,27 +154,53 @@ class HierarchicalPolicy(StackPolicy):
         prover = Prover(self.model)
         if not {task.name for task in self.tasks} <= {task.name for task in prover.graph.tasks}:
             return None
-        return self.of(RecursiveSolver.of(prover.graph, prover.relevant, strict=False))
+        return self.of(RecursiveSolver.of(prover.graph, prover.relevant, strict=False, horizon=self.horizon))
 
-    def choose(self, task: int, states: Ints) -> Ints:
-        picks = self.look_up(task, states)[0].astype(np.int64)
+    def choose(self, task: int, states: Ints, steps_left: int | None) -> Ints:
+        picks = self.look_up(task, states, steps_left)[0].astype(np.int64)
         return np.asarray(np.array([*self.tasks[task].children, STRANDED, ENDED])[picks])
 
-    def look_up(self, task: int, states: Ints) -> Floats:
+    def look_up(self, task: int, states: Ints, steps_left: int | None = None) -> Floats:
         """A task's picks, values and completions: a row for each of these, and a column for each state."""
+        if task == 0 and self.horizon is not None:
+            return self._look_up_timed(states, min(steps_left or self.horizon, self.horizon))
         table, found = self.tables[task], np.empty((len(_COLUMNS), len(states)))
         places = table.locate(self.project(states, table.states.variables))
         found[:, places >= 0] = [getattr(table, column)[places[places >= 0]] for column in _COLUMNS]
         if len(new := states[places < 0]):
-            # It is put back only on success, since an error leaves it with states that it has not solved.
-            solver: RecursiveSolver = vars(self).pop("_solver", None) or self._new_solver(new[0])
-            # A file may be opened with other starts, and then the solver assumes more than the tables did.
-            self.require_possible(new, reachable=pruning_of(solver.model).assumption)
-            table = solver.tasks[task]
-            solved = table.locate(self.project(new, table.states.variables))
+            with self._solving(new) as solver:
+                table = solver.tasks[task]
+                solved = table.locate(self.project(new, table.states.variables))
             found[:, places < 0] = [getattr(table, column)[solved] for column in _COLUMNS]
-            vars(self)["_solver"] = solver
         return found
+
+    def _look_up_timed(self, states: Ints, steps_left: int) -> Floats:
+        """From the first plan that holds for each state, after planning from those for which none does."""
+        found, waiting = np.empty((len(_COLUMNS), len(states))), np.arange(len(states))
+        plans: list[TimedTable] = vars(self).setdefault("_plans", [self.tables[0]])
+        for plan in plans:
+            places = plan.locate(self.project(states[waiting], plan.states.variables))
+            held = places >= 0
+            held[held] = plan.holds_for[places[held]] >= steps_left
+            columns = for_steps_left(plan.schedule, steps_left), plan.values, plan.completions
+            found[:, waiting[held]] = [column[places[held]] for column in columns]
+            if not len(waiting := waiting[~held]):
+                break
+            if plan is plans[-1]:
+                with self._solving(states[waiting]) as solver:
+                    root = solver.tasks[0]
+                    starts = np.unique(self.project(states[waiting], root.states.variables), axis=0)
+                    plans.append(root.planned(starts, steps_left)[0])
+        return found
+
+    @contextmanager
+    def _solving(self, states: Ints) -> Iterator[RecursiveSolver]:
+        """A solver for states that the tables lack. An error spoils it, so it is kept only on success."""
+        solver: RecursiveSolver = vars(self).pop("_solver", None) or self._new_solver(states[0])
+        # A file may be opened with other starts, and then the solver assumes more than the tables did.
+        self.require_possible(states, reachable=pruning_of(solver.model).assumption)
+        yield solver
+        vars(self)["_solver"] = solver
 
     def _new_solver(self, missing: Ints) -> RecursiveSolver:
         model = self.model
@@ -175,12 +213,12 @@ class HierarchicalPolicy(StackPolicy):
                 "and lacks the tasks' conditions; load the model with the same hierarchy, or solve again"
             )
         if self.pruned:
-            model = pruned_around(model, self.tasks[0].variables)
+            model = pruned_around(model, self.tasks[0].variables, deciding=self.deciding)
         space = StateSpace.of_legal_states(model)
         settings = (zip(self.model.actions, row, strict=True) for row in self.actions.tolist())
         actions = ({v: value for v, value in setting if value != v.default} for setting in settings)
         leaves = [ground_leaf(*pair, model, space) for pair in zip(self.leaves, actions, strict=True)]
-        return RecursiveSolver(model, self.tasks, leaves, strict=False)
+        return RecursiveSolver(model, self.tasks, leaves, strict=False, horizon=self.horizon)
 
     def _solver_of_model(self) -> RecursiveSolver | None:
         """That of the model's own hierarchy, if it has the same tasks and gives the stored values."""
@@ -200,11 +238,20 @@ class HierarchicalPolicy(StackPolicy):
         return solver if np.allclose(root.values[places], stored.values) else None
 
     def parts(self) -> Mapping[str, Any]:
-        parts = {**super().parts(), "pruned": self.pruned}
+        parts = {**super().parts(), "pruned": self.pruned, "deciding": self.deciding}
         parts["ranges"] = [[[r.start, r.stop] for r in t.states.layout.ranges.values()] for t in self.tables]
         for number, table in enumerate(self.tables):
             parts[f"states_{number}"] = table.states.table.keys
             parts |= {f"{column}_{number}": getattr(table, column) for column in _COLUMNS}
+        if isinstance(root := self.tables[0], TimedTable):
+            distinct = {id(picks): picks for picks in root.schedule}
+            numbers = {identity: number for number, identity in enumerate(distinct)}
+            parts |= {
+                "horizon": root.horizon,
+                "holds_for": root.holds_for,
+                "schedule": np.stack([*distinct.values()]),
+            }
+            parts["schedule_by_step"] = [numbers[id(picks)] for picks in root.schedule]
         return parts
 
     @classmethod
@@ -215,7 +262,13 @@ class HierarchicalPolicy(StackPolicy):
             states = StateSet(Layout({v: range(*r) for v, r in zip(task.variables, ranges, strict=True)}))
             states.table.add(parts[f"states_{number}"].reshape(-1, states.layout.width))
             tables.append(TaskTable(task.name, states, *(parts[f"{c}_{number}"] for c in _COLUMNS)))
-        return cls(*fields, tables, parts["pruned"])
+        if "schedule" in parts:
+            distinct = list(parts["schedule"])
+            schedule = [distinct[number] for number in parts["schedule_by_step"]]
+            tables[0] = TimedTable(
+                **vars(tables[0]), horizon=parts["horizon"], schedule=schedule, holds_for=parts["holds_for"]
+            )
+        return cls(*fields, tables, parts["pruned"], parts.get("deciding", False))
 
 
 def _migrated(model: Model, parts: Mapping[str, Any]) -> Mapping[str, Any]:

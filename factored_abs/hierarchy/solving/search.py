@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
+from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.operator import Operator, SparseOperator
 from factored_abs.explicit.search import Batches, DepthLimit, Frontier
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.explicit.states import StateSet
@@ -40,7 +42,8 @@ class Outcomes(NamedTuple):
 class Move(Protocol):
     """Running one action or task to its end."""
 
-    is_primitive: bool
+    @property
+    def is_primitive(self) -> bool: ...
 
     def __call__(self, states: Ints) -> Outcomes: ...
 
@@ -52,11 +55,24 @@ class Choices:
     states: Ints
     moves: Ints
     rewards: Floats
-    weights: csr_array
-    """A row for each pair and a column for each state."""
+    rows: Ints
+    """For each pair, the row of ``operator`` that has the weight of each state."""
+    operator: Operator
 
     def among(self, kept: Bools) -> Choices:
-        return Choices(self.states[kept], self.moves[kept], self.rewards[kept], self.weights[kept])
+        return Choices(
+            self.states[kept], self.moves[kept], self.rewards[kept], self.rows[kept], self.operator
+        )
+
+    def expect(self, values: Floats | Bools) -> Floats:
+        """For each pair, the weighted sum of the states' values."""
+        return self.operator.expect(np.asarray(values, np.float64))[self.rows]
+
+    def as_mdp(self, offsets: Ints, rewards: Floats, **objective: Any) -> ExplicitMDP:
+        """``offsets`` cuts the pairs by the operator's states. It takes a ``horizon`` and a ``discount``."""
+        unset = SparseOperator.gathering(_NONE, 0)
+        mdp = ExplicitMDP.from_arrays(offsets, self.moves, rewards, unset, _NONE, np.empty(0), **objective)
+        return replace(mdp, rows=self.rows, operator=self.operator)
 
 
 def search(
@@ -66,14 +82,20 @@ def search(
     allowed: Callable[[Ints], Bools],
     budget: Budget,
     limit: DepthLimit,
+    layers: list[int] | None = None,
 ) -> Choices:
     """Make each allowed move in each state from ``first`` on, adding the states that are found.
 
     Actions are exhausted before any task is tried, so that tasks are asked about few, large batches.
+    Given ``layers``, it stops at the limit's depth, and appends the number of states after each layer.
     """
     kinds = [[k for k, move in enumerate(moves) if move.is_primitive is kind] for kind in (True, False)]
     queues = [
-        (Frontier(states, first, limit), Batches(_OUTCOMES_AT_ONCE, size=64, growth=64), kind)
+        (
+            Frontier(states, first, limit if layers is None else None),
+            Batches(_OUTCOMES_AT_ONCE, size=64, growth=64),
+            kind,
+        )
         for kind in [*filter(None, kinds)] or [[]]
     ]
     found, listed, reserved = [_NOTHING], 0, 0
@@ -94,8 +116,13 @@ def search(
             if listed > reserved + _OUTCOMES_AT_ONCE:
                 reserved, size = listed, _BYTES_AN_OUTCOME * listed + _BYTES_A_STATE * len(states)
                 reserve(size, f"{limit.doing} in {len(states):,} or more states")
+        if layers is not None:
+            layers.append(len(states))
+            if frontier.depth == limit.steps:
+                break
     owners, numbers, rewards, counts, columns, weights = map(np.concatenate, zip(*found, strict=True))
     order = np.lexsort((numbers, owners))
     matrix = csr_array((weights, columns, offsets_of(counts)), (len(owners), len(states)))[order]
     matrix.sum_duplicates()
-    return Choices(owners[order], numbers[order], rewards[order], matrix)
+    pairs = np.arange(len(order), dtype=np.int32)
+    return Choices(owners[order], numbers[order], rewards[order], pairs, SparseOperator.of(matrix))

@@ -11,15 +11,13 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.dp.chain import Chain
 from factored_abs.dp.graph import STOP, ChoiceGraph
 from factored_abs.dp.greedy import near_best
-from factored_abs.dp.improvement import PolicyIteration, UnboundedError
+from factored_abs.dp.implicit import graph_of, iteration_on
+from factored_abs.dp.improvement import UnboundedError
 from factored_abs.dp.undiscounted import almost_sure
-from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.hierarchy.solving.search import Choices
 
@@ -44,19 +42,15 @@ class SemiMDP:
     def __init__(self, choices: Choices, discount: float) -> None:
         self.choices, self._discount = choices, discount
         self.running, counts = np.unique(choices.states, return_counts=True)
-        weights, size = choices.weights, len(self.running)
-        places = np.full(weights.shape[1], size)
+        size = len(self.running)
+        places = np.full(choices.operator.shape[1] + 1, size)  # The spare one makes sure of a last state.
         places[self.running] = np.arange(size)
-        matrix = csr_array(
-            (weights.data, places[weights.indices], weights.indptr), (weights.shape[0], size + 1), copy=True
+        rows, operator = choices.operator.lump(places)
+        lumped, offsets = (
+            replace(choices, rows=rows[choices.rows], operator=operator),
+            offsets_of(np.append(counts, 0)),
         )
-        matrix.sum_duplicates()
-        offsets, starts = offsets_of(np.append(counts, 0)), np.array([size])
-        self._graph = ChoiceGraph(
-            ExplicitMDP.from_arrays(
-                offsets, choices.moves, choices.rewards, matrix, starts, discount=discount
-            )
-        )
+        self._graph = graph_of(lumped.as_mdp(offsets, choices.rewards, discount=discount))
         self._outside = np.arange(size + 1) == size
 
     def avoiding(self, states: Bools) -> Choices:
@@ -64,14 +58,19 @@ class SemiMDP:
         allowed = ~self._may_meet(states) & ~states[self.choices.states]
         return self.choices.among(self._structure.largest_closed(allowed, self._outside))
 
-    def best(self, outside: Floats, risks: Floats | None = None) -> Ints:
-        """A choice for each running state. A task with a goal gives the ``risks``."""
+    def best(self, outside: Floats, risks: Floats | None = None, steps: Floats | None = None) -> Ints:
+        """A choice for each running state. A task with a goal gives the ``risks``.
+
+        Given the ``steps`` that each choice takes or leaves to other states, ties go to the quickest.
+        """
         graph, allowed = self._graph, np.ones(len(self.choices.states), np.bool_)
         if risks is not None:
             allowed = self._safe(risks)
             if (unsure := ~graph.states_with(allowed)[graph.owners]).any():
                 allowed |= unsure & self._optimal(-self._expected(risks), allowed | unsure, unit=1.0)
         tied = self._optimal(self.choices.rewards + self._expected(outside), allowed)
+        if steps is not None:
+            tied = self._optimal(-steps, tied)
         first = graph.first(tied)
         if self._discount < 1 and risks is None:
             return first[:-1]
@@ -81,12 +80,11 @@ class SemiMDP:
 
     def values(self, policy: Ints, *outsides: Floats) -> list[Floats]:
         """The running states' values under a policy, for each set of outside values."""
-        chain = self._chain(policy)
-        return [chain.totals((self.choices.rewards + self._expected(o))[policy]) for o in outsides]
+        return self.totals(policy, *(self.choices.rewards + self._expected(o) for o in outsides))
 
     def risks(self, policy: Ints, risks: Floats) -> Floats:
         """The running states' risks under the best policy."""
-        found = np.maximum(self._chain(policy).totals(self._expected(risks)[policy]), _LEAST_RISK)
+        found = np.maximum(self.totals(policy, self._expected(risks))[0], _LEAST_RISK)
         return np.where(self._safe(risks)[policy], 0.0, found)
 
     def sufficient_penalty(self, values: Floats, risks: Floats) -> float:
@@ -105,7 +103,7 @@ class SemiMDP:
             raise EndlessError(trapped[0], "cannot end", trapped)
         earned = np.where(allowed, rewards, -np.inf)
         try:
-            optimal, values = PolicyIteration(graph, earned, self._outside).optimise(proper)
+            optimal, values = iteration_on(graph, earned, self._outside).optimise(proper)
         except UnboundedError as cycle:
             tempted = np.isfinite(graph.distances(allowed, np.arange(graph.size) == cycle.state))
             fault = "gains by never ending"
@@ -118,19 +116,21 @@ class SemiMDP:
 
     def _safe(self, risks: Floats) -> Bools:
         """The choices after which the goal can still be reached with probability 1."""
-        safe = ~self._may_meet(risks > 0) & (np.diff(self.choices.weights.indptr) > 0)
+        safe = ~self._may_meet(risks > 0) & self._may_meet(np.ones(len(risks), np.bool_))
         return almost_sure(self._structure, safe, self._outside, may_end=False)
 
     def _may_meet(self, states: Bools) -> Bools:
-        return np.asarray(self.choices.weights @ states.astype(float) > 0)
+        return self.choices.expect(states) > 0
 
     def _expected(self, outside: Floats) -> Floats:
-        return np.asarray(self._discount * (self.choices.weights @ outside))
+        return self._discount * self.choices.expect(outside)
 
-    def _chain(self, policy: Ints) -> Chain:
-        return Chain(self._graph.matrix[policy][:, :-1])
+    def totals(self, policy: Ints, *rewards: Floats) -> list[Floats]:
+        """What a policy collects in the running states, for each set of rewards of the choices."""
+        chain = iteration_on(self._graph, self.choices.rewards, self._outside).chain(np.append(policy, STOP))
+        return [chain.totals(np.append(some[policy], 0.0))[:-1] for some in rewards]
 
     @cached_property
     def _structure(self) -> ChoiceGraph:
         """For what can happen, which a discount of 0 would hide."""
-        return self._graph if self._discount else ChoiceGraph(replace(self._graph.mdp, discount=1.0))
+        return self._graph if self._discount else graph_of(replace(self._graph.mdp, discount=1.0))

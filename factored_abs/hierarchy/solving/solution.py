@@ -14,11 +14,11 @@ from factored_abs.errors import InputError, LimitError, Position
 from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
-from factored_abs.hierarchy.pruned import pruned_first, unpruned
+from factored_abs.hierarchy.pruned import exogenous_share, pruned_first, unpruned
+from factored_abs.hierarchy.solving.ending import solved_tasks
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
-from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.hierarchy.stack import STRANDED
-from factored_abs.model.build import ZERO
+from factored_abs.model.build import FALSE, ZERO, negate
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import describe
 from factored_abs.policies.baselines import Random
@@ -46,7 +46,7 @@ class TaskSize:
 
 @dataclass(frozen=True)
 class FlatOptimum:
-    """The optimal value with no hierarchy and no horizon, within ``error``, or else why it is not known."""
+    """The optimal value with no hierarchy, within ``error``, or else why it is not known."""
 
     value: float | None
     obstacle: str = ""
@@ -62,7 +62,8 @@ class FlatOptimum:
 class RecursiveSolution(Solution):
     """The recursively optimal policy: each task is optimal, given its children.
 
-    ``value`` is what it earns with no horizon, and ``policy_value`` what it earns within the model's.
+    ``policy_value`` is what it earns in the model as written, and ``loss`` is measured there. ``value`` is
+    what it earns until the root ends: with no horizon, unless the root is planned by the steps left.
 
     >>> import factored_abs as fa
     >>> solution = fa.solve(fa.load("two-rooms"), method="maxq")
@@ -75,6 +76,8 @@ class RecursiveSolution(Solution):
     """Those that are called."""
     optimal: FlatOptimum
     conditions: frozenset[Condition]
+    ends_early: bool = False
+    """Whether the root may end while the episode goes on."""
     draws_checked: bool = True
     """False if an invalid probability could not be ruled out for a variable that no task reads."""
 
@@ -87,8 +90,8 @@ class RecursiveSolution(Solution):
 
     @property
     def loss(self) -> float | None:
-        """How far the value is below the flat optimum, if that is known."""
-        return self.optimal.loss(self.value)
+        """How far ``policy_value`` is below the flat optimum, if that is known."""
+        return self.optimal.loss(self.policy_value)
 
     @property
     def explanation(self) -> Explanation:
@@ -108,7 +111,7 @@ class _RecursiveValues(Evaluation):
 
     def state_value(self, state: Ints, steps_left: int | None) -> float:
         policy = self._hierarchical.covering(state)
-        if steps_left is None:
+        if steps_left is None and not policy.deciding:
             pick, value, _ = policy.look_up(0, state)[:, 0]
             if pick != STRANDED:
                 return float(value)
@@ -119,22 +122,27 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
     began = time.perf_counter()
     chosen = parse_conditions(conditions)
     prover = Prover(pruned_first(model) if chosen else unpruned(model))
-    solver = RecursiveSolver.of(prover.graph, prover.kept(chosen))
-    value, policy = solver.value(), HierarchicalPolicy.of(solver)
+    solver = solved_tasks(prover, prover.kept(chosen))
+    share, policy = exogenous_share(prover.model, solver.horizon), HierarchicalPolicy.of(solver)
+    value, root = solver.value() + share.mean, prover.graph.root
+    is_whole = model.horizon is None or (solver.horizon is not None and root.terminates is FALSE)
     _require_legal_runs(prover)
     draws_checked = _check_draws(policy.model)
     return RecursiveSolution(
         policy,
         value=value,
-        earned=None if model.horizon else Estimate(value),
+        earned=Estimate(value, share.stderr) if is_whole else None,
         method="maxq",
         tasks=tuple(
             TaskSize(task.name, tuple(variable.name for variable in task.states.variables), len(task.states))
-            for task in solver.tasks
+            for task in policy.tables
             if len(task.states)
         ),
-        optimal=flat_optimum(prover.model),
+        optimal=flat_optimum(policy.model),
         conditions=chosen,
+        ends_early=prover.space.is_possible(
+            "whether the root ends early", root.terminates, negate(prover.model.terminal)
+        ),
         draws_checked=draws_checked,
         seconds=time.perf_counter() - began,
     )
@@ -175,8 +183,9 @@ def _raising_only_at(positions: Container[Position | None]) -> Iterator[None]:
 
 
 def flat_optimum(model: Model) -> FlatOptimum:
+    """Under the model's own horizon."""
     try:
-        exact = solve_exactly(replace(model, horizon=None), most_states=MOST_FLAT_STATES)
+        exact = solve_exactly(model, most_states=MOST_FLAT_STATES)
     except LimitError:
         return FlatOptimum(None, "the flat problem is too large")
     except InputError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from factored_abs.arrays import Floats, Ints
@@ -24,3 +25,14 @@ class TaskTable:
     def locate(self, states: Ints) -> Ints:
         """The index of each state, or -1."""
         return self.states.find(states)
+
+
+@dataclass(eq=False, repr=False)
+class TimedTable(TaskTable):
+    """The table of a root that is planned by the steps left. Its own arrays are for the whole ``horizon``."""
+
+    horizon: int
+    schedule: Sequence[Ints]
+    """The picks with 1, 2, ... steps left. The last also hold for any more."""
+    holds_for: Ints
+    """The most steps left for which each state is planned."""

@@ -8,7 +8,7 @@ the states that are new. The old ones are closed under its choices, so their val
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -19,15 +19,25 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.operator import SparseOperator
 from factored_abs.explicit.search import DepthLimit
 from factored_abs.explicit.states import StateSet
 from factored_abs.hierarchy.conditions.relevance import any_next_value
 from factored_abs.hierarchy.definition import TaskDefinition, definitions
 from factored_abs.hierarchy.graph import Leaf, Task, TaskGraph
-from factored_abs.hierarchy.solving.moves import ActionMove, FramedMove, Legality, TaskMove, restrict
+from factored_abs.hierarchy.solving.execution import Execution, Listing, TooManyStatesError
+from factored_abs.hierarchy.solving.moves import (
+    ActionMove,
+    FramedMove,
+    Legality,
+    ManyOutcomesError,
+    TaskMove,
+    restrict,
+)
 from factored_abs.hierarchy.solving.search import Choices, Move, search
 from factored_abs.hierarchy.solving.semi_mdp import EndlessError, SemiMDP
-from factored_abs.hierarchy.solving.table import TaskTable
+from factored_abs.hierarchy.solving.table import TaskTable, TimedTable
+from factored_abs.hierarchy.solving.timed import timed_table
 from factored_abs.hierarchy.stack import ENDED, STRANDED
 from factored_abs.model.closure import closure
 from factored_abs.model.expr import Variable
@@ -37,13 +47,38 @@ from factored_abs.model.rows import valuation
 from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution
 
+_COLUMNS = ("picks", "values", "completions", "guided", "risks", "delays")
+_PATIENCE = 2e6
+"""The outcomes that are listed before the solver doubts that its tasks can end."""
+
+
+class EndlessTaskError(InputError):
+    """A task cannot end, or gains by never ending."""
+
+    task = ""
+
+
+class _DoubtingBudget(Budget):
+    def __init__(self, effort: float, doubt: Callable[[], None]) -> None:
+        super().__init__(effort, "solving the hierarchy", LimitError)
+        self.doubt = doubt
+
+    def spend(self, cost: float, on: object = "") -> None:
+        if self.spent + cost > _PATIENCE:
+            self.doubt()
+        super().spend(cost, on)
+
 
 class RecursiveSolver:
     """The tasks of a hierarchy, each over the variables that it keeps, and the moves between them.
 
     ``effort`` bounds the outcomes that it may list, and ``most_steps`` how far it follows an unbounded
     number. A task that can get stuck, cannot end or gains for ever is an error if it is ``strict``.
-    Otherwise the task avoids such states, and is ``STRANDED`` in them.
+    Otherwise the task avoids such states, and is ``STRANDED`` in them. ``doubt`` is called once the work
+    grows, and may raise that error sooner.
+
+    With a ``horizon``, the root is planned by the steps left. A task with a step of more than
+    ``most_outcomes`` is solved by contraction.
     """
 
     def __init__(
@@ -55,20 +90,27 @@ class RecursiveSolver:
         *,
         strict: bool = True,
         most_steps: int = 10_000,
+        horizon: int | None = None,
+        most_outcomes: float = 256,
+        doubt: Callable[[], None] = lambda: None,
     ) -> None:
         self.model, self.leaves, self.strict, self.most_steps = model, leaves, strict, most_steps
-        self.budget = Budget(effort, "solving the hierarchy", LimitError)
-        self._below = {len(tasks) + number: {leaf: None} for number, leaf in enumerate(leaves)}
+        self.horizon, self.most_outcomes, self.budget = horizon, most_outcomes, _DoubtingBudget(effort, doubt)
+        self.is_hurried = horizon is not None
+        """Whether a task breaks ties toward the fewest steps, which leaves more of them to the root."""
+        self.below = {node: {node: leaf} for node, leaf in enumerate(leaves, len(tasks))}
+        """The leaves at or below each node, by their own nodes."""
         closed: dict[int, TaskDefinition] = {}
         for number, task in reversed(list(enumerate(tasks))):
-            below = self._below[number] = {leaf: None for c in task.children for leaf in self._below[c]}
+            self.below[number] = {node: leaf for c in task.children for node, leaf in self.below[c].items()}
+            below = self.below[number].values()
             inherited = (v for child in task.children if child in closed for v in closed[child].variables)
             roots = [*task.variables, *inherited, *(leaf.model.reward for leaf in below)]
             # A saved task's variables may not be closed under the leaves as they are simplified today.
             needed = closure(any_next_value(below), roots)
             extra = sorted(needed.keys() - task.variables)
             closed[number] = replace(task, variables=(*task.variables, *extra))
-        self.tasks = [TaskSolver(self, closed[number]) for number in range(len(tasks))]
+        self.tasks = [TaskSolver(self, number, closed[number]) for number in range(len(tasks))]
         self._moves: dict[tuple[int, tuple[Variable, ...]], Move] = {}
 
     @classmethod
@@ -80,18 +122,42 @@ class RecursiveSolver:
 
     def value(self) -> float:
         """The root's value, averaged over the starts."""
-        places, weights = self.starts(0)
-        return float(self.tasks[0].values[places] @ weights)
+        root, places, weights, _ = self._root
+        return float(root.values[places] @ weights)
 
     def risk(self) -> float:
         """The discounted probability that the root misses its goal, averaged over the starts."""
-        places, weights = self.starts(0)
-        return float(self.tasks[0].risks[places] @ weights)
+        _, places, weights, risks = self._root
+        return float(risks[places] @ weights)
+
+    @property
+    def tables(self) -> list[TaskTable]:
+        """What is solved so far, without the means to solve more."""
+        tables = [TaskTable(t.name, t.states, t.picks, t.values, t.completions) for t in self.tasks]
+        if self.horizon is not None:
+            unplanned = TimedTable(
+                **vars(tables[0]), horizon=self.horizon, schedule=[tables[0].picks], holds_for=tables[0].picks
+            )
+            tables[0] = self._root[0] if "_root" in vars(self) else unplanned
+        return tables
+
+    @cached_property
+    def _root(self) -> tuple[TaskTable, Ints, Floats, Floats]:
+        """The root's table, the starts' indices and probabilities, and the risk in each state."""
+        root = self.tasks[0]
+        if self.horizon is not None:
+            starts, weights = start_distribution(root.model)
+            table, risks = root.planned(starts, self.horizon)
+            return table, table.locate(starts), weights, risks
+        was_strict, (places, weights) = self.strict, self.starts(0)
+        if was_strict and len(stranded := places[root.picks[places] == STRANDED]):
+            raise endless_error(root.definition, "is not sure to end", root.states.describe(stranded[0]))
+        return root, places, weights, root.risks
 
     def starts(self, number: int) -> tuple[Ints, Floats]:
         """Solve a task in the model's starts, and give their indices and probabilities."""
         task = self.tasks[number]
-        starts, weights = start_distribution(restrict(self.model, task.states.variables))
+        starts, weights = start_distribution(task.model)
         return task.locate(starts), weights
 
     def move(self, number: int, variables: tuple[Variable, ...]) -> Move:
@@ -102,7 +168,7 @@ class RecursiveSolver:
 
     def _new_move(self, number: int, variables: tuple[Variable, ...]) -> Move:
         if number >= len(self.tasks):
-            return ActionMove(self.leaves[number - len(self.tasks)], variables)
+            return ActionMove(self.leaves[number - len(self.tasks)], variables, lambda: self.most_outcomes)
         involved = self._involved(number, variables)
         if involved != variables:
             return FramedMove(self.move(number, involved), [*map(variables.index, involved)])
@@ -113,7 +179,7 @@ class RecursiveSolver:
     def _involved(self, number: int, variables: tuple[Variable, ...]) -> tuple[Variable, ...]:
         """Those of the variables that a task reads or changes, or that its changes depend on."""
         involved = set(self.tasks[number].states.variables)
-        for leaf in self._below[number]:
+        for leaf in self.below[number].values():
             for variable in leaf.changes.intersection(variables):
                 involved |= {variable, *leaf.model.transitions[variable].reads}
         return tuple(variable for variable in variables if variable in involved)
@@ -122,14 +188,17 @@ class RecursiveSolver:
 class TaskSolver(TaskTable):
     """A task's table, which grows to cover whichever states it is asked about. An error spoils it."""
 
-    def __init__(self, solver: RecursiveSolver, task: TaskDefinition) -> None:
-        self.definition, self._solver, self._model = task, solver, restrict(solver.model, task.variables)
+    def __init__(self, solver: RecursiveSolver, number: int, task: TaskDefinition) -> None:
+        self.definition, self.number, self._solver = task, number, solver
+        self.model = restrict(solver.model, task.variables)
         nothing = np.empty(0)
-        super().__init__(task.name, StateSet.of(self._model), np.empty(0, np.int32), nothing, nothing)
+        super().__init__(task.name, StateSet.of(self.model), np.empty(0, np.int32), nothing, nothing)
         self.guided = nothing
         """The values by which children are picked. They include a pseudo-reward, but no goal."""
         self.risks = nothing
         """As in ``SemiMDP``."""
+        self.delays = nothing
+        """The expected steps until the task ends, if the solver is hurried."""
         self._sufficient_penalty = 0.0
 
     def goal_scale(self, penalty: float) -> float:
@@ -143,19 +212,77 @@ class TaskSolver(TaskTable):
             self._solve_new_states()
         return places
 
-    def _solve_new_states(self) -> None:
-        task, first, solver = self.definition, len(self.picks), self._solver
+    def planned(self, starts: Ints, horizon: int) -> tuple[TimedTable, Floats]:
+        """A table of its own for so many steps from these states, with its risks."""
+        execution = Execution(self._solver, self)
+        try:
+            listing = execution.listed(starts, horizon)
+        except ManyOutcomesError:
+            listing = self._contracted(starts, horizon) or execution.listed(starts, horizon)
+        return timed_table(self, listing, horizon)
+
+    def seen_by(self, task: TaskSolver, states: Ints) -> Ints:
+        """This task's states as those of a task below it."""
+        return states.take([*map(self.model.variables.index, task.states.variables)], axis=1)
+
+    def has_ended(self, states: Ints) -> Bools:
+        return np.asarray(self._ends(states)[:, 0] != 0)
+
+    def of_children(self, column: str, states: Ints, picks: Ints, of_leaves: Floats) -> Floats:
+        """For each state, the entry in a column of the child task that it picks, or else a leaf's number."""
+        values, tasks = of_leaves.copy(), self._solver.tasks
+        for pick in np.unique(picks).tolist():
+            if (child := self.definition.children[pick]) < len(tasks):
+                places = tasks[child].locate(self.seen_by(tasks[child], states[picks == pick]))
+                values[picks == pick] = getattr(tasks[child], column)[places]
+        return values
+
+    def choices(self, first: int) -> Choices:
+        """Those of the states from ``first`` on, and of all that they lead to. Each runs a whole child."""
+        task, solver = self.definition, self._solver
         moves = [solver.move(child, task.variables) for child in task.children]
-        limit = DepthLimit(self._model, solver.most_steps, f"solving '{self.name}'")
-        choices = search(self.states, first, moves, self._callable, solver.budget, limit)
-        fresh = np.arange(first, len(self.states))
-        ended = fresh[self._facts(self.states.values(fresh))[:, 0] != 0]
-        self.picks = np.append(self.picks, np.full(len(fresh), STRANDED, np.int32))
-        self.values, self.completions, self.guided, self.risks = (
-            np.append(old, np.zeros(len(fresh)))
-            for old in (self.values, self.completions, self.guided, self.risks)
+        limit = DepthLimit(self.model, solver.most_steps, f"solving '{self.name}'")
+        return search(self.states, first, moves, self.callable, solver.budget, limit)
+
+    def _contracted(self, starts: Ints, horizon: int | None) -> Listing | None:
+        """None if the leaves reach too many states. Then outcomes are listed after all, however many."""
+        solver = self._solver
+        if solver.strict and min(self.definition.children) < len(solver.tasks):
+            # Children are now asked about states that no run may reach, where a fault does not count.
+            solver.budget.doubt()
+            solver.strict = False
+        try:
+            states = self.states if horizon is None else StateSet(self.states.layout)
+            return Execution(solver, self).contracted(starts, states, horizon)
+        except TooManyStatesError:
+            solver.most_outcomes = math.inf
+            return None
+
+    def _solve_new_states(self) -> None:
+        first = len(self.picks)
+        try:
+            return self._solve(first, self.choices(first))
+        except ManyOutcomesError:
+            listing = self._contracted(self.states.values(slice(first, None)), None)
+        if listing is None:
+            return self._solve(first, self.choices(first))
+        self._solve(first, listing.choices.among(listing.choices.states >= first))
+        for name in _COLUMNS:  # The other nodes lie in the middle of a child.
+            setattr(self, name, getattr(self, name)[: len(self.states)])
+        new = first + np.flatnonzero(self.picks[first:] >= 0)
+        rewards = self.values[new] - self.completions[new]
+        self.completions[new] = self.values[new] - self.of_children(
+            "values", self.states.values(new), self.picks[new], rewards
         )
-        self.picks[ended], scores = ENDED, self._scores(self.states.values(ended))
+        return None
+
+    def _solve(self, first: int, choices: Choices) -> None:
+        task, solver, fresh = self.definition, self._solver, np.arange(first, len(self.states))
+        ended, more = fresh[self.has_ended(self.states.values(fresh))], choices.operator.shape[1] - first
+        for name in _COLUMNS:
+            setattr(self, name, np.append(getattr(self, name), np.zeros(more, getattr(self, name).dtype)))
+        self.picks[first:] = STRANDED
+        self.picks[ended], scores = ENDED, self.scores(self.states.values(ended))
         if task.has_goal:
             self.risks[ended] = scores != 0
         else:
@@ -164,7 +291,7 @@ class TaskSolver(TaskTable):
         stranded[choices.states] = False
         while len(choices.states):
             if stranded.any():
-                choices = SemiMDP(choices, self._model.discount).avoiding(stranded)
+                choices = SemiMDP(choices, self.model.discount).avoiding(stranded)
             try:
                 return self._choose(choices)
             except EndlessError as endless:
@@ -176,8 +303,11 @@ class TaskSolver(TaskTable):
     def _choose(self, choices: Choices) -> None:
         if not len(choices.states):
             return
-        problem, has_goal = SemiMDP(choices, self._model.discount), self.definition.has_goal
-        best, running = problem.best(self.guided, self.risks if has_goal else None), problem.running
+        problem, has_goal = SemiMDP(choices, self.model.discount), self.definition.has_goal
+        steps, running = self._steps(choices) if self._solver.is_hurried else None, problem.running
+        best = problem.best(self.guided, self.risks if has_goal else None, steps)
+        if steps is not None:
+            self.delays[running] = problem.totals(best, steps)[0]
         self.values[running], self.guided[running] = problem.values(best, self.values, self.guided)
         self.picks[running] = choices.moves[best]
         self.completions[running] = self.values[running] - choices.rewards[best]
@@ -186,7 +316,14 @@ class TaskSolver(TaskTable):
             needed = problem.sufficient_penalty(self.values, self.risks)
             self._sufficient_penalty = max(self._sufficient_penalty, needed)
 
-    def _callable(self, states: Ints) -> Bools:
+    def _steps(self, choices: Choices) -> Floats:
+        """How many each choice takes, and then the solved states that it leads to."""
+        steps = np.ones(len(choices.states))
+        if isinstance(choices.operator, SparseOperator):  # Otherwise each is one step of an execution.
+            steps = self.of_children("delays", self.states.values(choices.states), choices.moves, steps)
+        return steps + self.model.discount * choices.expect(self.delays)
+
+    def callable(self, states: Ints) -> Bools:
         """Which options the task has in each state: none where it has ended."""
         self._legality.require(states)
         facts, tasks = self._facts(states) != 0, self._solver.tasks
@@ -195,14 +332,14 @@ class TaskSolver(TaskTable):
         if not self._solver.strict:
             for child, column in zip(self.definition.children, options.T, strict=True):
                 if child < len(tasks) and column.any():
-                    read = [*map(self._model.variables.index, tasks[child].states.variables)]
-                    places = tasks[child].locate(states[column][:, read])
+                    places = tasks[child].locate(self.seen_by(tasks[child], states[column]))
                     column[column.copy()] = tasks[child].picks[places] >= 0
         elif (stuck := running & ~options.any(axis=1)).any():
             raise stuck_error(self.definition, self._describe(states[stuck.argmax()]))
         return np.asarray(options)
 
-    def _scores(self, states: Ints) -> Floats:
+    def scores(self, states: Ints) -> Floats:
+        """The pseudo-reward for ending in each state."""
         scores = self._pseudo_reward(states)[:, 0]
         if not np.isfinite(scores).all():
             state = self._describe(states[np.isfinite(scores).argmin()])
@@ -211,27 +348,34 @@ class TaskSolver(TaskTable):
         return scores
 
     def _describe(self, state: Ints) -> str:
-        return describe(valuation(self._model.variables, state))
+        return describe(valuation(self.model.variables, state))
 
     @cached_property
     def _legality(self) -> Legality:
-        return Legality(self._model)
+        return Legality(self.model)
 
     @cached_property
     def _facts(self) -> Evaluator:
-        return Evaluator(self._model.variables, [self.definition.ends, *self.definition.allowed])
+        return Evaluator(self.model.variables, [self.definition.ends, *self.definition.allowed])
+
+    @cached_property
+    def _ends(self) -> Evaluator:
+        return Evaluator(self.model.variables, [self.definition.ends])
 
     @cached_property
     def _pseudo_reward(self) -> Evaluator:
-        return Evaluator(self._model.variables, [self.definition.pseudo_reward])
+        return Evaluator(self.model.variables, [self.definition.pseudo_reward])
 
 
-def endless_error(task: Task | TaskDefinition, fault: str, state: str) -> InputError:
-    return InputError(
+def endless_error(task: Task | TaskDefinition, fault: str, state: str) -> EndlessTaskError:
+    error = EndlessTaskError(
         f"the task '{task.name}' {fault} from the state {state}; "
-        f"at discount 1 every task must end, so change the hierarchy or give a {option('discount')} below 1",
+        "at discount 1 every task must end, but for a root under a horizon, "
+        f"so change the hierarchy or give a {option('discount')} below 1",
         task.position,
     )
+    error.task = task.name
+    return error
 
 
 def stuck_error(task: TaskDefinition, state: str) -> InputError:

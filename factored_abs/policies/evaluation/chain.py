@@ -37,7 +37,9 @@ class NoTotalError(InputError):
 
 
 def episodic(model: Model, policy: Policy) -> Model:
-    """The model, ending also where the policy has finished."""
+    """The model, ending also where the policy has finished, unless that idles until the horizon."""
+    if policy.idles and model.horizon is not None:
+        return model
     # The policy may come from another load of the same files, with variables of its own.
     renamed = build.Substitution(dict(zip(policy.model.variables, model.variables, strict=True)))
     return replace(model, terminations=(*model.terminations, Rule(renamed(policy.finished))))

@@ -114,6 +114,8 @@ def _pruning(report: MaxqReport) -> Iterator[doc.Block]:
         yield doc.Paragraph(
             f"Pruning removes {dropped}, and leaves {left}. "
             "It keeps every action, and all that the hierarchy reads."
+            + " The tables leave out the rewards that no policy changes."
+            * pruning.deciding
         )
 
 
@@ -204,9 +206,7 @@ def _reasons(report: MaxqReport, condition: Condition) -> Iterator[doc.Block]:
 
 
 def _notes(report: MaxqReport) -> str:
-    notes = [
-        f"The discount is {number(report.discount)}. MAXQ uses no horizon: its values do not depend on time."
-    ]
+    notes = [f"The discount is {number(report.discount)}. The tables counted here do not depend on time."]
     if report.observed:
         notes.append("The tasks are taken to see the state, so the model's observations are ignored.")
     if copied := [task.name for task in report.tasks if task.copies]:

@@ -16,19 +16,19 @@ _UNCHECKED = " Some probabilities could not be proved valid in every state; rand
 
 
 def document(solution: RecursiveSolution) -> Document:
-    model = solution.policy.model
-    discount = "" if model.discount == 1 else f" at discount {model.discount}"
-    starts = "" if model.starts.is_single else ", averaged over the starts"
-    highlights: list[tuple[str, Cell]] = [("value", solution.value), ("states stored", solution.states)]
+    highlights: list[tuple[str, Cell]] = [
+        ("earns", solution.policy_value),
+        ("states stored", solution.states),
+    ]
     return Document(
-        f"Recursively optimal policy for {code(model.name)}",
-        f"The recursively optimal value is {number(solution.value)}{discount}{starts}."
-        f"{solve.first_step(solution.action)} {_loss(solution)}{_within_horizon(solution)}"
+        f"Recursively optimal policy for {code(solution.policy.model.name)}",
+        f"The recursively optimal policy earns {_earned(solution)} {solve.objective(solution.policy.model)}."
+        f"{solve.first_step(solution.action)} {_loss(solution)}"
         f"{'' if solution.draws_checked else _UNCHECKED}",
         [
             Paragraph(
-                "MAXQ values do not depend on time, so no horizon is used. Each task was solved in the "
-                f"states where it can be called: {count(solution.states, 'state')} in all."
+                f"{_plan(solution)} Each task was solved in the states where it can be called: "
+                f"{count(solution.states, 'state')} in all."
             ),
             Table(
                 ["task", "reads", "states"],
@@ -47,7 +47,8 @@ def as_json(solution: RecursiveSolution) -> dict[str, Any]:
         "states": solution.states,
         "optimal": solution.optimal.value,
         "loss": solution.loss,
-        "horizon": None,
+        "horizon": solution.policy.horizon,
+        "model_horizon": solution.policy.model.horizon,
         "conditions": sorted(solution.conditions),
         "draws_checked": solution.draws_checked,
         "tasks": [
@@ -56,34 +57,55 @@ def as_json(solution: RecursiveSolution) -> dict[str, Any]:
     }
 
 
+def _earned(solution: RecursiveSolution) -> str:
+    mean, stderr = number(solution.policy_value), solution.policy_stderr
+    return f"about {mean} (standard error {stderr:.2g})" if stderr else mean
+
+
 def _loss(solution: RecursiveSolution) -> str:
-    optimal, loss = solution.optimal, solution.loss
+    optimal, loss, stderr = solution.optimal, solution.loss, solution.policy_stderr
     if optimal.value is None or loss is None:
         return f"What the hierarchy loses is not known: {optimal.obstacle}."
+    best = f"the flat optimum of {number(optimal.value)}"
+    if stderr and (abs(loss) <= 2 * stderr or (loss < 0 and solution.policy.model.horizon)):
+        return f"The simulation cannot tell that from {best}."
     if loss == 0:
         return "The hierarchy loses nothing against the flat optimum."
     if loss < 0:
         return (
-            f"That is above the flat optimum of {number(optimal.value)}, "
-            "because the root task ends before the episode does, and nothing counts after that."
+            f"That is above {best}, because the root task ends before the episode does, "
+            "and with no horizon nothing counts after that."
         )
-    return f"The hierarchy loses {number(loss)} against the flat optimum of {number(optimal.value)}."
+    return f"The hierarchy loses {'about ' * bool(stderr)}{number(loss)} against {best}."
 
 
-def _within_horizon(solution: RecursiveSolution) -> str:
-    """Said only where the horizon changes what the policy earns."""
-    horizon, earned, stderr = solution.policy.model.horizon, solution.policy_value, solution.policy_stderr
-    if horizon is None or abs(earned - solution.value) <= 4 * stderr + 1e-6 * abs(solution.value):
-        return ""
-    about = "about " if stderr else ""
-    return (
-        f" That is with no horizon: in the model's {count(horizon, 'step')}, "
-        f"the policy earns {about}{number(earned)}."
-    )
+def _plan(solution: RecursiveSolution) -> str:
+    """How the horizon was treated, and what happens if the root ends before the episode does."""
+    policy, value = solution.policy, number(solution.value)
+    if policy.horizon is None:
+        sentences = [
+            f"The tasks choose as if there were no horizon, and with none the policy is worth {value}."
+        ]
+    else:
+        sentences = ["The root need not end, so it chooses by the steps left, given its children's policies."]
+        sentences += ["Those do not depend on time, and the horizon may cut them short."] * (
+            len(policy.tasks) > 1
+        )
+        sentences += [f"Until the root ends, the policy earns {value}."] * solution.ends_early
+    if solution.ends_early and policy.model.horizon is not None:
+        sentences.append(
+            "Where the root has ended and the episode has not, the policy does nothing, or else "
+            "something legal. Those steps count in what it earns, but not in that value."
+        )
+    if policy.deciding:
+        sentences.append(
+            "The tables leave out the rewards that no policy changes, and the figures include them."
+        )
+    return " ".join(sentences)
 
 
 def _decision(solution: RecursiveSolution) -> list[Block]:
-    if not solution.run:
+    if not solution.explanation.terms:
         return [Paragraph("The root task has ended before the first step of the sample run.")]
     state = {name: value for name, value in solution.run[0].state.items() if value is not False}
     return [
