@@ -65,6 +65,7 @@ KINDS = {
     "random": Random,
     "function": lambda model: fa.FunctionPolicy(model, by_hand),
     "subtask": lambda model: fa.solve(fa.subtask(model, "fetch")).policy,
+    "options": lambda model: fa.solve(fa.subtask(model, "root")).policy,
     "learned": lambda model: next(iter(fa.learn(model, steps=3000, runs=1).policies.values())),
 }
 

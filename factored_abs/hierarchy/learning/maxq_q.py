@@ -176,19 +176,24 @@ def _ascend(memory: Memory, progress: Progress, setting: Setting, untabled: floa
     """Update each task whose child has returned, and pop those that end. Says whether none is stuck.
 
     ``untabled`` is a reward that no leaf's table holds. When an episode is cut off, a child that has run for
-    half of it counts as returned, since the discount makes what follows negligible.
+    half of it counts as returned, since the discount makes what follows negligible. If its caller could not
+    choose in that state, what follows counts as 0.
     """
     counters, stack = progress.counters, progress.stack
     cut, least = counters[STEP] - counters[BEGAN] >= setting.longest, 1
+    has_returned = True
     while counters[DEPTH] >= 0:
         depth = counters[DEPTH]
         task, true = stack.tasks[depth], 0.0
         ended, guided = ending(memory, task)
         if not ended:
             counters[CULPRIT] = evaluate(memory, task)
-            if counters[CULPRIT] >= 0:
+            if counters[CULPRIT] < 0:
+                true, guided = memory.values.tasks[task, TRUE_VALUE], memory.values.tasks[task, GUIDED_VALUE]
+            elif has_returned:
                 return False
-            true, guided = memory.values.tasks[task, TRUE_VALUE], memory.values.tasks[task, GUIDED_VALUE]
+            else:
+                guided = 0.0
         for visit in range(stack.lengths[depth] - 1, -1, -1):
             elapsed = counters[STEP] - stack.times[depth, visit]
             if elapsed >= least:
@@ -206,6 +211,7 @@ def _ascend(memory: Memory, progress: Progress, setting: Setting, untabled: floa
         progress.temperatures[group] = max(
             progress.temperatures[group] * progress.coolings[group], setting.coldest
         )
+        has_returned = ended
         counters[DEPTH], least = depth - 1, 1 if ended else setting.longest // 2
     return True
 

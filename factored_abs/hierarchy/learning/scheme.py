@@ -185,8 +185,7 @@ class Scheme:
         tasks = list(self.tasks)
         for number, where in enumerate(self.reachable):
             # A caller also learns from the states that its child passes, and must skip the unreachable ones.
-            guarded = zip(tasks[number].allowed, tasks[number].children, strict=True)
-            allowed = [build.all_of((when, where)) if child < len(tasks) else when for when, child in guarded]
+            allowed = [build.all_of((when, where)) for when in tasks[number].allowed]
             tasks[number] = replace(tasks[number], allowed=allowed)
         return self.layout.compile(self.variables, tasks, steps)
 
