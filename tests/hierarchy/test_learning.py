@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -164,7 +165,9 @@ def test_a_discounted_task_that_never_ends_is_cut_off():
 
 @pytest.mark.parametrize("effort", [1e7, -1], ids=["by solving", "by proof"])
 def test_a_task_that_cannot_end_is_refused(effort):
-    model = corridor("task root { subtasks = { run, jump }; terminates = cell == 3; };").model
+    model = replace(
+        corridor("task root { subtasks = { run, jump }; terminates = cell == 3; };").model, horizon=None
+    )
     experiment = Experiment(model, ["flat"], frozenset(), {}, steps=100, runs=1, seed=0, effort=effort)
     with pytest.raises(fa.InputError, match=r"'root' cannot end from the state .*fallen.*discount="):
         experiment.run(schedules(["root"], 0.25, 50, 0.97))
