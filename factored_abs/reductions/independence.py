@@ -306,6 +306,7 @@ class Structure:
             return node.reads <= kept or (len(node.reads) == 1 and node.reads <= others)
 
         found = self._fitted(fits)
+        found = [part for term in found for part in terms(term)] if self._every_term else found
         seen = frozenset().union(*(node.reads for node in self._keep)) if self._every_term else kept
         stays = {term: self._acts(term) or term.reads <= seen for term in found}
         return [t for t in found if stays[t]], [t for t in found if not stays[t]]
