@@ -23,7 +23,7 @@ from factored_abs.model import build
 from factored_abs.model.closure import closure, components, outputs
 from factored_abs.model.concurrency import with_implied_limit
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
-from factored_abs.model.intervals import Intervals, declared_interval, whole_interval
+from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule, Starts
 from factored_abs.model.terms import monomials, terms
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -267,11 +267,11 @@ class Structure:
 
     @cached_property
     def _preconditions(self) -> list[Rule]:
-        return _conjuncts(self.model.preconditions)
+        return _conjuncts(self.model.preconditions, self.model)
 
     @cached_property
     def _invariants(self) -> list[Rule]:
-        return _conjuncts(self.model.invariants)
+        return _conjuncts(self.model.invariants, self.model)
 
     @cached_property
     def _limit_binds(self) -> bool:
@@ -455,16 +455,19 @@ def _can_change(model: Model) -> bool:
     return not model.starts.is_single or any(node is not v for v, node in model.transitions.items())
 
 
-def _conjuncts(rules: Iterable[Rule]) -> list[Rule]:
+def _conjuncts(rules: Iterable[Rule], model: Model) -> list[Rule]:
     """Without the limits that cannot bind, such as at most six of six booleans."""
     split = (Rule(each, rule.position) for rule in rules for each in build.operands(rule.condition, Op.AND))
-    return [rule for rule in split if not _is_slack(rule.condition)]
+    return [rule for rule in split if not _is_slack(rule.condition, model)]
 
 
-def _is_slack(condition: Expr) -> bool:
-    if condition.op not in (Op.LESS, Op.LESS_EQUAL) or any(v.type is not BOOL for v in condition.reads):
+def _is_slack(condition: Expr, model: Model) -> bool:
+    """The range of an integer action comes from the preconditions, so it proves none of them."""
+    if condition.op not in (Op.LESS, Op.LESS_EQUAL) or len(reads := condition.reads) < 2:
         return False
-    return Intervals({v: whole_interval(BOOL) for v in condition.reads})(condition)[0] is build.TRUE
+    if any(variable.type is not BOOL and variable not in model.transitions for variable in reads):
+        return False
+    return Intervals({v: declared_interval(model, v) for v in reads})(condition)[0] is build.TRUE
 
 
 def _few_ancestors(model: Model, root: Expr) -> frozenset[Variable] | None:

@@ -26,6 +26,7 @@ from factored_abs.policies.lifting import Lifting
 from factored_abs.policies.policy import DeterministicPolicy
 from factored_abs.policies.product import ProductPolicy
 from factored_abs.policies.rules import PolicyRules
+from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.solvers.exact import ExactSolution, PartSolver, solve_exactly, solve_pruned, solve_whole
 from factored_abs.solvers.sums import MOST_CHAIN_STATES, Chains, SolvedBatch, solve_batches
@@ -169,7 +170,8 @@ class _Resolving(_Optimal):
         return solve_exactly(self._from(state, steps_left)).value
 
     def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
-        if not self._holds(state, steps_left):
+        is_short = self._lifting.reduction.model.actions != self.model.actions
+        if not self._holds(state, steps_left) or (is_short and Structure(self.model).pieces()):
             return solve_exactly(self._from(state, steps_left)).value_function.q_values(state, steps_left)
         kept, values = self._pruned.q_values(state, steps_left)
         known = dict(zip(map(tuple, kept.tolist()), values, strict=True))
