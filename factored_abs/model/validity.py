@@ -196,6 +196,8 @@ def can_regroup(model: Model, terms: Sequence[Expr]) -> bool:
     sums = (node for node in walk([model.reward]) if node.op is Op.ADD and node.type is INT)
     if any(sum(_largest(bounds(arg)) > _HUGE for arg in node.args) > 1 for node in sums):
         return False
+    if len(terms) < 3:
+        return True
     sizes = sorted(size for term in terms if 0 < (size := _largest(bounds(term))) < math.inf)
     return len(sizes) < 3 or sizes[-2] <= _HUGE * sizes[0]
 

@@ -379,14 +379,11 @@ class Diagrams:
         return within
 
     def _support(self, diagram: Diagram) -> set[int]:
-        bits, seen, stack = set(), {diagram}, [diagram]
-        while stack:
-            node = stack.pop()
-            if (bit := node.node_var()) is not None:
-                bits.add(bit)
-                for child in node.cofactors() or ():
-                    if child not in seen:
-                        seen.add(child)
-                        stack.append(child)
+        seen, layer = {diagram}, {diagram}
+        while layer:
+            layer = {
+                child for children in map(Diagram.cofactors, layer) if children for child in children
+            } - seen
+            seen |= layer
         self.spend(4 * len(seen))
-        return bits
+        return {bit for bit in map(Diagram.node_var, seen) if bit is not None}

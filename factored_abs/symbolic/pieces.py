@@ -7,6 +7,7 @@ with the same distribution. A tree that is too hard for diagrams falls apart int
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -25,7 +26,7 @@ _MOST_RANDOM_TERMS = 16
 _MOST_OUTCOMES_BY_VALUE = 64
 _MOST_TERMS_TOGETHER = 12
 _MOST_CASES_OF_A_PIECE = 128
-_CLEAR_OF_ROUNDING = 1e-6
+_CLEAR_OF_ROUNDING, _NEARLY_SURE = 1e-6, 0.999
 
 
 class Piece(NamedTuple):
@@ -118,7 +119,7 @@ def _is_plain(encoder: Encoder, draw: Expr) -> bool:
 
 
 def _marginal(encoder: Encoder, node: Expr) -> Distribution | None:
-    """A tree's distribution. It lists every outcome, since a complement rounds a tiny probability away."""
+    """A tree's distribution. It lists every rare outcome, since a complement would round that away."""
     below = list(walk([node]))
     encoder.spend(4 * len(below))
     random = [part for part in below if part.random]
@@ -127,11 +128,16 @@ def _marginal(encoder: Encoder, node: Expr) -> Distribution | None:
     ):
         return None
     name = Variable("tree", role=Role.AUXILIARY)
-    is_awkward = not all(_is_plain(encoder, part) for part in random if part.op in _DRAWS)
+    draws = [part for part in random if part.op in _DRAWS]
+    is_awkward = not all(_is_plain(encoder, draw) for draw in draws)
     step = step_distribution({name: node}, build.ZERO, checked=is_awkward, normalised=is_awkward)
     outcomes = step.marginals[name]
     if step.latents:
         return None
+    if node.type is BOOL and not is_awkward and len(draws) <= 2:  # So few cannot round a probability to 1.
+        chances = encoder.cases(outcomes[-1].probability) or [math.inf]
+        if all(p == 1 or p < _NEARLY_SURE for p in chances):
+            return outcomes[-1:]
     values = list(map(build.constant, encoder.cases(node) or ()))
     if node.type is BOOL or len(values) * len(outcomes) > _MOST_OUTCOMES_BY_VALUE:
         return outcomes

@@ -3,12 +3,12 @@
 import pytest
 
 import factored_abs as fa
-from benchmarks.pruning_cost import SHAPES
 from factored_abs.reductions.pruning import Analysis, prune
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.reductions.shrinking import listing_trial
 from factored_abs.report.verbs.analyze import as_json
 from tests.models import problem_of
+from tests.reductions.shapes import SHAPES
 from tests.reductions.worlds import small_model
 
 ONE_HOT = ["cities", "slippery", "guarded", "limited", "named", "grid"]

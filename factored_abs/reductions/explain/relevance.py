@@ -16,6 +16,7 @@ from factored_abs.model.dbn import dbn
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.reductions import pruning
+from factored_abs.reductions.draws import monitors
 from factored_abs.reductions.explain.decisions import Coupling, decisions
 from factored_abs.reductions.explain.explanation import Explanation, explain
 from factored_abs.reductions.explain.shortcuts import (
@@ -189,9 +190,10 @@ def _sizes(pruned: Pruning) -> Iterator[Size]:
     taken: dict[Variable, int] = {}
 
     def size(step: str, guarantee: Guarantee | None, model: Model) -> Size:
-        counts = Counter(taken.get(v) or len(model.values_of(v) or ()) for v in model.variables)
+        variables = {*model.variables} - {*monitors(model)}
+        counts = Counter(taken.get(v) or len(model.values_of(v) or ()) for v in variables)
         states = math.prod(count**times for count, times in counts.items()) or None
-        return Size(step, guarantee, len(model.variables), len(model.actions), states)
+        return Size(step, guarantee, len(variables), len(model.actions), states)
 
     yield size("as written", None, pruned.original)
     for name, steps in itertools.groupby(pruned.steps, key=lambda step: step.name):

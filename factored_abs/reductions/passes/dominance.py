@@ -33,17 +33,20 @@ _EFFORT_FOR_AN_ACTION = 100_000
 def drop_dominated_actions(context: Context) -> Reduction | None:
     model = context.model
     fixed = [model.terminal, model.legal, *model.observations.values(), *sorted(context.protected)]
-    parts = terms(model.reward, _is_guard)
-    rewards = _readers(parts if can_regroup(model, parts) else [model.reward])
-    rules = _readers(build.operands(model.applicable, Op.AND))
 
-    enabling = _enabling(model.applicable)
+    @cache
+    def rewards() -> dict[Variable, list[Expr]]:
+        parts = terms(model.reward, _is_guard)
+        return _readers(parts if can_regroup(model, parts) else [model.reward])
+
+    rules = cache(lambda: _readers(build.operands(model.applicable, Op.AND)))
+    enabling = cache(lambda: _enabling(model.applicable))
 
     @cache
     def only_costs(action: Variable) -> bool:
         is_flag = action.type is BOOL and not action.default
-        return _never_pays(context, action, rewards[action]) and (
-            (is_flag and action not in enabling) or _is_optional(context, action, rules[action])
+        return _never_pays(context, action, rewards()[action]) and (
+            (is_flag and action not in enabling()) or _is_optional(context, action, rules()[action])
         )
 
     defaults = {action: build.constant(action.default, action.type) for action in model.actions}
@@ -57,7 +60,7 @@ def drop_dominated_actions(context: Context) -> Reduction | None:
             break
         if not kept:
             findings = [
-                Finding(a, Fact.DOMINATED if rewards[a] else Fact.IDLE, d) for a, d in defaults.items()
+                Finding(a, Fact.DOMINATED if rewards()[a] else Fact.IDLE, d) for a, d in defaults.items()
             ]
             return Reduction(
                 model,

@@ -22,6 +22,7 @@ from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.pieces import bundles
 
 _MOST_RANDOM_NODES = 256
+_EFFORT_FOR_A_SUM, _COST_OF_A_NODE = 250_000, 100
 _COST_OF_A_RANDOM_NODE = 400
 _MEANS: Mapping[str, Callable[..., Expr]] = {
     "Normal": lambda mean, _: mean,
@@ -39,7 +40,7 @@ def average_reward(context: Context) -> Reduction | None:
     simpler = list(parts)
     for place, part in enumerate(parts):
         if part.random and part.reads:
-            with context.encoder.attempt():
+            with context.encoder.attempt(_EFFORT_FOR_A_SUM):
                 simpler[place] = _averaged(context, part, simplify)
     if simpler == parts:
         return None
@@ -50,9 +51,10 @@ def _averaged(context: Context, total: Expr, simplify: Simplifier) -> Expr:
     """The sum itself, unless its mean reads less."""
     means = [_mean(context, term) for term in terms(total)]
     known = build.add(mean for mean in means if not mean.random)
+    context.encoder.spend(_COST_OF_A_NODE * sum(1 for _ in walk([known])))
     mean = simplify(simplify.cancelled(known))
-    if mean.reads >= known.reads:
-        mean = simplify(without_residue(known))
+    if mean.reads >= known.reads and (exact := without_residue(known)).reads < known.reads:
+        mean = exact
     mean = build.add([mean, *(term for term in means if term.random)])
     return mean if mean.reads < total.reads else total
 

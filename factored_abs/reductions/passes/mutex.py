@@ -77,10 +77,9 @@ def _by_induction(context: Context, members: Sequence[Variable], shared: set[Exp
         context = _Numbered(context, members)
         encoder, shared = context.encoder, set(shared_nodes(context.model))
         exclusive, some = encoder.true, ~encoder.cases_of(context.number)[0]
-    nodes, seen = [context.model.transitions[member] for member in members], set[Expr]()
+    nodes, seen = [context.model.transitions[member] for member in members], set(shared)
     reads = [node for node in walk([*members, *nodes]) if isinstance(node, Variable)]
     before = encoder.checked(exclusive & context.stepping.on(context.scope(reads)))
-    seen.update(shared)
     possible, certain = [], []
     for node in nodes:
         # Quantifying each member's own draws first keeps the diagrams linear in the size of the group.
@@ -99,7 +98,8 @@ def _by_induction(context: Context, members: Sequence[Variable], shared: set[Exp
             return None
         return encoder.checked(left | right)
 
-    if (anyone := balanced(either, possible)) is None:
+    parts: list[Diagram | None] = [*possible]
+    if (anyone := balanced(either, parts)) is None:
         return None
     surely = anyone if certain == possible else encoder.any(certain)
     return MutexGroup(members, exhaustive=starts_with_one and not (before & some & ~surely).satisfiable())
