@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -41,7 +41,7 @@ class Figures(NamedTuple):
     """A family's picks, and its numbers by the names that a row has for them."""
 
     solved: Solved
-    numbers: Mapping[str, float]
+    numbers: Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,11 @@ class Projected:
         if len(ending := np.flatnonzero(projection.may_end[segments.owners(pairs.offsets)[common]])):
             shares = np.maximum(1 - means.sum(axis=1)[ending], 0)
             matrix += csr_array((shares, (ending, np.full(len(ending), size - 1))), matrix.shape)
-        choices = common.searchsorted(pairs.offsets), pairs.actions[common], means @ projection.rewards[:, 0]
+        choices = (
+            common.searchsorted(pairs.offsets),
+            pairs.actions[common],
+            np.asarray(means @ projection.rewards[:, 0]),
+        )
         starts, model = np.flatnonzero(projection.starts), projection.resolution.model
         mdp = ExplicitMDP.from_arrays(
             *choices,
@@ -118,7 +122,7 @@ class Projected:
         projection, pairs, budget = self.projection, self.projection.pairs, budget or allowance()
         spans, rows = segments.spans(projection.rows[pairs.choices], projection.rows[pairs.choices + 1])
         options, may_end = spans[pairs.options], projection.may_end.repeat(np.diff(pairs.offsets))
-        rewards = (
+        lowest, highest = (
             nature.or_ending(nature.among(options, ends[rows]), may_end)
             for nature, ends in zip((Nature.WORST, Nature.BEST), projection.rewards.T, strict=True)
         )
@@ -131,7 +135,12 @@ class Projected:
         need = f"the probabilities between blocks, {entries:.2g} of them"
         budget.prepay(_COST_OF_A_PATH * paths.sum() + STORING * entries, need)
         return IntervalMDP(
-            pairs.offsets, pairs.actions, pairs.common, *rewards, *projection.diagram.envelope(groups, nodes)
+            pairs.offsets,
+            pairs.actions,
+            pairs.common,
+            lowest,
+            highest,
+            *projection.diagram.envelope(groups, nodes),
         )
 
     @cached_property

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from factored_abs.abstraction.comparison import Comparison
 from factored_abs.abstraction.criteria import chosen
+from factored_abs.abstraction.unlisted import UnlistedComparison
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.errors import InputError
 from factored_abs.explicit.finite import require_finite
@@ -26,7 +27,7 @@ from factored_abs.reductions.reduction import Reduction
 from factored_abs.words import as_list, comma_separated
 
 Names = str | Sequence[str]
-Abstraction = Names | Callable[[Mapping[str, Value]], Hashable] | Comparison
+Abstraction = Names | Callable[[Mapping[str, Value]], Hashable] | Comparison | UnlistedComparison
 _MOST_STEPS = 10**15
 
 
@@ -89,6 +90,9 @@ def _features(model: Model, keep: Names | None, by: Abstraction | None) -> dict[
     seen: dict[Expr, str] = {variable: variable.name for variable in variables}
     if isinstance(by, Comparison):
         seen[_block(written, by)] = "block"
+    elif isinstance(by, UnlistedComparison):
+        kept = variables_named(written.variables, [variable.name for variable in by.require_projected().kept])
+        seen |= {variable: variable.name for variable in kept}
     elif callable(by):
         seen[features.block_by_function(written, by)] = "block"
     else:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from factored_abs.abstraction.comparison import Comparison
+from factored_abs.abstraction.unlisted import UnlistedComparison
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.api.simulate import PolicyLike, as_policy
 from factored_abs.errors import InputError
@@ -45,7 +46,7 @@ def environment(problem: ModelLike, *, strict: bool = False) -> Environment:
 
 def observe(
     env: Env[Any, Any],
-    shown: str | Sequence[str] | Relevance | Comparison | Callable[..., Any],
+    shown: str | Sequence[str] | Relevance | Comparison | UnlistedComparison | Callable[..., Any],
     problem: ModelLike | None = None,
     *,
     space: Space[Any] | None = None,
@@ -72,6 +73,10 @@ def observe(
     if isinstance(shown, Comparison):
         reader = Reader.of(env, model or shown.abstraction.ground.written)
         return Observed(env, reader, Blocks(reader, shown))
+    if isinstance(shown, UnlistedComparison):
+        from gymnasium.spaces import Discrete
+
+        model, shown, space = model or shown.original, shown.block_of, Discrete(shown.blocks)
     if isinstance(shown, Relevance):
         model, shown = model or shown.written, [each.name for each in shown.variables if each.decides]
     reader = Reader.of(env, model)

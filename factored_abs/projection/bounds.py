@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
-from factored_abs.arrays import Floats, Ints
+from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.dp.greedy import greedy, highest
 from factored_abs.dp.iteration import Backup, value_iteration
 from factored_abs.explicit import segments
@@ -48,10 +48,10 @@ class Nature(IntEnum):
             return np.bincount(segments.owners(offsets), values, len(counts)) / np.maximum(counts, 1)
         return self.value * highest(offsets, self.value * values)
 
-    def or_ending(self, values: Floats, shares: Floats) -> Floats:
+    def or_ending(self, values: Floats, shares: Floats | Bools) -> Floats:
         """The values of going on, where these shares of the states may be terminal."""
         if self is Nature.MEAN:
-            return values * (1 - shares)
+            return np.asarray(values * (1.0 - shares))
         return np.where((shares > 0) & (self.value * values < 0), 0.0, values)
 
 

@@ -64,7 +64,8 @@ class Marginals:
         )
         ends = keys.view(np.float64).reshape(-1, 2, *shape[2:]).swapaxes(0, 1)
         offsets, values, limits = self._merged(variable, is_exact, ends[..., ::2], ends[..., 1::2])
-        entries, new, numbers = np.column_stack([values, limits]), {}, []
+        entries, numbers = np.column_stack([values, limits]), []
+        new: dict[bytes, tuple[int, int, int]] = {}
         for start, stop in zip(offsets[:-1].tolist(), offsets[1:].tolist(), strict=True):
             key = entries[start:stop].tobytes()
             if key and key not in self._numbers and key not in new:

@@ -178,7 +178,7 @@ class Projection:
 
 
 def _too_large(what: str) -> LimitError:
-    return LimitError(f"the projection is too large: {what} are too many; keep fewer variables")
+    return LimitError(f"{what} are too many for a projection; keep fewer variables, or other ones")
 
 
 class _Batch(NamedTuple):
@@ -252,7 +252,10 @@ class _Explorer:
         found = _Batch(*map(np.concatenate, zip(*parts, strict=True)))
         size = len(blocks) + bool(found.ends.any())
         diagram, numbers = self._step.successors.finish(size)
-        joint_actions = self._actions.joint_actions
+        joint_actions, defaults = (
+            self._actions.joint_actions,
+            np.array([[a.default for a in model.actions]], np.int64),
+        )
         return Projection(
             model=whole,
             resolution=self._resolution,
@@ -264,9 +267,7 @@ class _Explorer:
             ends=found.ends,
             choices=segments.offsets_of(found.choices),
             actions=found.actions,
-            joint_actions=joint_actions
-            if len(joint_actions)
-            else np.int64([[a.default for a in model.actions]]),
+            joint_actions=joint_actions if len(joint_actions) else defaults,
             is_legal=found.is_legal,
             rows=segments.offsets_of(found.rows),
             rewards=found.rewards,
@@ -284,9 +285,7 @@ class _Explorer:
         owners = running[segments.owners(offsets)]
         pairs = np.hstack([states[owners], self._actions.layout.unpack(self._actions.table.keys[actions])])
         is_legal = self._is_legal(pairs)[:, 0] != 0
-        valid, rewards, nodes = np.empty(0, bool), np.empty((0, 2)), np.empty(0, np.int32)
-        if len(pairs):
-            valid, rewards, nodes = self._step(_product(pairs, self._corners))
+        valid, rewards, nodes = self._step(_product(pairs, self._corners))
         sources = np.flatnonzero(valid) // len(self._corners)
         rows = np.bincount(sources, minlength=len(pairs))
         # No run takes a step from a member in which a legal action has no valid outcome.

@@ -125,7 +125,7 @@ class Shifts:
         sums = [Counter(option.args if option.op is Op.ADD else [option]) for option in node.args[1:]]
         common = reduce(Counter.__and__, sums)
         lows, highs = zip(*(self._ends(build.add((own - common).elements())) for own in sums), strict=True)
-        return max(highs) - min(lows)
+        return float(max(highs) - min(lows))
 
     def _ends(self, node: Expr) -> tuple[float, float]:
         low, high = (float(end.tag) for end in self._intervals(node))

@@ -65,6 +65,8 @@ class ProjectedStep:
 
     def __call__(self, rows: Ints) -> Outcomes:
         count, columns = len(rows), self._columns
+        if not count:
+            return Outcomes(np.empty(0, np.bool_), np.empty((0, 2)), np.empty(0, np.int32))
         owners, rows, weights = self._branches(rows)
         numbers = np.empty((len(self._kept), len(rows)), np.int32)
         for place, variable in enumerate(self._kept):

@@ -64,7 +64,7 @@ class Enclosure:
         """From (rows, reads) to (2, rows, samples, expressions). Without samples, there is one."""
         count, samples = len(contexts), len(self._samples)
         inputs = np.hstack([contexts.repeat(samples, axis=0), np.tile(self._samples, (count, 1))])
-        values = self._evaluate(inputs).T[self._places]
+        values: Floats = self._evaluate(inputs).T[self._places]
         return values.transpose(0, 2, 1).reshape(2, count, samples, -1)
 
 

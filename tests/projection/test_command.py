@@ -132,6 +132,13 @@ def test_the_exported_mdp_has_the_weighted_value(seed, tmp_path):
     assert values @ arrays["start"] == pytest.approx(projected.weighted(None).numbers["value"])
 
 
+def test_the_blocks_serve_a_learner_and_an_environment():
+    result = unlisted(problem := fa.load("ferry"), CORE, ())
+    assert "aggregated" in fa.learn(problem, by=result, steps=200, runs=1).policies
+    env = fa.observe(fa.environment(problem), result)
+    assert (env.observation_space.n, env.reset(seed=0)[0]) == (16, result.block_of({}))
+
+
 def test_a_large_model_is_exported_with_intervals(tmp_path):
     problem = corpus_problem("competitions/IPPC2011/SysAdmin/MDP", 10)
     result = fa.export(

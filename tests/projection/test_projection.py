@@ -12,6 +12,7 @@ import factored_abs as fa
 from factored_abs.abstraction.budget import allowance
 from factored_abs.abstraction.projected import Projected, Shift
 from factored_abs.model.distributions import step_distribution
+from factored_abs.projection.bounds import certify
 from factored_abs.projection.projection import Projection
 from tests.models import problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
@@ -93,6 +94,25 @@ def test_shared_draws_whose_probability_reads_dropped_variables(cases):
         shared += bool(step_distribution(problem.model.transitions, problem.model.reward).latents)
         check(problem, problem.model.variables[:2], cases)
     assert shared >= 2
+
+
+@pytest.mark.parametrize("kept", [[0], [1], [0, 1]])
+def test_counters_that_only_the_horizon_bounds(kept):
+    problem = problem_of("""
+    domain counting {
+        pvariables {
+            stock : { state-fluent, int, default = 0 };
+            clock : { state-fluent, int, default = 0 };
+            work : { action-fluent, bool, default = false };
+        };
+        cpfs { stock' = stock + work * (1 + Bernoulli(0.5) * min[clock, 2]); clock' = clock + 1; };
+        reward = stock - work * clock;
+    }
+    instance one { domain = counting; horizon = 4; discount = 1.0; }""")
+    variables = [problem.model.variables[place] for place in kept]
+    bounds, optimum = certify(Projection.of(problem.model, variables, cases=1)), fa.solve(problem).value
+    assert ascending(bounds.lower, fa.Solution(bounds.policy).policy_value, optimum, bounds.upper)
+    assert bounds.loss < (1e-9 if len(kept) == 2 else math.inf)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -171,8 +171,8 @@ def relevance(
         why=[explanation for name in why for explanation in explain(name, found, written.origin)],
         independent=parts,
         coupling=coupling,
-        certified_loss=neglect and neglect.reduction.loss,
-        bounds=neglect and neglect.bounds,
+        certified_loss=neglect.reduction.loss if neglect else None,
+        bounds=neglect.bounds if neglect else None,
     )
 
 

@@ -60,10 +60,9 @@ def project(relaxation: Relaxation, cluster: Cluster) -> Projection:
         blocks, columns, latents, _reward(relaxation, cluster), relaxation.marginals, Unlisted(), Budget()
     )
     rewards, nodes = np.zeros(len(rows)), np.full(len(rows), _ENDED)
-    if len(running := np.flatnonzero(valid & ~ended)):
-        outcomes = step(rows[running])
-        valid[running], running = outcomes.valid, running[outcomes.valid]
-        rewards[running], nodes[running] = outcomes.rewards[:, 1], outcomes.nodes
+    outcomes = step(rows[running := np.flatnonzero(valid & ~ended)])
+    valid[running], running = outcomes.valid, running[outcomes.valid]
+    rewards[running], nodes[running] = outcomes.rewards[:, 1], outcomes.nodes
     diagram, numbers = step.successors.finish(size)
     nodes[running] = numbers[nodes[running]]
     # No run takes an invalid row, so they can go. A state that has no other keeps one, and stays put.
