@@ -19,7 +19,7 @@ from factored_abs.words import series
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TAKES = {
-    "best_only check listed prune select strict": ["True or False"],
+    "best_only check deciding listed prune select strict": ["True or False"],
     "depth episodes jobs max_blocks most_steps runs seed steps window": ["a whole number"],
     "contraction_cost discount epsilon horizon max_loss memory most_states seconds temperature": ["a number"],
     "most_choices": ["a number"],

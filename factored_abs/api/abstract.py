@@ -69,6 +69,7 @@ def abstract(
     task: str | None = None,
     prune: bool = True,
     check: bool = True,
+    deciding: bool = True,
     listed: bool | None = None,
     select: bool = False,
 ) -> Comparison | UnlistedComparison | Selection:
@@ -81,6 +82,7 @@ def abstract(
     Without ``check``, the optimum and the policies' values are not found.
     Where listing the states is too costly, the blocks of ``keep`` are built from the DBN, and the weighted
     family from samples. ``listed`` forces one way or the other.
+    Unless ``deciding`` is false, the listed states leave out the variables that never decide.
     With ``select``, it chooses the variables to keep for ``max_loss`` or ``max_blocks``, and ranks them all.
 
     >>> import factored_abs as fa
@@ -126,7 +128,7 @@ def abstract(
         or grouping.name == "labels"
         or isinstance(weights, list | tuple | np.ndarray)
     )
-    listing = partial(Ground.listing, keep=roots if prune and not is_own else None)
+    listing = partial(Ground.listing, keep=roots if prune and deciding and not is_own else None)
     if model.table:
         ground = Ground.of(source)
     elif listed or not (can_project or can_sample):

@@ -85,7 +85,8 @@ def _explicit(model: Model, prune: bool, family: str | None, blocks: Mapping[str
     if family:
         if blocks.get("select"):
             raise InputError("export takes no select; give it the `kept` of a selection as keep")
-        comparison = abstract(model, families=(), check=False, prune=prune, **blocks)
+        # A file has no place for a share of the value, so it holds the whole reward.
+        comparison = abstract(model, families=(), check=False, prune=prune, deciding=False, **blocks)
         if isinstance(comparison, UnlistedComparison):
             return Unlisted(comparison, family)
         return Explicit(comparison.abstraction.ground, comparison, family)

@@ -91,7 +91,8 @@ def test_the_abstract_model_solves_to_a_policy_within_its_guarantee(seed):
     options = [{"keep": some_variables(problem, seed)}, {"criterion": "homomorphism"}][seed % 2]
     result = fa.abstract(problem, families="weighted", **options)
     solution, reduction = fa.solve(result.model), result.model.reduction
-    assert solution.value == approx(result.families["weighted"].value, abs=SLACK)
+    whole = solution.value + result.abstraction.ground.exogenous.mean
+    assert whole == approx(result.families["weighted"].value, abs=SLACK)
     true = earned(solution.policy, Oracle(problem.program))
     assert solution.policy_value == approx(true, abs=SLACK)
     assert result.optimal - true <= reduction.loss + SLACK

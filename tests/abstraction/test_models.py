@@ -19,6 +19,7 @@ from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.influence import local_model
 from factored_abs.abstraction.memory.separation import Node, Unrolled
 from factored_abs.model.naming import variables_named
+from factored_abs.reductions.independence import Structure
 from tests.abstraction.brute import Case
 from tests.models import corpus_problem, decode, encode, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
@@ -76,7 +77,7 @@ def test_keeping_variables_agrees_with_the_oracle(seed):
     oracle, keep = Oracle(problem.program), some_variables(problem, seed)
     table = oracle.table()
     case = Case(table, {s: s.only(keep) for s in table}, oracle.starts, 3, problem.model.discount)
-    pruned, whole = (fa.abstract(problem, keep=keep, prune=prune) for prune in (True, False))
+    pruned, whole = (fa.abstract(problem, keep=keep, prune=prune, deciding=False) for prune in (True, False))
     if not whole.abstraction.ground.cut:
         assert pruned.blocks == whole.blocks == len(set(case.labels.values()))
         assert whole.families["weighted"].value == approx(case.weighted(), abs=SLACK)
@@ -87,8 +88,13 @@ def test_keeping_variables_agrees_with_the_oracle(seed):
                 assert (row.lower, row.upper) == approx(getattr(case, name)(), abs=SLACK)
             assert result.families["pomdp"].value == approx(case.pomdp(), abs=SLACK)
     assert pruned.optimal == approx(oracle.value(), abs=SLACK)
-    for row in pruned.families.values():
+    deciding = fa.abstract(problem, keep=keep) if Structure(problem.model).value_only else pruned
+    assert deciding.optimal == approx(oracle.value(), abs=SLACK)
+    for row in dict.fromkeys([*pruned.families.values(), *deciding.families.values()]):
         assert earned(row.policy, oracle) == approx(row.policy_value, abs=SLACK)
+    robust, wider = deciding.families["robust"], pruned.families["robust"]
+    assert wider.lower - SLACK <= robust.lower <= robust.policy_value + SLACK
+    assert deciding.optimal - SLACK <= robust.upper <= wider.upper + SLACK
 
 
 @given(seeds)

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import factored_abs as fa
 from factored_abs.cli import cli
+from factored_abs.reductions.explain.decisions import EXOGENOUS
 from tests.models import corpus_paths, corpus_problem, problem_of
 from tests.reductions.worlds import small_model
 
@@ -29,7 +30,7 @@ def test_json_gives_each_variable_a_reason(run):
     found = json.loads(run("--json").stdout)
     assert found["kept"] == 2
     assert [(v["name"], v["relevant"], v["reason"]) for v in found["variables"]] == [
-        ("rain", True, "it affects wet -> the reward"),
+        ("rain", True, f"it affects wet -> the reward; {EXOGENOUS}"),
         ("wet", True, "the reward reads it"),
         ("roof", False, "it starts as false, and nothing can change it"),
         ("mud", False, "it feeds only prints, which cannot matter either"),
