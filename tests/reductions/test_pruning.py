@@ -188,7 +188,7 @@ def test_rounding_hides_no_edge(following, reward):
         ("Normal(x, 1)", "x * y", []),
         ("Normal(x, 1)", "y + x * x - x", []),
         ("Normal(x, 1)", "y + x - x + sin[x]", []),
-        ("Normal(x, 1)", "if (x > 0) then Normal(y, 1) else Normal(y, 2)", []),
+        ("Normal(x, 1)", "abs[if (x > 0) then Normal(y, 1) else Normal(y, 2)]", []),
         ("Normal(x, 1)", "if (x > 0) then Normal(y, 1) * y' else y' * y'", []),
     ],
 )
@@ -219,7 +219,7 @@ def test_a_long_counter_is_a_copy_only_from_the_same_start(start, irrelevant):
 )
 def test_a_threshold_that_is_never_crossed_is_no_edge(head, following, test, irrelevant):
     text = small_model({head: following, "x": NOISE}, f"y + x * ({test})", actions="a")
-    assert fa.analyze(problem_of(text)).irrelevant == irrelevant
+    assert fa.analyze(problem_of(text.replace("horizon = 4", "horizon = pos-inf"))).irrelevant == irrelevant
 
 
 def test_a_variable_cancels_out_of_a_long_sum():
