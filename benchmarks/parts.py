@@ -9,8 +9,9 @@ seconds in this process, after the model is grounded and the kernels are loaded.
 import sys
 
 import factored_abs as fa
-from benchmarks.pruning_cost import load, timed
+from benchmarks.pruning_cost import timed
 from factored_abs.api.bundled import bundled
+from tests.models import problem_of
 
 SIZES = (10, 100, 1_000)
 VARIED = {"market": ("company", "SWING", ""), "garden": ("bed", "DRAINS", "CANS = {size};")}
@@ -35,7 +36,7 @@ if __name__ == "__main__":
     print("| --- | ---: | ---: | ---: | ---: |")
     for name in [word for word in sys.argv[1:] if not word.isdigit()] or VARIED:
         for size in [int(word) for word in sys.argv[1:] if word.isdigit()] or SIZES:
-            model = load(grown(name, size))
+            model = problem_of(grown(name, size)).model
             solution, seconds = timed(fa.solve, model)
             row = f"{name} | {size:,} | {solution.states:,} | {seconds} | {timed(fa.analyze, model)[1]}"
             print(f"| {row} |", flush=True)
