@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from scipy.sparse import load_npz
 
 import factored_abs as fa
+from factored_abs.abstraction.budget import allowance
 from factored_abs.cli import cli
+from tests.interop.test_explicit import in_storm
 from tests.models import corpus_paths, corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle
 from tests.projection.test_projection import ascending, earned, some_variables
@@ -129,7 +131,16 @@ def test_the_exported_mdp_has_the_weighted_value(seed, tmp_path):
         q_values = arrays["R"] + arrays["beta"] * (matrix @ values)
         values = np.maximum.reduceat(q_values, np.unique(arrays["s_indices"], return_index=True)[1])
     projected = fa.abstract(problem, keep=keep, families=(), listed=False).projected
-    assert values @ arrays["start"] == pytest.approx(projected.weighted(None).numbers["value"])
+    assert values @ arrays["start"] == pytest.approx(projected.weighted(allowance()).numbers["value"])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_storm_finds_the_interval_bounds(seed, tmp_path):
+    problem = problem_of(weak_model(seed), discount=1.0)
+    file = fa.export(problem, tmp_path / "blocks.drn", keep="x", family="interval", listed=False).files[0]
+    projected = fa.abstract(problem, keep="x", families=(), listed=False).projected
+    found, own = in_storm(file), projected.interval(allowance()).numbers
+    assert (found["lower"], found["upper"]) == pytest.approx((own["lower"], own["upper"]), abs=1e-5)
 
 
 def test_the_blocks_serve_a_learner_and_an_environment():

@@ -15,6 +15,7 @@ from factored_abs.projection.negligible import neglect
 from factored_abs.projection.shifts import Shifts
 from tests.models import corpus_problem, problem_of, random_problem, seeds
 from tests.oracle.brute import Assignment, Oracle
+from tests.oracle.test_awkward import value_of
 from tests.projection.test_projection import ascending, earned
 from tests.projection.weak import weak_model
 
@@ -24,7 +25,9 @@ GUSTS = [f"gust(b{number})" for number in range(1, 201)]
 def check_loss(problem, reduction, max_loss):
     oracle, solution = Oracle(problem.program), fa.solve(reduction.model)
     assert reduction.loss <= max_loss
-    assert ascending(oracle.value() - reduction.loss, earned(oracle, solution.policy))
+    value = value_of if problem.model.horizon else earned  # A table knows only the states that come in time.
+    policy = solution.policy.action if problem.model.horizon else solution.policy
+    assert ascending(oracle.value() - reduction.loss, value(oracle, policy))
     return len(problem.model.variables) - len(reduction.model.variables)
 
 
