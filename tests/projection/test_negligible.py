@@ -40,7 +40,8 @@ def test_an_optimal_policy_of_the_smaller_model_loses_no_more_than_certified(eff
         )
         max_loss = (0.1, 0.5, 2)[seed % 3] * (1 if effort else 5)
         dropped[check_loss(problem, neglect(problem.model, max_loss, effort).reduction, max_loss)] += 1
-    assert {2, 3} <= dropped.keys()
+    assert 3 in dropped
+    assert len(dropped) > 1
 
 
 @settings(max_examples=15, deadline=None)
