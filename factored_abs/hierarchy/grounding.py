@@ -142,12 +142,17 @@ class _Grounding:
             checkpoint("grounding the hierarchy")
             scope = {**outer, **dict(zip(child.each, objects, strict=True))}
             condition = self._expression(child.condition, scope) if child.condition else build.TRUE
-            question = f"whether the condition on `{child.name}` can hold"
-            if condition is build.TRUE or self._space.is_possible(question, condition):
+            if condition is build.TRUE or self._may_hold(condition):
                 choices = [some for callee in child.callees for some in self._choices(callee, scope)]
                 self._charge(math.prod(map(len, choices)), child)
                 for arguments in itertools.product(*choices):
                     yield self._call(caller, child, arguments, condition)
+
+    def _may_hold(self, condition: Expr) -> bool:
+        space = self._space
+        return condition is not build.FALSE and space.attempt(
+            None, lambda: space.where(condition).satisfiable(), True
+        )
 
     def _choices(self, callee: Callee, scope: Bindings) -> Iterator[Sequence[Expr]]:
         """For each argument, its expression, or every value for a star."""

@@ -42,9 +42,10 @@ def loaded(model: Model, text: str) -> Model:
     return replace(model, origin=replace(model.origin, hierarchy=hierarchy))
 
 
-def count_entries(model: Model) -> int:
-    """An upper bound, which is exact unless a proof is hard."""
-    return Prover(model, _COUNTING_EFFORT).tables(ALL_CONDITIONS).entries
+def count_entries(model: Model, text: str) -> tuple[int, bool]:
+    """An upper bound, and whether it is exact: it is unless a proof is hard."""
+    prover = Prover(loaded(model, text), _COUNTING_EFFORT)
+    return prover.tables(ALL_CONDITIONS).entries, not prover.space.undecided
 
 
 def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidate:
@@ -52,10 +53,12 @@ def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidat
     model = loaded(model, candidate.text)
     prover, origin = Prover(model), model.origin
     assert origin.hierarchy is not None
+    tasks = origin.hierarchy.tasks
     for fault in check(prover, origin.hierarchy):
-        # An action that no state allows is the model's fault, and every hierarchy has it.
-        is_dead_action = fault.kind is Kind.NEVER_CALLED and fault.subject in origin.fluents
-        if not fault.harmless and not (is_dead_action and model.max_actions == 1):
+        is_about_an_action = (
+            fault.kind is not Kind.BROKEN_INVARIANT and fault.subject.partition("(")[0] not in tasks
+        )
+        if not fault.harmless and not is_about_an_action:  # To leave an action out costs only value.
             return replace(candidate, flaw=f"has the fault '{fault.kind}' in `{fault.subject}`")
     if _idle_draws(prover) > _MOST_IDLE_DRAWS:
         return candidate
@@ -86,6 +89,6 @@ def choose(candidates: Sequence[Candidate], attainable: FlatOptimum) -> Candidat
     best = max(values.values(), default=-math.inf) if attainable.value is None else attainable.value
     for tolerance in _TOLERANCES:
         for candidate, value in values.items():
-            if abs(replace(attainable, value=best).loss(value) or 0) <= tolerance * abs(best):
+            if (replace(attainable, value=best).loss(value) or 0) <= tolerance * abs(best):
                 return candidate
     return next((candidate for candidate in candidates if candidate not in values), None)

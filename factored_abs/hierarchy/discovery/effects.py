@@ -5,16 +5,20 @@ Nothing here has to be a proof. A proposal is only a guess until the prover and 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cache, cached_property, partial
 from typing import Protocol
 
+from factored_abs.errors import LimitError
 from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.discovery.actions import Menu
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.images import TaskImages
+from factored_abs.hierarchy.pruned import reachable_facts
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.model.expr import Expr, Variable
 from factored_abs.symbolic.encoder import Diagram
+from factored_abs.symbolic.space import EFFORT
 
 
 class NoHierarchyError(Exception):
@@ -29,18 +33,22 @@ class Composite(Hashable, Protocol):
 class ActionEffects:
     """The model on the variables that matter, from the prover of a root that calls each action and noop."""
 
-    def __init__(self, prover: Prover) -> None:
+    def __init__(self, prover: Prover, menu: Menu) -> None:
         self.space, self.encoder, self.model = prover.space, prover.space.encoder, prover.model
         self.graph, self.scope = prover.graph, prover.relevant[prover.graph.root]
         if wide := [variable for variable in self.scope if not self.encoder.values(variable)]:
-            raise NoHierarchyError(f"`{wide[0].name}` has too many values; bound it in `state-invariants`")
-        self.noop, *self.actions = self.graph.leaves
+            raise LimitError(
+                f"'{wide[0].name}' has too many values for the search; bound it in state-invariants"
+            )
+        self.noop, *leaves = self.graph.leaves
+        self.actions = [leaf for leaf in leaves if leaf.action not in menu.concurrent]
+        self.concurrent = [leaf for leaf in leaves if leaf.action in menu.concurrent]
         self.legal = self.where(self.model.legal)
-        self.reached = self.space.attempt(None, self._reach, self.legal)
+        self.reached = self.space.attempt(
+            None, self._reach, self.legal & self.where(reachable_facts(self.model))
+        )
         """The states that runs from the starts can meet, or more if that is too hard to find."""
-        self.malformed = self._malformed()
-        self.valid = self.legal & ~self.where(self.malformed)
-        self._images = TaskImages(self.space, self.scope, [self.valid])
+        self._images = TaskImages(self.space, self.scope, [self.legal])
         self.before = cache(self._before)
         self.running = self.reached & ~self.where(self.model.terminal)
 
@@ -63,10 +71,11 @@ class ActionEffects:
 
         return self.encoder.saturate(target, [partial(move, child) for child in children])
 
-    @property
-    def flat_entries(self) -> int:
-        """Those of flat Q-learning on the variables that matter."""
-        return self._count(self.legal) * len(self.actions)
+    def stranded(self, target: Diagram, children: Iterable[Leaf | Composite], within: Diagram) -> Diagram:
+        """The states ``within`` from which no calls lead to the target. If that takes long, a guess: none."""
+        with self.encoder.attempt(EFFORT):
+            return within & ~self.leading_to(target, children, within)
+        return self.encoder.false
 
     def share(self, states: Diagram) -> float:
         """Of the states in which a run has to act."""
@@ -109,21 +118,6 @@ class ActionEffects:
         changes = {v: self.where(build.negate(build.equal(value, v))) for v, value in self._drift.items()}
         return {variable: at for variable, at in changes.items() if (at & self.running).satisfiable()}
 
-    def _malformed(self) -> Expr:
-        """That booleans of which no run has two true do have, where no invariant rules that out."""
-        found = []
-        for group in _families(self.scope):
-            truths = [self.encoder.truth(variable) for variable in group]
-            single = self.encoder.at_most(1, truths)
-            if (self.legal & ~single).satisfiable() and not (self.reached & ~single).satisfiable():
-                count, some = build.add(group), self.encoder.any(truths)
-                if (self.reached & ~some).satisfiable():
-                    found.append((group, build.less(build.constant(1), count)))
-                else:
-                    found.append((group, build.negate(build.equal(count, build.constant(1)))))
-        widest = (test for group, test in found if not any({*group} < {*other} for other, _ in found))
-        return build.any_of(widest)
-
     @cached_property
     def _drift(self) -> Mapping[Variable, Expr]:
         def drift(variable: Variable) -> Expr:
@@ -141,14 +135,4 @@ class ActionEffects:
 
 
 def fluent_of(action: Leaf) -> str:
-    return next(iter(action.action)).fluent
-
-
-def _families(variables: Sequence[Variable]) -> list[tuple[Variable, ...]]:
-    """Booleans that may encode one position: all of a fluent, or those that share one argument."""
-    families: dict[tuple[object, ...], list[Variable]] = {}
-    for variable in variables:
-        if variable.type is BOOL:
-            for shared in [(), *enumerate(variable.arguments)]:
-                families.setdefault((variable.fluent, *shared), []).append(variable)
-    return list(dict.fromkeys(tuple(family) for family in families.values() if len(family) > 2))
+    return "-".join(dict.fromkeys(variable.fluent for variable in action.action))

@@ -26,25 +26,38 @@ class Ends:
     """Where the root ends although the episode goes on."""
     dead: Expr
     """Where the root gives up, since at discount 1 it must end and no end can be reached."""
+    is_open: bool
+    """Whether the root may run for as long as the episode does."""
 
 
-def find_ends(effects: ActionEffects) -> Ends:
-    model, is_discounted = effects.model, effects.model.discount < 1
+def find_ends(effects: ActionEffects) -> list[Ends]:
+    """Those of a root that always ends, if it can, and then those of one that need not, if it may."""
+    model = effects.model
     resting = _settled(effects, 0)
     rewards = [reward for leaf in effects.graph.leaves for reward in _rewards(effects, leaf, build.TRUE)]
     thriving = _settled(effects, max(rewards)) if max(rewards, default=0) > 0 else effects.encoder.false
     rest, bliss = _words(effects, resting), _words(effects, thriving)
+    must_end = model.discount == 1 and model.horizon is None
+    if must_end and None in (rest, bliss):
+        raise Undecided
+    rest, bliss = rest or build.FALSE, bliss or build.FALSE
     goal = _best(effects, [*build.operands(model.terminal, Op.OR), rest]) if bliss is build.FALSE else bliss
-    if is_discounted:
-        return Ends(goal, rest, build.FALSE)
-    over = resting | thriving | (effects.reached & ~effects.running)
-    endless = effects.running & ~effects.leading_to(over, effects.graph.leaves, effects.running)
+    going_on = [] if must_end else [Ends(goal, rest, build.FALSE, is_open=True)]
+    if model.discount < 1:
+        return going_on
+    stops = build.any_of([rest, bliss])
+    over = effects.reached & effects.where(build.any_of([stops, model.terminal]))
+    endless = effects.stranded(over, effects.graph.leaves, effects.running)
     if not over.satisfiable() or (endless & _earning(effects, 0)).satisfiable():
-        raise NoHierarchyError(
-            "its runs can go on for ever without reaching a goal, and at discount 1 every task must end; "
-            f"try a `{option('discount')}` below 1"
-        )
-    return Ends(goal, build.any_of([rest, bliss]), _words(effects, endless))
+        if must_end:
+            raise NoHierarchyError(
+                "its runs can go on for ever without reaching a goal, and at discount 1 a task must end; "
+                f"give a `{option('horizon')}`, or a `{option('discount')}` below 1"
+            )
+        return going_on
+    if (dead := _words(effects, endless)) is None and must_end:
+        raise Undecided
+    return [Ends(goal, stops, dead, is_open=False), *going_on] if dead else going_on
 
 
 def _settled(effects: ActionEffects, level: float) -> Diagram:
@@ -98,7 +111,5 @@ def _rewards(effects: ActionEffects, leaf: Leaf, step: Expr) -> Iterator[float]:
     return (r for r, at in (encoder.cases(leaf.model.reward) or {}).items() if (at & steps).satisfiable())
 
 
-def _words(effects: ActionEffects, states: Diagram) -> Expr:
-    if (condition := phrase(effects.encoder, states, effects.running & ~states)) is None:
-        raise Undecided
-    return condition
+def _words(effects: ActionEffects, states: Diagram) -> Expr | None:
+    return phrase(effects.encoder, states, effects.running & ~states)

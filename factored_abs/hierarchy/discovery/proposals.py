@@ -15,13 +15,13 @@ from functools import cache, partial
 import networkx as nx
 
 from factored_abs.hierarchy.discovery.effects import ActionEffects, fluent_of
-from factored_abs.hierarchy.discovery.ends import find_ends
+from factored_abs.hierarchy.discovery.ends import Ends
 from factored_abs.hierarchy.discovery.movement import Movement, movements
-from factored_abs.hierarchy.discovery.subtasks import Binding, Child, Subtask, TaskMaker
+from factored_abs.hierarchy.discovery.subtasks import Binding, Child, Count, Subtask, TaskMaker
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
 from factored_abs.model.closure import closure, components
-from factored_abs.model.expr import Variable
+from factored_abs.model.expr import INT, Variable
 from factored_abs.symbolic.encoder import Diagram
 
 _MOST_MOVEMENTS = 3
@@ -38,15 +38,15 @@ class Proposal:
 
 
 class Proposer:
-    def __init__(self, effects: ActionEffects) -> None:
-        self._effects, self._encoder, self.ends = effects, effects.encoder, find_ends(effects)
+    def __init__(self, effects: ActionEffects, ends: Ends) -> None:
+        self._effects, self._encoder, self.ends = effects, effects.encoder, ends
         self._maker = TaskMaker(effects, self.ends)
         nearest = closure(effects.model.transitions, [self.ends.goal, effects.model.reward, *effects.scope])
         self._rank = {variable: rank for rank, variable in enumerate(nearest)}
         self._support = cache(self._encoder.support)
 
     def flat(self) -> Subtask:
-        return self._maker.root(self._effects.actions)
+        return self._maker.root([*self._effects.actions, *self._effects.concurrent])
 
     def proposals(self) -> Iterator[Proposal]:
         actions = list(self._effects.uses)
@@ -133,12 +133,15 @@ class Proposer:
                 menus = [(leaf, trip) for trip in trips] if by_place and trips else [(leaf, *trips)]
                 stem, purpose = f"do-{fluent_of(leaf)}", f"Runs until {variable.fluent} has changed."
                 ways = itertools.product(self._stages(leaf, variable), menus)
-                made = [self._maker.achieve(stem, purpose, ~old, children) for old, children in ways]
+                made = [
+                    self._maker.achieve(stem, purpose, ~old, children, count)
+                    for (old, count), children in ways
+                ]
                 tasks += filter(None, made)
                 left &= ~changes[variable] if any(made) else left
         return [] if left.satisfiable() else tasks
 
-    def _stages(self, leaf: Leaf, variable: Variable) -> list[Diagram]:
+    def _stages(self, leaf: Leaf, variable: Variable) -> list[tuple[Diagram, Count | None]]:
         """The values that an action takes a variable out of: all as one, or one by one if it counts."""
         effects, encoder = self._effects, self._encoder
         effect = effects.changes[leaf][variable] & effects.running
@@ -147,8 +150,11 @@ class Proposer:
         old = encoder.any(stages)
         if any((effect & stage & effects.before(leaf, old & ~stage)).satisfiable() for stage in stages):
             is_slow = effects.share(effect) < _SHARE_OF_A_SLOW_CHANGE
-            return stages if is_slow and len(stages) <= _MOST_VALUES_APART else []
-        return [old]
+            counts = [(variable, value) if variable.type is INT else None for value in values]
+            return (
+                [*zip(stages, counts, strict=True)] if is_slow and len(stages) <= _MOST_VALUES_APART else []
+            )
+        return [(old, None)]
 
     def _by_component(self, movement: Movement | None, actions: Sequence[Leaf]) -> list[Child]:
         """Actions stay together if each can enable the other, or if they change a common variable."""

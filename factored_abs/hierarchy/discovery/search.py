@@ -4,32 +4,48 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TypeVar
 
-from factored_abs.errors import InputError
+from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.finite import require_finite
 from factored_abs.hierarchy.conditions.findings import MaxqReport, findings
 from factored_abs.hierarchy.conditions.prover import Prover
+from factored_abs.hierarchy.conditions.sizes import FlatTable, pruned_flat
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
+from factored_abs.hierarchy.discovery.actions import Menu, menu_of
 from factored_abs.hierarchy.discovery.candidates import Candidate, choose, count_entries, judged, loaded
 from factored_abs.hierarchy.discovery.effects import ActionEffects, NoHierarchyError
+from factored_abs.hierarchy.discovery.ends import Ends, find_ends
+from factored_abs.hierarchy.discovery.guards import Guards, action_guards, waiting_guard
 from factored_abs.hierarchy.discovery.proposals import Proposer
-from factored_abs.hierarchy.discovery.subtasks import Subtask
+from factored_abs.hierarchy.discovery.subtasks import Subtask, TaskMaker
 from factored_abs.hierarchy.discovery.writing import flat_text, hierarchy_text
 from factored_abs.hierarchy.graph import Leaf
-from factored_abs.hierarchy.pruned import PlainPruning, for_hierarchy
+from factored_abs.hierarchy.pruned import pruned_first, unpruned
 from factored_abs.hierarchy.solving.solution import FlatOptimum, flat_optimum
-from factored_abs.model.expr import BOOL
+from factored_abs.model import build
 from factored_abs.model.mdp import Model
+from factored_abs.reductions.pruning import prune
+from factored_abs.reductions.reduction import Guarantee
 from factored_abs.result import Result
+from factored_abs.symbolic.encoder import Undecided
 from factored_abs.symbolic.space import EFFORT
 
-_MOST_ACTIONS = 2_000
+_Answer = TypeVar("_Answer")
 _PROPOSING_EFFORT = 4 * EFFORT
 _MOST_SOLVED, _MOST_UNSOLVED = 5, 2
 _PRICE_OF_STRUCTURE = 2
-"""A candidate must beat flat Q-learning, and may store this many times what an abstracted root alone does."""
+"""A candidate must beat the pruned flat table, and may store this many times what a root alone does."""
+_SMALL_SHARE = 0.5
+"""Of the pruned flat table. Conditions are added to the children of a hierarchy that stores more."""
+_SHARE_WITHOUT_SUBTASKS = 0.75
+"""Conditions alone are worth proposing if they leave a root this share of its entries, and it is small."""
+_MOST_GUARDED = 2
+_FAR_LARGER = 10
+"""Where no loss can be measured, a candidate this many times larger than a usable one is not solved."""
 _UNKNOWN = FlatOptimum(None)
 
 
@@ -51,6 +67,8 @@ class Discovery(Result):
     one_task: int | None = None
     """The entries that the five conditions leave if the root calls every action itself."""
     candidates: tuple[Candidate, ...] = ()
+    flat_table: FlatTable | None = None
+    """Flat Q-learning after pruning, over every action that a candidate could use."""
 
     @property
     def found(self) -> bool:
@@ -64,28 +82,29 @@ class Discovery(Result):
 
 def discover_hierarchy(model: Model) -> Discovery:
     require_finite(model, reals=False)
-    if model.reduction:
-        model = for_hierarchy(replace(model, origin=replace(model.origin, hierarchy=None)))
-        if not isinstance(model.reduction, PlainPruning):
-            raise InputError("a hierarchy is found for a model as written or pruned, and this one is neither")
+    written = unpruned(replace(model, origin=replace(model.origin, hierarchy=None)))
+    if written.reduction or written.table:
+        raise InputError("a hierarchy is found for a model as written or pruned, and this one is neither")
+    pruned = pruned_first(written)
+    menu = menu_of(pruned)
     try:
-        _require_structure(model)
-        return _Search(model).result()
+        _require_structure(pruned, menu)
+        return _Search(written, pruned, menu).result()
     except NoHierarchyError as error:
-        return _nothing(model, str(error))
+        return _nothing(written, menu, str(error))
 
 
-def _nothing(model: Model, reason: str) -> Discovery:
-    text = flat_text(model, f"No useful hierarchy was found: {reason}.")
+def _nothing(model: Model, menu: Menu, reason: str) -> Discovery:
+    text = flat_text(model, menu, f"No useful hierarchy was found: {reason}.")
     return Discovery(text, loaded(model, text), reason=reason)
 
 
-def _require_structure(model: Model) -> None:
-    """The reasons that take no diagram."""
-    if other := next((action for action in model.actions if action.type is not BOOL), None):
-        raise NoHierarchyError(f"only bool actions can be subtasks, and `{other.fluent}` is not one")
-    if not 0 < (actions := len(model.actions)) <= _MOST_ACTIONS:
-        raise NoHierarchyError(f"the search takes 1 to {_MOST_ACTIONS:,} ground actions, not {actions:,}")
+def _require_structure(model: Model, menu: Menu) -> None:
+    """The reasons that take no search."""
+    if not menu.basic or model.max_actions == 0:
+        raise NoHierarchyError("it has no action to choose")
+    if not model.variables:
+        raise NoHierarchyError("no state variable bears on its value, so there is nothing to achieve")
     idle = model.taking({})
     if not model.terminations and all(idle(value).random for value in model.transitions.values()):
         raise NoHierarchyError(
@@ -94,69 +113,159 @@ def _require_structure(model: Model) -> None:
         )
 
 
+def _out_of_budget(doing: str) -> LimitError:
+    return LimitError(
+        f"the search for a hierarchy ran out of budget {doing}, so it is not known whether there is one; "
+        "try a smaller instance, and generalise what is found there"
+    )
+
+
 class _Search:
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._effects = effects = ActionEffects(
-            Prover(loaded(model, flat_text(model, "")), _PROPOSING_EFFORT)
-        )
-        if (proposer := effects.space.attempt(None, lambda: Proposer(effects), None)) is None:
-            raise NoHierarchyError("the search ran out of budget while it worked out where runs end")
-        self._proposer = proposer
+    """Candidates are counted and solved in the pruned model."""
+
+    def __init__(self, written: Model, pruned: Model, menu: Menu) -> None:
+        self._written, self._model, self._menu = written, pruned, menu
+        prover = Prover(loaded(pruned, flat_text(written, menu, "")), _PROPOSING_EFFORT)
+        try:
+            self._effects = effects = ActionEffects(prover, menu)
+        except Undecided:
+            raise _out_of_budget("while it worked out what the actions do") from None
+        if (ends := effects.space.attempt(None, lambda: find_ends(effects), None)) is None:
+            raise _out_of_budget("while it worked out where runs end")
+        self._ends, self._proposer = ends, Proposer(effects, ends[0])
+        self._candidates: dict[str, Candidate] = {}
+        self._roots: dict[str, Subtask] = {}
+        self._judged: set[str] = set()
+        self._is_thorough = True
+        """Whether no budget has cut a proposal short, or raised its count."""
+        waits = effects.can_wait and bool(self._attempt(lambda: effects.changes[effects.noop]))
+        self._flat = pruned_flat(written, len(effects.actions) + len(effects.concurrent) + waits)
 
     def result(self) -> Discovery:
-        candidates = sorted(self._counted(), key=lambda candidate: candidate.entries)
-        if not candidates:
-            raise NoHierarchyError(
-                "the search ran out of budget before it had a candidate"
-                if self._effects.space.undecided
-                else "no group of its variables can be brought to a target apart from the others"
-            )
-        root = self._effects.space.attempt(None, self._proposer.flat, None)
-        one_task = count_entries(loaded(self._model, self._text(root))) if root else None
-        most = min(self._effects.flat_entries - 1, _PRICE_OF_STRUCTURE * (one_task or math.inf))
-        if smaller := [candidate for candidate in candidates if candidate.entries <= most]:
-            found = self._best(smaller)
-        else:
-            found = _nothing(self._model, "each candidate stores more than a single task would")
-        untried = candidates[len(found.candidates) :]
-        return replace(found, one_task=one_task, candidates=(*found.candidates, *untried))
-
-    def _best(self, candidates: list[Candidate]) -> Discovery:
-        model = self._model
-        optimal = flat_optimum(model := replace(model, horizon=None))
-        # No hierarchy takes two actions at once, so that loss is held against none.
-        attainable = optimal if model.max_actions in (0, 1) else flat_optimum(replace(model, max_actions=1))
-        tried: list[Candidate] = []
-        usable: list[Candidate] = []
-        for candidate in candidates:
-            tried.append(latest := judged(self._model, candidate, optimal))
-            usable += [] if latest.flaw else [latest]
-            is_lossless = latest.value is not None and attainable.loss(latest.value) == 0
-            unsolved = sum(other.value is None for other in usable)
-            if is_lossless or len(usable) == _MOST_SOLVED or unsolved == _MOST_UNSOLVED:
-                break
-        if (best := choose(usable, attainable)) is None:
-            [(flaw, _)] = Counter(c.flaw or "loses over a quarter of the value" for c in tried).most_common(1)
-            nothing = _nothing(self._model, f"no candidate that stores less will do: one {flaw}")
-            return replace(nothing, optimal=optimal, candidates=tuple(tried))
-        chosen = loaded(model, best.text)
-        report = findings(Prover(chosen), ALL_CONDITIONS)
-        tried[tried.index(best)] = replace(best, entries=report.abstracted)
-        return Discovery(
-            best.text, chosen, report, value=best.value, optimal=optimal, candidates=tuple(tried)
+        for proposal in self._proposer.proposals():
+            if (root := self._attempt(proposal.root)) and _divides(root):
+                self._add(proposal.idea, root, {})
+        best = self._best()
+        if best is None or best.entries > _SMALL_SHARE * self._flat.entries or self._falls_short(best):
+            self._add_guarded(best)
+            best = self._best()
+        found = self._found(best) if best else _nothing(self._written, self._menu, self._why_none())
+        return replace(
+            found,
+            optimal=self._optimal if self._judged else _UNKNOWN,
+            one_task=self._one_task if self._candidates else None,
+            candidates=tuple(self._by_size()),
+            flat_table=self._flat,
         )
 
-    def _counted(self) -> Iterator[Candidate]:
-        seen = set()
-        for proposal in self._proposer.proposals():
-            root = self._effects.space.attempt(proposal.idea, proposal.root, None)
-            if root is not None and _divides(root) and (text := self._text(root)) not in seen:
-                seen.add(text)
-                yield Candidate(proposal.idea, text, count_entries(loaded(self._model, text)))
+    def _attempt(self, work: Callable[[], _Answer]) -> _Answer | None:
+        answer = self._effects.space.attempt(None, work, None)
+        self._is_thorough &= answer is not None
+        return answer
 
-    def _text(self, root: Subtask) -> str:
-        return hierarchy_text(self._model, root, self._effects.actions, self._effects.graph.goal_penalty)
+    def _add(self, idea: str, root: Subtask, guards: Guards) -> None:
+        if (text := hierarchy_text(self._written, root, self._effects, guards)) not in self._candidates:
+            entries, is_exact = count_entries(self._model, text)
+            self._is_thorough &= is_exact
+            self._candidates[text], self._roots[text] = Candidate(idea, text, entries), root
+
+    def _add_guarded(self, best: Candidate | None) -> None:
+        """The most promising candidates, and the root alone, with conditions on their actions."""
+        effects, note = self._effects, "each action only where it has an effect"
+        kept = {*prune(self._written, Guarantee.OPTIMAL).model.actions}
+        needless = [
+            leaf for leaf in (*effects.actions, *effects.concurrent) if not leaf.action.keys() <= kept
+        ]
+        if (guards := self._attempt(partial(action_guards, effects, needless))) is None:
+            return
+        waiting = self._attempt(partial(waiting_guard, effects, guards)) or build.TRUE
+        impatient = {**guards, effects.noop: waiting}
+        promising = sorted(
+            self._by_size(), key=lambda c: (c is not best, bool(c.flaw) or self._falls_short(c))
+        )
+        for candidate in promising[:_MOST_GUARDED]:
+            self._add(f"{candidate.idea}; {note}", self._roots[candidate.text], guards)
+        for ends in self._ends:
+            if root := self._attempt(partial(_root_alone, effects, ends)):
+                self._add(f"no subtasks; {note}", root, impatient)
+                if ends.is_open:
+                    self._add(f"no subtasks; {note}, but noop anywhere", root, guards)
+
+    def _by_size(self) -> list[Candidate]:
+        return sorted(self._candidates.values(), key=lambda candidate: candidate.entries)
+
+    def _is_small(self, candidate: Candidate) -> bool:
+        flat, alone = self._flat.entries, self._one_task or math.inf
+        if _divides(self._roots[candidate.text]):
+            return candidate.entries < flat and candidate.entries <= _PRICE_OF_STRUCTURE * alone
+        return candidate.entries <= min(_SMALL_SHARE * flat, _SHARE_WITHOUT_SUBTASKS * alone)
+
+    def _best(self) -> Candidate | None:
+        """Solve the small candidates, smallest first, until one loses nothing or enough have been tried."""
+        usable: list[Candidate] = []
+        fresh: list[Candidate] = []
+        for candidate in filter(self._is_small, self._by_size()):
+            if usable and self._optimal.value is None and candidate.entries > _FAR_LARGER * usable[0].entries:
+                break
+            if candidate.text not in self._judged:
+                if len(fresh) == _MOST_SOLVED or sum(c.value is None for c in fresh) == _MOST_UNSOLVED:
+                    continue
+                candidate = self._candidates[candidate.text] = judged(self._model, candidate, self._optimal)
+                self._judged.add(candidate.text)
+                fresh += [] if candidate.flaw else [candidate]
+            usable += [] if candidate.flaw else [candidate]
+            if candidate.loss == 0:
+                return candidate
+        return choose(usable, self._attainable) if usable else None
+
+    def _falls_short(self, candidate: Candidate) -> bool:
+        return candidate.value is not None and (self._attainable.loss(candidate.value) or 0) > 0
+
+    def _found(self, best: Candidate) -> Discovery:
+        chosen = loaded(self._written, best.text)
+        report = findings(Prover(pruned_first(chosen)), ALL_CONDITIONS)
+        self._candidates[best.text] = replace(best, entries=report.abstracted)
+        return Discovery(best.text, chosen, report, value=best.value)
+
+    def _why_none(self) -> str:
+        if not self._is_thorough:
+            raise _out_of_budget("before it had a useful candidate")
+        if tried := [self._candidates[text] for text in self._candidates if text in self._judged]:
+            [(flaw, _)] = Counter(c.flaw or "loses over a quarter of the value" for c in tried).most_common(1)
+            return f"no candidate that stores less than a flat table will do: one {flaw}"
+        divided = [c for c in self._by_size() if _divides(self._roots[c.text])]
+        if not divided:
+            cause = "no group of its variables can be brought to a target apart from the others"
+        elif (least := divided[0].entries) >= (flat := self._flat.entries):
+            cause = f"the smallest with subtasks stores {least:,} entries, and a pruned flat table {flat:,}"
+        else:
+            cause = (
+                f"the smallest with subtasks stores {least:,} entries, and a single task {self._one_task:,}"
+            )
+        return f"{cause}; conditions on its actions save too little"
+
+    @cached_property
+    def _one_task(self) -> int | None:
+        if (root := self._effects.space.attempt(None, self._proposer.flat, None)) is None:
+            return None
+        return count_entries(self._model, hierarchy_text(self._written, root, self._effects, {}))[0]
+
+    @cached_property
+    def _optimal(self) -> FlatOptimum:
+        return flat_optimum(self._written)
+
+    @cached_property
+    def _attainable(self) -> FlatOptimum:
+        """Subtasks act one at a time, so what more concurrency would gain is held against no candidate."""
+        model, most = self._written, max(map(len, self._menu.basic))
+        if min(len(model.actions), model.max_actions or math.inf) <= most or self._optimal.value is None:
+            return self._optimal
+        return flat_optimum(replace(model, max_actions=most))
+
+
+def _root_alone(effects: ActionEffects, ends: Ends) -> Subtask:
+    noop = [effects.noop] * effects.can_wait
+    return TaskMaker(effects, ends).root([*effects.actions, *effects.concurrent, *noop])
 
 
 def _divides(task: Subtask) -> bool:

@@ -17,6 +17,7 @@ from factored_abs.model.expr import Expr, Variable
 from factored_abs.symbolic.encoder import Diagram, Undecided
 
 _FEW_CLAUSES = 3
+Count = tuple[Variable, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Subtask:
     """Whether it can end without its target, and so needs a ``goal``."""
     may_dawdle: bool = False
     """Whether no cost of a step drives it to end under a discount, so that its target needs a prize."""
+    count: Count | None = None
+    """The value that it takes a counter out of, if that is its target."""
 
     def before(self, effects: ActionEffects, returns: Diagram) -> Diagram:
         return self.running & effects.leading_to(returns & ~self.running, self.children, self.running)
@@ -68,8 +71,8 @@ class TaskMaker:
 
     def __init__(self, effects: ActionEffects, ends: Ends) -> None:
         self._effects, self._encoder, self._ends = effects, effects.encoder, ends
-        self._valid = effects.valid
-        self._stops = build.any_of([ends.rest, ends.dead, effects.malformed])
+        self._valid = effects.legal
+        self._stops = build.any_of([ends.rest, ends.dead])
         self.alive = self._valid & ~effects.where(build.any_of([effects.model.terminal, self._stops]))
         """Where the root runs."""
         self.achieve = cache(self._achieve)
@@ -77,7 +80,7 @@ class TaskMaker:
     def root(self, children: Sequence[Child]) -> Subtask:
         """The root over these children, with single actions added where they alone would leave it stuck."""
         effects, ends, calls = self._effects, self._ends, list(dict.fromkeys(children))
-        if effects.changes[effects.noop] and effects.noop not in calls:
+        if (effects.changes[effects.noop] or self._may_idle) and effects.noop not in calls:
             calls.append(effects.noop)
         stuck = self._stuck(calls, self._encoder.false)
         for leaf in effects.graph.leaves:
@@ -87,7 +90,6 @@ class TaskMaker:
         notes = {
             "It ends where nothing is left to do.": ends.rest,
             "It gives up where no end can be reached, and counts no cost from there on.": ends.dead,
-            "It ends on impossible counts too, so that they take no entries.": effects.malformed,
         }
         purpose = " ".join(
             ["The whole job.", *(note for note, when in notes.items() if when is not build.FALSE)]
@@ -95,21 +97,34 @@ class TaskMaker:
         target, may_fail = build.negate(ends.dead), ends.dead is not build.FALSE
         return Subtask("root", purpose, tuple(calls), self._stops, self.alive, target, may_fail)
 
+    @property
+    def _may_idle(self) -> bool:
+        """Whether to wait may be best although nothing happens, as it is once the horizon is near."""
+        return self._ends.is_open and self._effects.model.discount == 1 and self._effects.can_wait
+
     def _stuck(self, children: Sequence[Child], safe: Diagram) -> Diagram:
         effects = self._effects
         within = effects.reached & self.alive
-        if effects.model.discount < 1:
+        if self._ends.is_open:
             return within & ~self._encoder.any(self._callable(child) for child in children)
-        return within & ~effects.leading_to(safe | (effects.reached & ~self.alive), children, within)
+        return effects.stranded(safe | (effects.reached & ~self.alive), children, within)
 
     def _callable(self, child: Child) -> Diagram:
         return self._effects.before(child, self._encoder.true)
 
     def _achieve(
-        self, stem: str, purpose: str, target: Diagram, children: tuple[Child, ...]
+        self,
+        stem: str,
+        purpose: str,
+        target: Diagram,
+        children: tuple[Child, ...],
+        count: Count | None = None,
     ) -> Subtask | None:
         """The task that runs until the target holds or is out of reach, if runs need it and it lasts."""
-        effects, wanted = self._effects, self._words(target)
+        effects = self._effects
+        wanted = (
+            build.negate(build.equal(count[0], build.constant(count[1]))) if count else self._words(target)
+        )
         trying = self.alive & ~target
         hopeful = trying & effects.leading_to(target & self._valid, children, trying)
         if not (hopeful & effects.reached).satisfiable():
@@ -128,7 +143,7 @@ class TaskMaker:
         may_dawdle = effects.model.discount < 1 and any(
             (called & effects.where(step)).satisfiable() for step in free
         )
-        return Subtask(stem, purpose, children, terminates, running, wanted, may_fail, may_dawdle)
+        return Subtask(stem, purpose, children, terminates, running, wanted, may_fail, may_dawdle, count)
 
     def _lasts(self, leaves: Sequence[Leaf], running: Diagram) -> bool:
         """Whether a useful step can leave a task running. If not, it is only an action under another name."""

@@ -8,13 +8,25 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
+from factored_abs.hierarchy.discovery.actions import Menu
+from factored_abs.hierarchy.discovery.effects import ActionEffects
+from factored_abs.hierarchy.discovery.guards import Guards
 from factored_abs.hierarchy.discovery.subtasks import Binding, Child, Subtask, leaves_below
-from factored_abs.hierarchy.discovery.wording import Call, Object, Wording, filled, template
+from factored_abs.hierarchy.discovery.wording import (
+    Call,
+    Object,
+    Wording,
+    filled,
+    fresh,
+    parameter_names,
+    template,
+)
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
-from factored_abs.model.expr import BOOL, Expr, Type
+from factored_abs.model.expr import INT, Expr, Type, Variable
 from factored_abs.model.hierarchy import NOOP
 from factored_abs.model.mdp import Model
+from factored_abs.symbolic.encoder import among
 
 _WIDTH = 78
 _PRIZE_FOR_A_PENALTY = -0.001
@@ -24,29 +36,25 @@ _Family = tuple[Type, dict[int, Subtask]]
 """The tasks that bindings pick by the values of one type."""
 
 
-def flat_text(model: Model, comment: str) -> str:
-    """The hierarchy of one task, which calls noop and every action that can be a subtask."""
-    actions = {action.fluent: action for action in model.actions if action.type is BOOL}.values()
-    calls = [*(str(Call(action.fluent, ("*",) * len(action.parameters))) for action in actions), NOOP]
-    return _block(
-        model,
-        comment,
-        [_task(_fresh("root", {*model.origin.fluents}), "", f"subtasks = {{ {', '.join(calls)} }};")],
-    )
+def flat_text(model: Model, menu: Menu, comment: str) -> str:
+    """The hierarchy of one task, which calls noop and every action of the menu."""
+    wording = Wording(model)
+    calls = wording.children([wording.action(action) for action in (*menu.basic, *menu.concurrent, {})])
+    body = _plain(f"subtasks = {{ {', '.join(calls)} }};")
+    return _block(model, comment, [_task(fresh("root", {*model.origin.fluents}), "", body)])
 
 
-def hierarchy_text(model: Model, root: Subtask, actions: Sequence[Leaf], goal_penalty: float) -> str:
-    """Any of the ``actions`` that no task calls is listed beside its nearest namesake."""
+def hierarchy_text(model: Model, root: Subtask, effects: ActionEffects, guards: Guards) -> str:
+    """Without guards, an action that no task calls is listed beside its nearest namesake."""
     comment = "Proposed by factored-abs discover, for this instance and these starts."
-    writer = _Writer(model, root, actions, prize=goal_penalty * _PRIZE_FOR_A_PENALTY)
-    return _block(model, comment, writer.declarations[::-1])
+    return _block(model, comment, _Writer(model, root, effects, guards).declarations[::-1])
 
 
 class _Writer:
-    def __init__(self, model: Model, root: Subtask, actions: Sequence[Leaf], prize: float) -> None:
-        self._wording, self._prize = Wording(model), prize
-        self._taken = {NOOP, *model.origin.fluents}
-        self._guests = _guests(leaves_below([root]), actions)
+    def __init__(self, model: Model, root: Subtask, effects: ActionEffects, guards: Guards) -> None:
+        self._wording, self._prize = Wording(model), effects.graph.goal_penalty * _PRIZE_FOR_A_PENALTY
+        self._taken, self._guards, self._encoder = {NOOP, *model.origin.fluents}, guards, effects.encoder
+        self._guests = {} if guards else _guests(leaves_below([root]), effects.actions)
         self._calls: dict[Subtask | Binding, Call] = {}
         self.declarations: list[str] = []
         """Children come before their callers."""
@@ -69,9 +77,10 @@ class _Writer:
             columns = list(zip(*members.values(), strict=True))
             used: set[str] = set()
             varying = [column for column in dict.fromkeys(columns) if len(set(column)) > 1]
-            parameters = {column: _fresh(f"?{column[0].type}", used) for column in varying}
+            names = dict(reversed([*zip(columns, parameter_names(body), strict=True)]))
+            parameters = {column: fresh(f"?{names[column]}", used) for column in varying}
             is_ambiguous = not parameters and sum(key[0] == stem for key in alike) > 1
-            name = _fresh(stem + self._suffix(next(iter(members))) if is_ambiguous else stem, self._taken)
+            name = fresh(stem + self._suffix(next(iter(members))) if is_ambiguous else stem, self._taken)
             for row, task in enumerate(members):
                 self._calls[task] = Call(name, tuple(column[row] for column in parameters))
             head = Call(name, tuple(f"{word} : {column[0].type}" for column, word in parameters.items()))
@@ -115,7 +124,7 @@ class _Writer:
             return f"switch (?{type.name}) {{\n    " + ",\n    ".join(cases) + "\n}"
 
         first = next(iter(tasks.values()))
-        name = _fresh(first.stem, self._taken)
+        name = fresh(first.stem, self._taken)
         for value, task in tasks.items():
             self._calls[task] = Call(name, (Object(type.name, type.spell(value)),))
         body = _plain(self._body([*tasks.values()], switch))
@@ -124,8 +133,13 @@ class _Writer:
 
     def _body(self, tasks: Sequence[Subtask], say: Callable[[Callable[[Subtask], Expr]], str]) -> str:
         """The lines that some tasks with the same children share. ``say`` words a condition of theirs."""
-        calls = self._wording.starred([call for child in tasks[0].children for call in self._called(child)])
-        lines = [f"subtasks = {{ {', '.join(map(str, calls))} }};"]
+        calls = [call for child in tasks[0].children for call in self._called(child)]
+        calls = self._counting(calls, tasks[0].children) or [Call(NOOP)]
+        children = self._wording.children(calls)
+        if any(" if (" in child for child in children):
+            lines = ["subtasks = {", ",\n".join(f"    {child}" for child in children), "};"]
+        else:
+            lines = [f"subtasks = {{ {', '.join(children)} }};"]
         if any(task.terminates is not build.FALSE for task in tasks):
             lines.append(f"terminates = {say(lambda task: task.terminates)};")
         if any(task.may_dawdle for task in tasks):
@@ -137,8 +151,28 @@ class _Writer:
     def _called(self, child: Child) -> list[Call]:
         if not isinstance(child, Leaf):
             return [self._calls[child]]
-        leaves = [child, *self._guests.get(child, ())]
-        return [self._wording.call(*leaf.action) if leaf.action else Call(NOOP) for leaf in leaves]
+        guards = {leaf: self._guards.get(leaf, build.TRUE) for leaf in (child, *self._guests.get(child, ()))}
+        return [
+            self._wording.guarded(self._wording.action(leaf.action), guard)
+            for leaf, guard in guards.items()
+            if guard is not build.FALSE
+        ]
+
+    def _counting(self, calls: Sequence[Call], children: Sequence[Child]) -> list[Call]:
+        """The calls, with one for all those that pass a task the value that a counter has."""
+        counted: dict[tuple[Call, Variable], dict[Call, int]] = {}
+        for child in children:
+            if isinstance(child, Subtask) and child.count:
+                (counter, value), call = child.count, self._calls[child]
+                name = self._wording.text(counter)
+                passing = tuple(name if a == Object(INT.name, str(value)) else a for a in call.arguments)
+                counted.setdefault((call._replace(arguments=passing), counter), {})[call] = value
+        shared: dict[Call, Call] = {}
+        for (passing_call, counter), members in counted.items():
+            if len(members) > 1:
+                within = among(counter, sorted(members.values()), self._encoder.values(counter) or ())
+                shared |= dict.fromkeys(members, self._wording.guarded(passing_call, within))
+        return [shared.get(call, call) for call in calls]
 
 
 def _are_alike(tasks: Mapping[int, Subtask]) -> bool:
@@ -166,12 +200,6 @@ def _guests(called: Sequence[Leaf], actions: Sequence[Leaf]) -> dict[Leaf, list[
         scores = [likeness(guest, host) for host in called]
         guests.setdefault(called[scores.index(max(scores))], []).append(guest)
     return guests
-
-
-def _fresh(stem: str, taken: set[str]) -> str:
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    taken.add(name := next(name for name in names if name not in taken))
-    return name
 
 
 def _plain(text: str) -> str:
@@ -202,7 +230,15 @@ def _comment(text: str, depth: int) -> list[str]:
 
 def _wrapped(lines: Iterable[str], depth: int) -> list[str]:
     margin = "    " * depth
-    wrapper = textwrap.TextWrapper(
-        _WIDTH, margin, margin + "    ", break_long_words=False, break_on_hyphens=False
-    )
-    return [piece for line in lines for piece in wrapper.wrap(line)]
+    pieces = []
+    for line in lines:
+        hanging = margin + " " * (4 + len(line) - len(line.lstrip()))
+        pieces += textwrap.wrap(
+            line,
+            _WIDTH,
+            initial_indent=margin,
+            subsequent_indent=hanging,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    return pieces
