@@ -28,8 +28,6 @@ MOST_LEVELS = 50
 MOST_CALLS = 100_000
 STEPS_IN_A_PENALTY = 1000
 _PENALTY_IF_UNBOUNDED = -1e6
-_TRIALS_FOR_A_CALL = 20
-"""How many bindings of an ``each_`` may be ruled out for the price of one call."""
 _Arguments = tuple[Expr, ...]
 
 
@@ -73,7 +71,7 @@ class _Grounding:
         self._tasks: dict[str, dict[_Arguments, Task]] = {name: {} for name in hierarchy.tasks}
         self._leaves: dict[str, Leaf] = {}
         self._actions = {action.name: action for action in model.actions}
-        self._penalty, self._calls = _goal_penalty(model), 0.0
+        self._penalty, self._calls = _goal_penalty(model), 0
 
     def graph(self) -> TaskGraph:
         self._task(next(iter(self._tasks)), ())
@@ -136,11 +134,8 @@ class _Grounding:
 
     def _expand(self, caller: Task, child: Subtask, outer: Bindings) -> Iterator[Call]:
         """A call for each binding of ``each_`` and of the stars, unless its condition holds in no state."""
-        columns = [build.constants_of(type) for type in child.each.values()]
-        self._charge(math.prod(map(len, columns)) / _TRIALS_FOR_A_CALL if columns else 0, child)
-        for objects in itertools.product(*columns):
-            checkpoint("grounding the hierarchy")
-            scope = {**outer, **dict(zip(child.each, objects, strict=True))}
+        for each in child.bindings():
+            scope = {**outer, **each}
             condition = self._expression(child.condition, scope) if child.condition else build.TRUE
             if condition is build.TRUE or self._may_hold(condition):
                 choices = [some for callee in child.callees for some in self._choices(callee, scope)]
@@ -223,7 +218,7 @@ class _Grounding:
             else:
                 yield call
 
-    def _charge(self, calls: float, child: Subtask) -> None:
+    def _charge(self, calls: int, child: Subtask) -> None:
         self._calls += calls
         if self._calls > MOST_CALLS:
             raise InputError(

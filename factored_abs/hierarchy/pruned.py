@@ -144,12 +144,11 @@ def _reached(model: Model) -> list[Expr]:
 def _variables_read(hierarchy: Hierarchy) -> Iterator[Variable]:
     """The state variables that some task reads, under some binding."""
     for task in hierarchy.tasks.values():
-        formulas = [
-            (formula, task.parameters) for formula in (task.terminates, task.goal, task.pseudo_reward)
-        ]
+        scope = {name: Variable(name, type=t, role=Role.AUXILIARY) for name, t in task.parameters.items()}
+        nodes = [f.ground(scope) for f in (task.terminates, task.goal, task.pseudo_reward) if f]
         for child in task.subtasks:
             own = (child.condition, *(argument for callee in child.callees for argument in callee.arguments))
-            formulas += [(formula, {**task.parameters, **child.each}) for formula in own]
-        for formula, types in formulas:
-            scope = {name: Variable(name, type=type, role=Role.AUXILIARY) for name, type in types.items()}
-            yield from formula.ground(scope).reads.difference(scope.values()) if formula else ()
+            for each in child.bindings():
+                nodes += [formula.ground({**scope, **each}) for formula in own if formula]
+        for node in nodes:
+            yield from node.reads.difference(scope.values())

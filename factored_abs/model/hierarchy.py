@@ -6,13 +6,18 @@ produces cost anything.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from factored_abs.errors import Position
+from factored_abs.errors import InputError, Position
+from factored_abs.limits import checkpoint
+from factored_abs.model.build import constants_of
 from factored_abs.model.expr import Expr, Type
 
 NOOP = "noop"
+MOST_BINDINGS = 1_000_000
 Bindings = Mapping[str, Expr]
 """A node of its type for each parameter."""
 
@@ -53,6 +58,15 @@ class Subtask:
     @property
     def name(self) -> str:
         return joint_name([callee.name for callee in self.callees])
+
+    def bindings(self) -> Iterator[Bindings]:
+        """Each choice of objects for ``each``."""
+        columns = [constants_of(type) for type in self.each.values()]
+        if math.prod(map(len, columns)) > MOST_BINDINGS:
+            raise InputError(f"this 'each_' ranges over more than {MOST_BINDINGS:,} choices", self.position)
+        for objects in itertools.product(*columns):
+            checkpoint("grounding the hierarchy")
+            yield dict(zip(self.each, objects, strict=True))
 
 
 @dataclass(frozen=True, eq=False)

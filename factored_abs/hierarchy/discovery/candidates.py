@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from factored_abs.errors import InputError, LimitError, Source
 from factored_abs.hierarchy.conditions.checks import Kind, check
@@ -43,9 +44,12 @@ def loaded(model: Model, text: str) -> Model:
 
 
 def count_entries(model: Model, text: str) -> tuple[int, bool]:
-    """An upper bound, and whether it is exact: it is unless a proof is hard."""
+    """What can be proved quickly, and whether the reachable states were found."""
     prover = Prover(loaded(model, text), _COUNTING_EFFORT)
-    return prover.tables(ALL_CONDITIONS).entries, not prover.space.undecided
+    decisions = prover.space.attempt(
+        None, partial(prover.decisions, prover.relevant[prover.graph.root]), None
+    )
+    return prover.tables(ALL_CONDITIONS).entries, decisions is not None
 
 
 def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidate:
@@ -71,7 +75,7 @@ def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidat
     except LimitError:
         checkpoint("solving a candidate")  # The user's own limits still stop the search.
         return candidate
-    if solver.risk() > _NEGLIGIBLE_RISK:  # Its value would omit that cost.
+    if model.horizon is None and solver.risk() > _NEGLIGIBLE_RISK:  # Its value would omit that cost.
         return replace(candidate, flaw="may fall into a dead end, where no run ever ends")
     return replace(candidate, value=value, loss=optimal.loss(value))
 

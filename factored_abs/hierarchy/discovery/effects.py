@@ -36,6 +36,11 @@ class ActionEffects:
     def __init__(self, prover: Prover, menu: Menu) -> None:
         self.space, self.encoder, self.model = prover.space, prover.space.encoder, prover.model
         self.graph, self.scope = prover.graph, prover.relevant[prover.graph.root]
+        if endless := [variable for variable in self.scope if self.space.model.values_of(variable) is None]:
+            raise NoHierarchyError(
+                f"`{endless[0].name}` has no known bound, so the root's tables would be infinite; "
+                "bound it in `state-invariants`"
+            )
         if wide := [variable for variable in self.scope if not self.encoder.values(variable)]:
             raise LimitError(
                 f"'{wide[0].name}' has too many values for the search; bound it in state-invariants"

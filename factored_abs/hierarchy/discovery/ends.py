@@ -7,7 +7,7 @@ can stay at no cost, and from which nothing more can be earned. The root may end
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from factored_abs.hierarchy.discovery.effects import ActionEffects, NoHierarchyError
 from factored_abs.hierarchy.discovery.phrasing import phrase
@@ -28,36 +28,40 @@ class Ends:
     """Where the root gives up, since at discount 1 it must end and no end can be reached."""
     is_open: bool
     """Whether the root may run for as long as the episode does."""
+    idle: Diagram
+    """Where to wait is as good as to act."""
+    hopeless: Diagram
+    """Where there is a goal, but it is out of reach."""
 
 
 def find_ends(effects: ActionEffects) -> list[Ends]:
     """Those of a root that always ends, if it can, and then those of one that need not, if it may."""
-    model = effects.model
+    model, nowhere = effects.model, effects.encoder.false
     resting = _settled(effects, 0)
     rewards = [reward for leaf in effects.graph.leaves for reward in _rewards(effects, leaf, build.TRUE)]
-    thriving = _settled(effects, max(rewards)) if max(rewards, default=0) > 0 else effects.encoder.false
-    rest, bliss = _words(effects, resting), _words(effects, thriving)
+    thriving = _settled(effects, max(rewards)) if max(rewards, default=0) > 0 else nowhere
     must_end = model.discount == 1 and model.horizon is None
-    if must_end and None in (rest, bliss):
-        raise Undecided
-    rest, bliss = rest or build.FALSE, bliss or build.FALSE
+    rest, bliss = (_words(effects, states, must_end) for states in (resting, thriving))
     goal = _best(effects, [*build.operands(model.terminal, Op.OR), rest]) if bliss is build.FALSE else bliss
-    going_on = [] if must_end else [Ends(goal, rest, build.FALSE, is_open=True)]
-    if model.discount < 1:
-        return going_on
-    stops = build.any_of([rest, bliss])
-    over = effects.reached & effects.where(build.any_of([stops, model.terminal]))
-    endless = effects.stranded(over, effects.graph.leaves, effects.running)
-    if not over.satisfiable() or (endless & _earning(effects, 0)).satisfiable():
-        if must_end:
-            raise NoHierarchyError(
-                "its runs can go on for ever without reaching a goal, and at discount 1 a task must end; "
-                f"give a `{option('horizon')}`, or a `{option('discount')}` below 1"
-            )
-        return going_on
-    if (dead := _words(effects, endless)) is None and must_end:
-        raise Undecided
-    return [Ends(goal, stops, dead, is_open=False), *going_on] if dead else going_on
+    over = resting | thriving | (effects.reached & ~effects.running)
+    is_sought = model.discount == 1 and over.satisfiable()
+    endless = effects.stranded(over, effects.graph.leaves, effects.running) if is_sought else nowhere
+    going_on = Ends(goal, rest, build.FALSE, True, resting | thriving, endless)
+    can_end = is_sought and not (endless & _earning(effects, 0)).satisfiable()
+    if must_end and not can_end:
+        raise NoHierarchyError(
+            "its runs can go on for ever without reaching a goal, and at discount 1 a task must end; "
+            f"give a `{option('horizon')}`, or a `{option('discount')}` below 1"
+        )
+    # A root counts nothing after its end, so under a horizon it must not end where each step still pays.
+    if not must_end and (not can_end or thriving.satisfiable()):
+        return [going_on]
+    stops, dead = build.any_of([rest, bliss]), _words(effects, endless, must_end)
+    ending = replace(going_on, rest=stops, dead=dead, is_open=False)
+    if must_end:
+        return [ending]
+    is_worded = (rest is build.FALSE, dead is build.FALSE) == (resting == nowhere, endless == nowhere)
+    return [ending, going_on] if is_worded else [going_on]
 
 
 def _settled(effects: ActionEffects, level: float) -> Diagram:
@@ -111,5 +115,9 @@ def _rewards(effects: ActionEffects, leaf: Leaf, step: Expr) -> Iterator[float]:
     return (r for r, at in (encoder.cases(leaf.model.reward) or {}).items() if (at & steps).satisfiable())
 
 
-def _words(effects: ActionEffects, states: Diagram) -> Expr | None:
-    return phrase(effects.encoder, states, effects.running & ~states)
+def _words(effects: ActionEffects, states: Diagram, is_needed: bool) -> Expr:
+    """A condition that is too long to read is false, unless it is needed."""
+    condition = phrase(effects.encoder, states, effects.running & ~states)
+    if condition is None and is_needed:
+        raise Undecided
+    return condition or build.FALSE

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from factored_abs.hierarchy.discovery.effects import ActionEffects
+from factored_abs.hierarchy.discovery.ends import Ends
 from factored_abs.hierarchy.discovery.phrasing import phrase
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
@@ -15,16 +16,21 @@ Guards = Mapping[Leaf, Expr]
 """A leaf that is missing has no condition, and one with the condition ``FALSE`` is left out."""
 
 
-def action_guards(effects: ActionEffects, needless: Sequence[Leaf]) -> dict[Leaf, Expr]:
-    """Where each action makes a difference, earns more than noop, or has to stand in for it."""
+def action_guards(
+    effects: ActionEffects, needless: Sequence[Leaf], ends: Ends | None = None
+) -> dict[Leaf, Expr]:
+    """Where each action makes a difference, earns more than noop, or has to stand in for it.
+
+    Given ``ends``, it is not offered where the job is done either, nor where it surely puts the goal out of reach.
+    """
     noop, guards = effects.noop, dict.fromkeys(needless, build.FALSE)
     for leaf in (*effects.actions, *effects.concurrent):
         if leaf not in guards:
-            better = build.any_of(
-                [build.less(noop.model.reward, leaf.model.reward), build.negate(noop.available)]
-            )
-            useful = effects.encoder.any([effects.where(better), *effects.changes[leaf].values()])
-            guards[leaf] = _condition(effects, leaf, useful)
+            pays = effects.where(build.less(noop.model.reward, leaf.model.reward))
+            useful = effects.encoder.any([pays, *effects.changes[leaf].values()])
+            if ends:
+                useful &= ~ends.idle & effects.before(leaf, ~ends.hopeless)
+            guards[leaf] = _condition(effects, leaf, useful | ~effects.where(noop.available))
     return guards
 
 

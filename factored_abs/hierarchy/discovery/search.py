@@ -178,18 +178,22 @@ class _Search:
         ]
         if (guards := self._attempt(partial(action_guards, effects, needless))) is None:
             return
-        waiting = self._attempt(partial(waiting_guard, effects, guards)) or build.TRUE
-        impatient = {**guards, effects.noop: waiting}
-        promising = sorted(
-            self._by_size(), key=lambda c: (c is not best, bool(c.flaw) or self._falls_short(c))
-        )
-        for candidate in promising[:_MOST_GUARDED]:
+        ranked = sorted(self._by_size(), key=lambda c: (c is not best, bool(c.flaw) or self._falls_short(c)))
+        for candidate in ranked[:_MOST_GUARDED]:
             self._add(f"{candidate.idea}; {note}", self._roots[candidate.text], guards)
         for ends in self._ends:
-            if root := self._attempt(partial(_root_alone, effects, ends)):
-                self._add(f"no subtasks; {note}", root, impatient)
-                if ends.is_open:
-                    self._add(f"no subtasks; {note}, but noop anywhere", root, guards)
+            if (root := self._attempt(partial(_root_alone, effects, ends))) is None:
+                continue
+            idea = f"a root alone{', which ends at the goal' * (len(self._ends) > 1 and not ends.is_open)}"
+            self._add(f"{idea}; {note}", root, self._impatient(guards))
+            if ends.is_open:
+                self._add(f"{idea}; {note}, but noop anywhere", root, guards)
+                if fewer := self._attempt(partial(action_guards, effects, needless, ends)):
+                    self._add(f"{idea}; {note} and may lead to the goal", root, self._impatient(fewer))
+
+    def _impatient(self, guards: Guards) -> Guards:
+        waiting = self._attempt(partial(waiting_guard, self._effects, guards))
+        return {**guards, self._effects.noop: waiting or build.TRUE}
 
     def _by_size(self) -> list[Candidate]:
         return sorted(self._candidates.values(), key=lambda candidate: candidate.entries)
