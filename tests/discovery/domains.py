@@ -284,3 +284,64 @@ def random_quest(seed):
         rules=f"{inside(size)} {ending}",
         discount=rng.choice([1.0, 1.0, 0.9]),
     )
+
+
+def courier(actions="bool"):
+    """Two errands that pay each time they are run. The moves are bools, an enum, an int or joint actions."""
+    ways = ("east", "west", "north", "south")
+    declared = {
+        "valued": "step : { action-fluent, way, default = @stay };",
+        "int": "step : { action-fluent, int, default = 0 };",
+    }.get(actions, " ".join(f"{way} : {{ action-fluent, bool, default = false }};" for way in ways))
+    spelled = {"valued": "(step == @{0})", "int": "(step == {1})"}.get(actions, "{0}")
+    east, west, north, south = (spelled.format(way, number) for number, way in enumerate(ways, 1))
+    rule = {
+        "int": "step >= 0; step <= 4;",
+        "joint": "push == east + west + north + south; push + load + drop <= 1;",
+    }.get(actions, "true;")
+    return f"""domain courier {{
+        types {{ way : {{@stay, @east, @west, @north, @south}}; cargo : {{@none, @a, @b, @c, @d}}; }};
+        pvariables {{
+            x : {{ state-fluent, int, default = 0 }};
+            y : {{ state-fluent, int, default = 0 }};
+            held : {{ state-fluent, cargo, default = @none }};
+            {declared}
+            {"push : { action-fluent, bool, default = false };" * (actions == "joint")}
+            load : {{ action-fluent, bool, default = false }};
+            drop : {{ action-fluent, bool, default = false }};
+        }};
+        cpfs {{
+            x' = max[0, min[4, x + {east} - {west}]];
+            y' = max[0, min[4, y + {north} - {south}]];
+            held' = if (load ^ held == @none ^ x == 0 ^ y == 0)
+                then Discrete(cargo, @none : 0, @a : 0.25, @b : 0.25, @c : 0.25, @d : 0.25)
+                else if (drop ^ x == 4 ^ y == 3) then @none else held;
+        }};
+        reward = -0.125 + (drop ^ x == 4 ^ y == 3) * ((held == @a) * 4 + (held == @b) * 5 + (held == @c) * 6
+            + (held == @d) * 7);
+        action-preconditions {{ {rule} }};
+    }}
+    instance one {{ domain = courier; max-nondef-actions = {1 + (actions == "joint")}; horizon = 41;
+        discount = 1.0; }}
+    """
+
+
+def woodcutter():
+    """Wood and ore are counted as they are won, each at its own place."""
+    actions = ("east", "west", "north", "south", "chop", "dig")
+    return f"""domain woodcutter {{
+        pvariables {{
+            {" ".join(f"{v} : {{ state-fluent, int, default = 0 }};" for v in ("x", "y", "wood", "ore"))}
+            {" ".join(f"{a} : {{ action-fluent, bool, default = false }};" for a in actions)}
+        }};
+        cpfs {{
+            x' = max[0, min[5, x + east - west]];
+            y' = max[0, min[5, y + north - south]];
+            wood' = min[3, wood + (chop ^ x == 1 ^ y == 4)];
+            ore' = min[3, ore + (dig ^ x == 4 ^ y == 2)];
+        }};
+        reward = -1;
+        termination {{ wood == 3 ^ ore == 3; }};
+    }}
+    instance one {{ domain = woodcutter; max-nondef-actions = 1; horizon = 100; discount = 1.0; }}
+    """

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 from click.testing import CliRunner
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 import factored_abs as fa
 from factored_abs.cli import cli
 from factored_abs.hierarchy.conditions.checks import Kind
+from factored_abs.hierarchy.discovery.search import discover_hierarchy
 from tests.discovery import domains
 from tests.hierarchy.brute import BruteMaxq
 from tests.hierarchy.large import big_taxi, workshops
@@ -25,9 +27,10 @@ def discover_and_verify(text, **overrides):
         return discovery
     report, ours = json.loads(fa.maxq(again).to_json()), json.loads(discovery.to_json())
     assert all(ours[key] == report[key] for key in ("values", "tasks", "tables"))
-    assert discovery.report.abstracted < discovery.report.flat
+    assert discovery.report.abstracted < discovery.flat_table.entries
     for fault in discovery.report.faults:
-        assert fault.harmless or (fault.kind is Kind.NEVER_CALLED and fault.subject in again.program.fluents)
+        is_about_a_task = fault.subject.partition("(")[0] in again.program.hierarchy.tasks
+        assert fault.harmless or not (is_about_a_task or fault.kind is Kind.BROKEN_INVARIANT)
     solution = fa.solve(again, method="maxq")
     assert discovery.value == pytest.approx(solution.value)
     assert discovery.loss == pytest.approx(solution.loss)
@@ -117,7 +120,7 @@ def test_a_dead_end_is_never_passed_off_as_free():
     [
         ("SysAdmin", "changes by chance"),
         ("GameOfLife", "changes by chance"),
-        ("CooperativeRecon", "discount="),
+        ("Navigation", "conditions on its actions save too little"),
     ],
 )
 def test_it_says_why_there_is_none(domain, reason):
@@ -126,6 +129,47 @@ def test_it_says_why_there_is_none(domain, reason):
     assert reason in discovery.reason
     assert "No useful hierarchy" in str(discovery)
     assert json.loads(discovery.to_json())["found"] is False
+
+
+def test_with_no_horizon_a_model_needs_a_goal():
+    discovery = fa.discover(corpus_problem("competitions/IPPC2011/Elevators/MDP", horizon=math.inf))
+    assert "horizon=" in discovery.reason
+
+
+def test_a_horizon_with_no_goal_is_no_obstacle():
+    """The courier is paid for each round trip, until the horizon."""
+    discovery = discover_and_verify(domains.courier())
+    assert discovery.report.abstracted < discovery.flat_table.entries / 2
+    assert discovery.value > 0
+    assert discovery.loss == 0
+
+
+@pytest.mark.parametrize(
+    ("actions", "child"), [("valued", "step = @east"), ("int", "step = 2"), ("joint", "{east, push}")]
+)
+def test_it_uses_actions_with_values_and_joint_actions(actions, child):
+    discovery = discover_and_verify(domains.courier(actions))
+    assert child in discovery.text
+    assert len(discovery.report.tasks) > 1
+    assert discovery.loss == 0
+
+
+def test_conditions_shrink_a_model_that_subtasks_do_not():
+    discovery = fa.discover(corpus_problem("competitions/IPPC2014/TriangleTireworld/MDP"))
+    assert "changetire if (hasspare)" in discovery.text
+    assert discovery.report.abstracted < discovery.flat_table.entries / 5
+    assert discovery.loss == 0
+
+
+def test_numbers_and_counters_become_parameters():
+    discovery = discover_and_verify(domains.woodcutter())
+    assert "task go(?x : int, ?y : int)" in discovery.text
+    assert any("do-chop(wood)" in candidate.text for candidate in discovery.candidates)
+
+
+def test_a_spent_budget_is_a_limit_and_no_answer():
+    with pytest.raises(fa.LimitError, match="not known whether there is one"):
+        discover_hierarchy(fa.load("taxi").model, effort=300)
 
 
 @settings(max_examples=10)

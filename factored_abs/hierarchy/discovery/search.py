@@ -35,7 +35,6 @@ from factored_abs.symbolic.encoder import Undecided
 from factored_abs.symbolic.space import EFFORT
 
 _Answer = TypeVar("_Answer")
-_PROPOSING_EFFORT = 4 * EFFORT
 _MOST_SOLVED, _MOST_UNSOLVED = 5, 2
 _PRICE_OF_STRUCTURE = 2
 """A candidate must beat the pruned flat table, and may store this many times what a root alone does."""
@@ -80,7 +79,8 @@ class Discovery(Result):
         return None if self.value is None else self.optimal.loss(self.value)
 
 
-def discover_hierarchy(model: Model) -> Discovery:
+def discover_hierarchy(model: Model, effort: int = 4 * EFFORT) -> Discovery:
+    """``effort`` is the nodes of decision diagrams that one proposal may build."""
     require_finite(model, reals=False)
     written = unpruned(replace(model, origin=replace(model.origin, hierarchy=None)))
     if written.reduction or written.table:
@@ -89,7 +89,7 @@ def discover_hierarchy(model: Model) -> Discovery:
     menu = menu_of(pruned)
     try:
         _require_structure(pruned, menu)
-        return _Search(written, pruned, menu).result()
+        return _Search(written, pruned, menu, effort).result()
     except NoHierarchyError as error:
         return _nothing(written, menu, str(error))
 
@@ -123,9 +123,9 @@ def _out_of_budget(doing: str) -> LimitError:
 class _Search:
     """Candidates are counted and solved in the pruned model."""
 
-    def __init__(self, written: Model, pruned: Model, menu: Menu) -> None:
+    def __init__(self, written: Model, pruned: Model, menu: Menu, effort: int) -> None:
         self._written, self._model, self._menu = written, pruned, menu
-        prover = Prover(loaded(pruned, flat_text(written, menu, "")), _PROPOSING_EFFORT)
+        prover = Prover(loaded(pruned, flat_text(written, menu, "")), effort)
         try:
             self._effects = effects = ActionEffects(prover, menu)
         except Undecided:

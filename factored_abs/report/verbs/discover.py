@@ -26,19 +26,23 @@ def document(discovery: Discovery) -> doc.Document:
         return doc.Document(
             title, f"No useful hierarchy was found: {discovery.reason}.", [*_candidates(discovery)]
         )
+    flat = discovery.flat_table
+    assert flat is not None
     answer = (
         f"Found a hierarchy of {count(len(report.tasks), 'task')} that stores "
-        f"{count(report.abstracted, 'entry', 'entries')}, where flat Q-learning needs {number(report.flat)}. "
-        f"{_loss(discovery)}"
+        f"{count(report.abstracted, 'entry', 'entries')}, where a flat table needs "
+        f"{'at most ' * (not flat.is_exact)}{number(flat.entries)} after pruning. {_loss(discovery)}"
     )
-    if discovery.one_task is not None and discovery.one_task <= report.abstracted:
+    if len(report.tasks) == 1:
+        answer += " No subtask did better: it saves by offering each action only where that is of use."
+    elif discovery.one_task is not None and discovery.one_task <= report.abstracted:
         answer += f" Its subtasks save no entries: the root alone would store {number(discovery.one_task)}."
     blocks: list[doc.Block] = [
         doc.Listing(discovery.text),
         *_candidates(discovery),
         doc.Details("Its tables, as `maxq` reports them", lambda: maxq.document(report).blocks, open=True),
     ]
-    highlights = [("flat Q", report.flat), ("discovered", report.abstracted), ("loss", discovery.loss)]
+    highlights = [("pruned flat", flat.entries), ("discovered", report.abstracted), ("loss", discovery.loss)]
     return doc.Document(title, answer, blocks, [entry for entry in highlights if entry[1] is not None])
 
 
@@ -52,6 +56,7 @@ def as_json(discovery: Discovery) -> dict[str, Any]:
         "optimal": discovery.optimal.value,
         "loss": discovery.loss,
         "one_task": discovery.one_task,
+        "flat_table": discovery.flat_table and discovery.flat_table._asdict(),
         "candidates": [
             {name: value for name, value in vars(candidate).items() if name != "text"}
             for candidate in discovery.candidates
@@ -63,7 +68,7 @@ def as_json(discovery: Discovery) -> dict[str, Any]:
 def _loss(discovery: Discovery) -> str:
     if discovery.value is None:
         return "Its value and loss are not known: it is too large to solve quickly."
-    value = f"Its value with no horizon is {number(discovery.value)}"
+    value = f"Its value is {number(discovery.value)}"
     if discovery.loss is None:
         return f"{value}. Its loss is not known: {discovery.optimal.obstacle}."
     return f"{value}: it loses {number(discovery.loss) if discovery.loss else 'nothing'} against the optimum."
@@ -77,7 +82,7 @@ def _candidates(discovery: Discovery) -> Iterator[doc.Table]:
         [c.idea, c.entries, c.value, c.loss, verdict(c)] for c in discovery.candidates
     ]
     if rows:
-        rows.append(["no subtasks", discovery.one_task, None, None, ""])
+        rows.append(["a root alone, with no conditions", discovery.one_task, None, None, ""])
         yield doc.Table(
             ["candidate", "entries", "value", "loss", "verdict"], rows, "The candidates, smallest first"
         )
