@@ -57,7 +57,7 @@ def measure(folder, seconds):
     row |= {"is_exact": not found.flat_table or found.flat_table.is_exact}
     if not found.found:
         return row | {"outcome": "none", "why": found.reason}
-    row |= {"tasks": len(found.report.tasks), "entries": found.report.abstracted, "value": found.value}
+    row |= {"tasks": len(found.report.tasks), "entries": found.report.abstracted, "value": found.policy_value}
     if found.value is None:
         return row | {"outcome": "too large to solve"}
     row |= {"optimum": found.optimal.value, "baseline": baseline(problem)}

@@ -33,6 +33,7 @@ def discover_and_verify(text, **overrides):
         assert fault.harmless or not (is_about_a_task or fault.kind is Kind.BROKEN_INVARIANT)
     solution = fa.solve(again, method="maxq")
     assert discovery.value == pytest.approx(solution.value)
+    assert discovery.policy_value == pytest.approx(solution.policy_value)
     assert discovery.loss == pytest.approx(solution.loss)
     assert discovery.loss is None or discovery.loss >= 0
     return discovery
@@ -64,13 +65,17 @@ def test_a_given_hierarchy_counts_only_for_its_starts():
         (domains.assembly_lines, 0.02, 0),
         (domains.parcels, 0.001, 0),
         (domains.lava_switches, 0.6, 0.31),
-        (domains.two_keys, 0.4, 0),
     ],
 )
 def test_goal_directed_models(model, share_of_flat, most_loss):
     discovery = discover_and_verify(model())
     assert discovery.report.abstracted < share_of_flat * discovery.report.flat
     assert discovery.loss <= most_loss
+
+
+def test_a_hierarchy_has_to_beat_the_pruned_flat_table():
+    discovery = discover_and_verify(domains.two_keys())
+    assert f"and a pruned flat table {discovery.flat_table.entries}" in discovery.reason
 
 
 def test_like_tasks_share_one_declaration():
@@ -110,9 +115,11 @@ def test_a_dead_end_is_never_passed_off_as_free():
         )
 
     assert discover_and_verify(pitted(domains.at(0, 3))).loss == 0
-    unavoidable = discover_and_verify(pitted("y == 3"))
+    unavoidable = discover_and_verify(pitted("y == 3"), horizon=math.inf)
     assert not unavoidable.found
     assert any("dead end" in candidate.flaw for candidate in unavoidable.candidates)
+    timed = discover_and_verify(pitted("y == 3"))
+    assert timed.policy_value <= timed.optimal.value < -20
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from factored_abs.errors import InputError, LimitError, Source
 from factored_abs.hierarchy.conditions.checks import Kind, check
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
-from factored_abs.hierarchy.solving.solution import FlatOptimum
-from factored_abs.hierarchy.solving.tasks import RecursiveSolver
+from factored_abs.hierarchy.solving.solution import FlatOptimum, recursive_solution
+from factored_abs.hierarchy.solving.ending import solved_tasks
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Draw, walk
 from factored_abs.model.mdp import Model
@@ -33,6 +33,7 @@ class Candidate:
     text: str
     entries: int
     value: float | None = None
+    policy_value: float | None = None
     loss: float | None = None
     flaw: str = ""
     """Why it cannot be used, if it cannot."""
@@ -66,9 +67,10 @@ def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidat
             return replace(candidate, flaw=f"has the fault '{fault.kind}' in `{fault.subject}`")
     if _idle_draws(prover) > _MOST_IDLE_DRAWS:
         return candidate
-    solver = RecursiveSolver.of(prover.graph, prover.relevant, _SOLVING_EFFORT)
     try:
-        value = solver.value()
+        solver = solved_tasks(prover, prover.relevant, _SOLVING_EFFORT)
+        solution = recursive_solution(prover, solver, ALL_CONDITIONS, optimal)
+        earned = solution.policy_value
     except InputError as error:
         cause = re.split(";|,? (?:from|in) the ", error.diagnostics[0].message)[0]
         return replace(candidate, flaw=f"cannot be solved, as {cause}")
@@ -77,7 +79,7 @@ def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidat
         return candidate
     if model.horizon is None and solver.risk() > _NEGLIGIBLE_RISK:  # Its value would omit that cost.
         return replace(candidate, flaw="may fall into a dead end, where no run ever ends")
-    return replace(candidate, value=value, loss=optimal.loss(value))
+    return replace(candidate, value=solution.value, policy_value=earned, loss=solution.loss)
 
 
 def _idle_draws(prover: Prover) -> int:
@@ -89,7 +91,7 @@ def _idle_draws(prover: Prover) -> int:
 
 def choose(candidates: Sequence[Candidate], attainable: FlatOptimum) -> Candidate | None:
     """Of flawless candidates, smallest first. The best value found stands in for an unknown optimum."""
-    values = {candidate: candidate.value for candidate in candidates if candidate.value is not None}
+    values = {c: c.policy_value for c in candidates if c.policy_value is not None}
     best = max(values.values(), default=-math.inf) if attainable.value is None else attainable.value
     for tolerance in _TOLERANCES:
         for candidate, value in values.items():

@@ -62,6 +62,8 @@ class Discovery(Result):
     reason: str | None = None
     value: float | None = None
     """The recursively optimal value, unless that is too hard to find."""
+    policy_value: float | None = None
+    """What that policy earns in the model as written."""
     optimal: FlatOptimum = _UNKNOWN
     one_task: int | None = None
     """The entries that the five conditions leave if the root calls every action itself."""
@@ -75,8 +77,8 @@ class Discovery(Result):
 
     @property
     def loss(self) -> float | None:
-        """How far the value is below the flat optimum, if both are known."""
-        return None if self.value is None else self.optimal.loss(self.value)
+        """How far ``policy_value`` is below the flat optimum, if both are known."""
+        return None if self.policy_value is None else self.optimal.loss(self.policy_value)
 
 
 def discover_hierarchy(model: Model, effort: int = 4 * EFFORT) -> Discovery:
@@ -198,6 +200,9 @@ class _Search:
     def _by_size(self) -> list[Candidate]:
         return sorted(self._candidates.values(), key=lambda candidate: candidate.entries)
 
+    def _price(self, candidate: Candidate) -> int:
+        return candidate.entries * (1 if _divides(self._roots[candidate.text]) else _PRICE_OF_STRUCTURE)
+
     def _is_small(self, candidate: Candidate) -> bool:
         flat, alone = self._flat.entries, self._one_task or math.inf
         if _divides(self._roots[candidate.text]):
@@ -208,7 +213,7 @@ class _Search:
         """Solve the small candidates, smallest first, until one loses nothing or enough have been tried."""
         usable: list[Candidate] = []
         fresh: list[Candidate] = []
-        for candidate in filter(self._is_small, self._by_size()):
+        for candidate in sorted(filter(self._is_small, self._candidates.values()), key=self._price):
             if usable and self._optimal.value is None and candidate.entries > _FAR_LARGER * usable[0].entries:
                 break
             if candidate.text not in self._judged:
@@ -223,13 +228,13 @@ class _Search:
         return choose(usable, self._attainable) if usable else None
 
     def _falls_short(self, candidate: Candidate) -> bool:
-        return candidate.value is not None and (self._attainable.loss(candidate.value) or 0) > 0
+        return candidate.policy_value is not None and (self._attainable.loss(candidate.policy_value) or 0) > 0
 
     def _found(self, best: Candidate) -> Discovery:
         chosen = loaded(self._written, best.text)
         report = findings(Prover(pruned_first(chosen)), ALL_CONDITIONS)
         self._candidates[best.text] = replace(best, entries=report.abstracted)
-        return Discovery(best.text, chosen, report, value=best.value)
+        return Discovery(best.text, chosen, report, value=best.value, policy_value=best.policy_value)
 
     def _why_none(self) -> str:
         if not self._is_thorough:

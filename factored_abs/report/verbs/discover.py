@@ -53,6 +53,7 @@ def as_json(discovery: Discovery) -> dict[str, Any]:
         "reason": discovery.reason,
         "hierarchy": discovery.text,
         "value": discovery.value,
+        "policy_value": discovery.policy_value,
         "optimal": discovery.optimal.value,
         "loss": discovery.loss,
         "one_task": discovery.one_task,
@@ -66,9 +67,9 @@ def as_json(discovery: Discovery) -> dict[str, Any]:
 
 
 def _loss(discovery: Discovery) -> str:
-    if discovery.value is None:
+    if discovery.policy_value is None:
         return "Its value and loss are not known: it is too large to solve quickly."
-    value = f"Its value is {number(discovery.value)}"
+    value = f"Its policy earns {number(discovery.policy_value)}"
     if discovery.loss is None:
         return f"{value}. Its loss is not known: {discovery.optimal.obstacle}."
     return f"{value}: it loses {number(discovery.loss) if discovery.loss else 'nothing'} against the optimum."
@@ -79,7 +80,7 @@ def _candidates(discovery: Discovery) -> Iterator[doc.Table]:
         return "chosen" if candidate.text == discovery.text else candidate.flaw
 
     rows: list[list[doc.Cell]] = [
-        [c.idea, c.entries, c.value, c.loss, verdict(c)] for c in discovery.candidates
+        [c.idea, c.entries, c.policy_value, c.loss, verdict(c)] for c in discovery.candidates
     ]
     if rows:
         rows.append(["a root alone, with no conditions", discovery.one_task, None, None, ""])
