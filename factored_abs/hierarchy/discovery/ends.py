@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from factored_abs.hierarchy.discovery.effects import ActionEffects, NoHierarchyError
 from factored_abs.hierarchy.discovery.phrasing import phrase
 from factored_abs.hierarchy.graph import Leaf
+from factored_abs.hierarchy.pruned import is_deciding
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op
 from factored_abs.options import option
@@ -47,6 +48,8 @@ def find_ends(effects: ActionEffects) -> list[Ends]:
     is_sought = model.discount == 1 and over.satisfiable()
     endless = effects.stranded(over, effects.graph.leaves, effects.running) if is_sought else nowhere
     going_on = Ends(goal, rest, build.FALSE, True, resting | thriving, endless)
+    if is_deciding(model):  # A root that ended would need the dropped variables again.
+        return [replace(going_on, rest=build.FALSE)]
     can_end = is_sought and not (endless & _earning(effects, 0)).satisfiable()
     if must_end and not can_end:
         raise NoHierarchyError(

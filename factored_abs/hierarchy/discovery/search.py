@@ -87,7 +87,10 @@ def discover_hierarchy(model: Model, effort: int = 4 * EFFORT) -> Discovery:
     written = unpruned(replace(model, origin=replace(model.origin, hierarchy=None)))
     if written.reduction or written.table:
         raise InputError("a hierarchy is found for a model as written or pruned, and this one is neither")
-    pruned = pruned_first(written)
+    # Under a horizon, any root that never ends lets pruning drop the rewards that no policy changes.
+    pruned = pruned_first(
+        loaded(written, flat_text(written, Menu([], []), "")), deciding=written.discount == 1
+    )
     menu = menu_of(pruned)
     try:
         _require_structure(pruned, menu)
@@ -123,7 +126,7 @@ def _out_of_budget(doing: str) -> LimitError:
 
 
 class _Search:
-    """Candidates are counted and solved in the pruned model."""
+    """Candidates are proposed and counted in the pruned model."""
 
     def __init__(self, written: Model, pruned: Model, menu: Menu, effort: int) -> None:
         self._written, self._model, self._menu = written, pruned, menu
@@ -219,7 +222,7 @@ class _Search:
             if candidate.text not in self._judged:
                 if len(fresh) == _MOST_SOLVED or sum(c.value is None for c in fresh) == _MOST_UNSOLVED:
                     continue
-                candidate = self._candidates[candidate.text] = judged(self._model, candidate, self._optimal)
+                candidate = self._candidates[candidate.text] = judged(self._written, candidate, self._optimal)
                 self._judged.add(candidate.text)
                 fresh += [] if candidate.flaw else [candidate]
             usable += [] if candidate.flaw else [candidate]

@@ -17,6 +17,7 @@ from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
 from factored_abs.hierarchy.pruned import exogenous_share, pruned_first, unpruned
 from factored_abs.hierarchy.solving.ending import solved_tasks
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
+from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.hierarchy.stack import STRANDED
 from factored_abs.model.build import FALSE, ZERO, negate
 from factored_abs.model.mdp import Model
@@ -122,10 +123,17 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
     began = time.perf_counter()
     chosen = parse_conditions(conditions)
     prover = Prover(pruned_first(model) if chosen else unpruned(model))
-    solver = solved_tasks(prover, prover.kept(chosen))
+    solution = recursive_solution(prover, solved_tasks(prover, prover.kept(chosen)), chosen)
+    return replace(solution, seconds=time.perf_counter() - began)
+
+
+def recursive_solution(
+    prover: Prover, solver: RecursiveSolver, chosen: frozenset[Condition], optimal: FlatOptimum | None = None
+) -> RecursiveSolution:
+    """Of solved tasks. The flat optimum is worked out unless it is given."""
     share, policy = exogenous_share(prover.model, solver.horizon), HierarchicalPolicy.of(solver)
     value, root = solver.value() + share.mean, prover.graph.root
-    is_whole = model.horizon is None or (solver.horizon is not None and root.terminates is FALSE)
+    is_whole = prover.model.horizon is None or (solver.horizon is not None and root.terminates is FALSE)
     _require_legal_runs(prover)
     draws_checked = _check_draws(policy.model)
     return RecursiveSolution(
@@ -138,13 +146,12 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
             for task in policy.tables
             if len(task.states)
         ),
-        optimal=flat_optimum(policy.model),
+        optimal=optimal or flat_optimum(policy.model),
         conditions=chosen,
         ends_early=prover.space.is_possible(
             "whether the root ends early", root.terminates, negate(prover.model.terminal)
         ),
         draws_checked=draws_checked,
-        seconds=time.perf_counter() - began,
     )
 
 
