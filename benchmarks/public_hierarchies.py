@@ -17,16 +17,18 @@ from factored_abs.limits import limits
 from factored_abs.report.numbers import number
 
 WAREHOUSE = """
-########
-#..#...#
-#.$..$.#
-#oo#$..#
-#o.#.@.#
-########
+#######
+#.....#
+#.$#$.#
+#..@..#
+#o$..o#
+#..o..#
+#######
 """
 RECON, OBSERVATION = "competitions/IPPC2011/CooperativeRecon/MDP", "competitions/IPPC2018/EarthObservation"
 ROWS = [
     (RECON, "recon-hierarchy", 1),
+    (RECON, "recon-hierarchy", 3),
     (RECON, "recon-hierarchy", 10),
     (OBSERVATION, "observation-hierarchy", 1),
     (OBSERVATION, "observation-hierarchy", 7),
@@ -79,7 +81,7 @@ if __name__ == "__main__":
     print("| hierarchy | instance | entries | pruned flat | value | optimum | loss |")
     print("| --- | --- |" + " ---: |" * 5)
     for folder, hierarchy, instance in ROWS:
-        name = "8x6, three boxes" if isinstance(instance, str) else str(instance)
+        name = "7x7, three boxes" if isinstance(instance, str) else str(instance)
         if any(word in f"{hierarchy} {name}" for word in sys.argv[1:] or [""]):
             cells = [f"`{hierarchy}`", name, *row(load(folder, hierarchy, instance))]
             print("|", " | ".join(cells), "|", flush=True)

@@ -90,12 +90,16 @@ def _idle_draws(prover: Prover) -> int:
     return sum(isinstance(node.tag, Draw) for node in walk(values))
 
 
-def choose(candidates: Sequence[Candidate], attainable: FlatOptimum) -> Candidate | None:
-    """Of flawless candidates, smallest first. The best value found stands in for an unknown optimum."""
+def choose(candidates: Sequence[Candidate], attainable: FlatOptimum, flat: int) -> Candidate | None:
+    """Of flawless candidates, smallest first. The best value found stands in for an unknown optimum.
+
+    None may lose a larger share of the value than it saves of the ``flat`` entries.
+    """
     values = {c: c.policy_value for c in candidates if c.policy_value is not None}
     best = max(values.values(), default=-math.inf) if attainable.value is None else attainable.value
     for tolerance in _TOLERANCES:
         for candidate, value in values.items():
-            if (replace(attainable, value=best).loss(value) or 0) <= tolerance * abs(best):
+            share = min(tolerance, 1 - candidate.entries / flat)
+            if (replace(attainable, value=best).loss(value) or 0) <= share * abs(best):
                 return candidate
     return next((candidate for candidate in candidates if candidate not in values), None)

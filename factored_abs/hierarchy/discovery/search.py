@@ -40,8 +40,6 @@ _PRICE_OF_STRUCTURE = 2
 """A candidate must beat the pruned flat table, and may store this many times what a root alone does."""
 _SMALL_SHARE = 0.5
 """Of the pruned flat table. Conditions are added to the children of a hierarchy that stores more."""
-_SHARE_WITHOUT_SUBTASKS = 0.75
-"""Conditions alone are worth proposing if they leave a root this share of its entries, and it is small."""
 _MOST_GUARDED = 2
 _FAR_LARGER = 10
 """Where no loss can be measured, a candidate this many times larger than a usable one is not solved."""
@@ -210,7 +208,7 @@ class _Search:
         flat, alone = self._flat.entries, self._one_task or math.inf
         if _divides(self._roots[candidate.text]):
             return candidate.entries < flat and candidate.entries <= _PRICE_OF_STRUCTURE * alone
-        return candidate.entries <= min(_SMALL_SHARE * flat, _SHARE_WITHOUT_SUBTASKS * alone)
+        return candidate.entries <= _SMALL_SHARE * flat and " if (" in candidate.text
 
     def _best(self) -> Candidate | None:
         """Solve the small candidates, smallest first, until one loses nothing or enough have been tried."""
@@ -228,7 +226,7 @@ class _Search:
             usable += [] if candidate.flaw else [candidate]
             if candidate.loss == 0:
                 return candidate
-        return choose(usable, self._attainable) if usable else None
+        return choose(usable, self._attainable, self._flat.entries) if usable else None
 
     def _falls_short(self, candidate: Candidate) -> bool:
         return candidate.policy_value is not None and (self._attainable.loss(candidate.policy_value) or 0) > 0
@@ -243,7 +241,7 @@ class _Search:
         if not self._is_thorough:
             raise _out_of_budget("before it had a useful candidate")
         if tried := [self._candidates[text] for text in self._candidates if text in self._judged]:
-            [(flaw, _)] = Counter(c.flaw or "loses over a quarter of the value" for c in tried).most_common(1)
+            [(flaw, _)] = Counter(c.flaw or "loses too much value" for c in tried).most_common(1)
             return f"no candidate that stores less than a flat table will do: one {flaw}"
         divided = [c for c in self._by_size() if _divides(self._roots[c.text])]
         if not divided:
