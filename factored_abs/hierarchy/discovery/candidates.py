@@ -13,7 +13,6 @@ from factored_abs.hierarchy.conditions.checks import Kind, check
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from factored_abs.hierarchy.solving.solution import FlatOptimum, recursive_solution
-from factored_abs.hierarchy.pruned import pruned_first
 from factored_abs.hierarchy.solving.ending import solved_tasks
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Draw, walk
@@ -57,7 +56,7 @@ def count_entries(model: Model, text: str) -> tuple[int, bool]:
 def judged(model: Model, candidate: Candidate, optimal: FlatOptimum) -> Candidate:
     """The candidate with its flaw, or else with its value and loss, unless it is too large to solve."""
     model = loaded(model, candidate.text)
-    prover, origin = Prover(pruned_first(model)), model.origin
+    prover, origin = Prover(model), model.origin
     assert origin.hierarchy is not None
     tasks = origin.hierarchy.tasks
     for fault in check(prover, origin.hierarchy):

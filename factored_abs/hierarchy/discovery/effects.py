@@ -54,6 +54,7 @@ class ActionEffects:
         )
         """The states that runs from the starts can meet, or more if that is too hard to find."""
         self._images = TaskImages(self.space, self.scope, [self.legal])
+        self._has_long_runs = False
         self.before = cache(self._before)
         self.running = self.reached & ~self.where(self.model.terminal)
 
@@ -78,8 +79,10 @@ class ActionEffects:
 
     def stranded(self, target: Diagram, children: Iterable[Leaf | Composite], within: Diagram) -> Diagram:
         """The states ``within`` from which no calls lead to the target. If that takes long, a guess: none."""
-        with self.encoder.attempt(EFFORT):
-            return within & ~self.leading_to(target, children, within)
+        if not self._has_long_runs:
+            with self.encoder.attempt(EFFORT):
+                return within & ~self.leading_to(target, children, within)
+        self._has_long_runs = True
         return self.encoder.false
 
     def share(self, states: Diagram) -> float:

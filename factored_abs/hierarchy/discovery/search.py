@@ -124,7 +124,7 @@ def _out_of_budget(doing: str) -> LimitError:
 
 
 class _Search:
-    """Candidates are proposed and counted in the pruned model."""
+    """Candidates are proposed, counted and solved in the pruned model."""
 
     def __init__(self, written: Model, pruned: Model, menu: Menu, effort: int) -> None:
         self._written, self._model, self._menu = written, pruned, menu
@@ -220,7 +220,7 @@ class _Search:
             if candidate.text not in self._judged:
                 if len(fresh) == _MOST_SOLVED or sum(c.value is None for c in fresh) == _MOST_UNSOLVED:
                     continue
-                candidate = self._candidates[candidate.text] = judged(self._written, candidate, self._optimal)
+                candidate = self._candidates[candidate.text] = judged(self._model, candidate, self._optimal)
                 self._judged.add(candidate.text)
                 fresh += [] if candidate.flaw else [candidate]
             usable += [] if candidate.flaw else [candidate]
