@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import argparse
 import json
+import signal
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import factored_abs as fa
 from benchmarks.pruning import ARCHIVE
-from factored_abs.limits import limits
 from factored_abs.report.numbers import number
 
 DOMAINS = {
@@ -32,7 +32,27 @@ DOMAINS = {
     "rddlsim/{}": "Logistics Pizza Sidewalk",
     "standalone/{}": "Intruders/Discrete",
 }
+MOST_STATES = 2_000_000
 COLUMNS = ["domain", "tasks", "entries", "pruned flat", "value", "optimum", "baseline", "outcome"]
+
+
+class OutOfTime(BaseException):
+    """No handler inside the package catches it."""
+
+
+@contextmanager
+def cpu_limit(seconds):
+    """In CPU time, so that the table does not depend on the machine's load."""
+
+    def stop(*_):
+        raise OutOfTime
+
+    signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def baseline(problem):
@@ -48,10 +68,10 @@ def measure(folder, seconds):
     problem = fa.load(instance.with_name("domain.rddl"), instance)
     row, began = {"folder": folder}, time.process_time()
     try:
-        with limits(seconds=seconds):
+        with cpu_limit(seconds):
             found = fa.discover(problem)
-    except fa.LimitError as error:
-        outcome = "cut by the time limit" if "time limit" in str(error) else "out of budget"
+    except (fa.LimitError, OutOfTime) as error:
+        outcome = "cut by the time limit" if isinstance(error, OutOfTime) else "out of budget"
         return row | {"outcome": outcome, "why": str(error), "seconds": time.process_time() - began}
     row |= {"seconds": time.process_time() - began, "flat": found.flat_table and found.flat_table.entries}
     row |= {"is_exact": not found.flat_table or found.flat_table.is_exact}
@@ -61,8 +81,8 @@ def measure(folder, seconds):
     if found.value is None:
         return row | {"outcome": "too large to solve"}
     row |= {"optimum": found.optimal.value, "baseline": baseline(problem)}
-    if row["optimum"] is None:
-        with suppress(fa.LimitError), limits(seconds=seconds):
+    if row["optimum"] is None and found.flat_table.states <= MOST_STATES:
+        with suppress(fa.LimitError, OutOfTime), cpu_limit(seconds):
             row["optimum"] = fa.solve(problem).value
     if None in (row["optimum"], row["baseline"]):
         return row | {"outcome": "optimum unknown"}

@@ -3,7 +3,7 @@
     pip install rddlrepository
     python -m benchmarks.public_hierarchies [WORD ...]
 
-Only rows whose name holds one of the words are run. Sokoban has one public instance, so a larger is made here.
+Only rows whose name holds one of the words are run. Sokoban has one public instance, so this makes another.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ ROWS = [
     ("arcade/Sokoban", "sokoban-hierarchy", 0),
     ("arcade/Sokoban", "sokoban-hierarchy", WAREHOUSE),
 ]
-SECONDS = 60
+SECONDS, MOST_STATES = 600, 2_000_000
 
 
 def sokoban_instance(picture, horizon=60):
@@ -47,7 +47,8 @@ def sokoban_instance(picture, horizon=60):
         return " ".join(f"{fluent}(x{x}, y{y});" for y in ys for x in xs if rows[y][x] == mark)
 
     return f"""instance warehouse {{ domain = sokoban;
-        objects {{ x-pos : {{{", ".join(f"x{x}" for x in xs)}}}; y-pos : {{{", ".join(f"y{y}" for y in ys)}}}; }};
+        objects {{ x-pos : {{{", ".join(f"x{x}" for x in xs)}}};
+            y-pos : {{{", ".join(f"y{y}" for y in ys)}}}; }};
         non-fluents {{ {facts("WALL", "#")} {facts("STORAGE", "o")}
             {" ".join(f"IX(x{x}) = {x};" for x in xs)} {" ".join(f"IY(y{y}) = {y};" for y in ys)} }};
         init-state {{ {facts("box", "$")} {facts("man", "@")} }};
@@ -64,7 +65,7 @@ def load(folder, hierarchy, instance):
 def row(problem):
     report, solution = fa.maxq(problem), fa.solve(problem, method="maxq")
     optimum = solution.optimal.value
-    if optimum is None:
+    if optimum is None and report.pruned_flat.states <= MOST_STATES:
         with suppress(fa.LimitError), limits(seconds=SECONDS):
             optimum = fa.solve(problem).value
     flat, value = report.pruned_flat, solution.policy_value

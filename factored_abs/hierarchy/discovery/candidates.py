@@ -12,8 +12,8 @@ from factored_abs.errors import InputError, LimitError, Source
 from factored_abs.hierarchy.conditions.checks import Kind, check
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
-from factored_abs.hierarchy.solving.solution import FlatOptimum, recursive_solution
 from factored_abs.hierarchy.solving.ending import solved_tasks
+from factored_abs.hierarchy.solving.solution import FlatOptimum, recursive_solution
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Draw, walk
 from factored_abs.model.mdp import Model

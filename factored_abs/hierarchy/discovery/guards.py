@@ -21,7 +21,7 @@ def action_guards(
 ) -> dict[Leaf, Expr]:
     """Where each action makes a difference, earns more than noop, or has to stand in for it.
 
-    Given ``ends``, it is not offered where the job is done either, nor where it surely puts the goal out of reach.
+    Given ``ends``, it is not offered where the job is done, nor where it surely puts the goal out of reach.
     """
     noop, guards = effects.noop, dict.fromkeys(needless, build.FALSE)
     for leaf in (*effects.actions, *effects.concurrent):
