@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _LARGEST_FACT = 1_000
 """In nodes. A policy tests each fact at each step."""
+_MOST_THAT_STEER = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -92,12 +93,18 @@ def _ignores_exogenous_rewards(model: Model) -> bool:
     """A task that ends by its own choices collects more or fewer of them, and they would steer it.
 
     So they go if the root is the only task, or if it is planned for the horizon, which pays them in full.
+    Many go in any case, since each multiplies every table. The value is still what the policy earns.
     """
     if (hierarchy := model.origin.hierarchy) is None or next(iter(hierarchy.tasks.values())).terminates:
         return False
     if model.discount < 1:
-        return len(hierarchy.tasks) == 1
+        return len(hierarchy.tasks) == 1 or has_many_exogenous(model)
     return model.horizon is not None and not model.terminations
+
+
+def has_many_exogenous(model: Model) -> bool:
+    """Whether so many variables never decide that no discounted task is left to weigh their rewards."""
+    return len(Structure(model).value_only) > _MOST_THAT_STEER
 
 
 def for_hierarchy(model: Model, roots: Iterable[Expr] = ()) -> Model:

@@ -16,7 +16,7 @@ from factored_abs.limits import counting_compilation, is_interrupt, limits, seco
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
 from factored_abs.policies.baselines import Random
-from factored_abs.policies.evaluation.simulation import Moment
+from factored_abs.policies.evaluation.simulation import Moment, Simulator
 from factored_abs.policies.evaluation.values import Estimate, ValueFunction
 from factored_abs.projection.extremes import ReturnRange, confined
 from factored_abs.reductions import batches, pruning
@@ -80,7 +80,11 @@ class BoundedSolution(Solution):
 
     @cached_property
     def run(self) -> tuple[Moment, ...]:
-        return super().run if self.lifted_from and self.sample else self.sample
+        if not (self.lifted_from and self.sample):
+            return self.sample
+        return Context().run(
+            lambda: Simulator(self.policy.model, self.policy).sample_run(seed=0)
+        )  # No limits.
 
     @cached_property
     def action(self) -> dict[str, Value] | None:
@@ -107,7 +111,7 @@ def solve_with_bounds(
         if not is_interrupt(error):
             raise
         interrupted = True
-    return solver.result(interrupted, time.monotonic() - began)
+    return Context().run(solver.result, interrupted, time.monotonic() - began)
 
 
 class _Stages:
