@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -51,7 +52,7 @@ _FEW, _MANY = (50_000, 500_000), (1_100_000, 25_000_000)
 """States and choices. With few, listing and all the families take seconds; with many, about a minute."""
 _WITH_A_SELECTION = ("weighted", "robust")
 _Sample = Callable[[UnlistedComparison], UnlistedComparison]
-_Found = TypeVar("_Found")
+_Attempt = Callable[[], Ground | UnlistedComparison]
 
 
 def abstract(
@@ -169,7 +170,8 @@ def _select(
     if listed:
         ground = Ground.listing(reduction, keep=required)
     elif listed is None:
-        ground = _first([partial(Ground.listing, reduction, *_FEW, keep=required), lambda: None])
+        with suppress(LimitError):  # If it is the time limit, the next checkpoint raises it again.
+            ground = Ground.listing(reduction, *_FEW, keep=required)
     return selection.select(
         reduction, ground, families, required=required, max_loss=max_loss, max_blocks=max_blocks, check=check
     )
@@ -187,13 +189,13 @@ class _Unlisted:
 
     def attempts(
         self, listing: Callable[..., Ground], can_project: bool, sample: _Sample | None, listed: bool | None
-    ) -> list[Callable[[], Ground | UnlistedComparison]]:
+    ) -> list[_Attempt]:
         """Cheap ones first, but only if they give every family that was asked for."""
         wanted = self.families.keys()
         sample = sample if wanted & {*weighted.FAMILIES} else None
         by_samples = {*weighted.FAMILIES} if sample else set()
-        projecting = [partial(self.projected, sample)] * can_project
-        sampling = [partial(sample, self._nothing)] if sample else []
+        projecting: list[_Attempt] = [partial(self.projected, sample)] * can_project
+        sampling: list[_Attempt] = [partial(sample, self._nothing)] if sample else []
         if self.requested and wanted and wanted <= by_samples:
             return sampling if listed is False else [partial(listing, *_FEW), *sampling]
         if listed is False:
@@ -204,7 +206,7 @@ class _Unlisted:
             return [*projecting, *sampling]
         if self.requested and not wanted <= by_samples | (PROJECTED.keys() if can_project else set()):
             return [listing, *projecting, *sampling]
-        rest = [partial(listing, *_MANY), *sampling] if sample else [listing]
+        rest: list[_Attempt] = [partial(listing, *_MANY), *sampling] if sample else [listing]
         return [partial(listing, *_FEW), *projecting, *rest] if can_project else rest
 
     def projected(self, sample: _Sample | None) -> UnlistedComparison:
@@ -223,7 +225,9 @@ class _Unlisted:
     ) -> UnlistedComparison:
         model = weighted.for_sampling(self.reduction.model, self.grouping.reads, pruned=prune).model
         features = Features(model, () if function else self.grouping.reads, function)
-        return weighted.with_sampled(found, features, self.families, window, check=self.check)
+        return weighted.with_sampled(
+            found, features, self.families, window, requested=self.requested, check=self.check
+        )
 
     @property
     def _nothing(self) -> UnlistedComparison:
@@ -233,7 +237,7 @@ class _Unlisted:
         return UnlistedComparison(self.reduction.original, self.grouping.name, 0, {}, skipped, seconds, notes)
 
 
-def _first(attempts: Sequence[Callable[[], _Found]]) -> _Found:
+def _first(attempts: Sequence[_Attempt]) -> Ground | UnlistedComparison:
     """The result of the first that is not refused as too large."""
     for attempt in attempts[:-1]:
         try:

@@ -78,15 +78,16 @@ def _write(
 
 
 def _explicit(model: Model, prune: bool, family: str | None, blocks: Mapping[str, Any]) -> Writer:
+    from factored_abs.abstraction.sampled.selection import Selection
     from factored_abs.abstraction.unlisted import UnlistedComparison
     from factored_abs.api.abstract import abstract
     from factored_abs.interop.explicit import Explicit, Unlisted
 
     if family:
-        if blocks.get("select"):
-            raise InputError("export takes no select; give it the `kept` of a selection as keep")
         # A file has no place for a share of the value, so it holds the whole reward.
         comparison = abstract(model, families=(), check=False, prune=prune, deciding=False, **blocks)
+        if isinstance(comparison, Selection):
+            return _explicit(model, prune, family, {"keep": comparison.kept, "task": comparison.task})
         if isinstance(comparison, UnlistedComparison):
             return Unlisted(comparison, family)
         return Explicit(comparison.abstraction.ground, comparison, family)

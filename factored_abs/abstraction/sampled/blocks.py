@@ -49,7 +49,8 @@ class Level(NamedTuple):
 
 def trie(cells: Floats) -> list[Level]:
     """From a row for each feature and a column for each block. The blocks are in lexicographic order."""
-    levels, nodes = list[Level](), np.zeros(cells.shape[1], np.int32)
+    levels: list[Level] = []
+    nodes: Ints = np.zeros(cells.shape[1], np.int32)
     for row in cells:
         level, nodes = Level.splitting(nodes, len(levels[-1].values) if levels else 1, Coded.of(row))
         levels.append(level)

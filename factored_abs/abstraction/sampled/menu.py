@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from factored_abs.arrays import Ints
-from factored_abs.explicit.actions import LegalActions
+from factored_abs.explicit.actions import LegalActions, state_parts
 from factored_abs.model.concurrency import joint_action_count, with_implied_limit
 from factored_abs.model.mdp import Model
 from factored_abs.policies.blocks import Guard
 
 _LONGEST, _EVOLVING = 255, 96
 """A pick is one byte. A menu that cannot hold every action is shorter, which leaves more samples."""
-_MOST_LISTED, _PAIRS_LISTED = 1000, 1 << 19
+_MOST_LISTED, _PAIRS_LISTED = 1000, 1 << 17
+_FEW_TESTS, _FEW_ACTIONS, _STATES_LISTED, _TRIES = 12, 64, 2, 4
 
 
 class Menus:
@@ -28,14 +29,32 @@ class Menus:
         self._legal = LegalActions(replace(model, max_actions=changes))
         self._is_whole = changes == self._most
         self._count = joint_action_count(sizes, changes)
+        self._is_cheap = self._count <= _FEW_ACTIONS or len(state_parts(model.applicable)) <= _FEW_TESTS
+        """Whether to list the legal actions of every state that is visited."""
 
-    def random(self, states: Ints, rng: np.random.Generator) -> Ints:
-        """A legal action for each state."""
+    def random(self, states: Ints, actions: Ints, rng: np.random.Generator) -> Ints:
+        """A random legal action for each state. Where none is found, it keeps its own of ``actions``."""
+        if not self._is_cheap:
+            return self._by_rejection(states, actions, rng)
         offsets, numbers = self._legal(states)
-        counts, actions = np.diff(offsets), np.tile(self._guard.defaults, (len(states), 1))
-        drawn = numbers[offsets[:-1][counts > 0] + rng.integers(counts[counts > 0])]
-        actions[counts > 0] = self._legal.layout.unpack(self._legal.table.keys[drawn])
-        return actions if counts.all() else self._guard(states, actions)
+        counts = np.diff(offsets)
+        actions[counts > 0] = self._listed(
+            numbers[offsets[:-1][counts > 0] + rng.integers(counts[counts > 0])]
+        )
+        return actions
+
+    def _by_rejection(self, states: Ints, actions: Ints, rng: np.random.Generator) -> Ints:
+        """Among the actions that were legal in the few states whose own were listed."""
+        self._legal(states[rng.permutation(len(states))[:_STATES_LISTED]])
+        waiting = np.arange(len(states))
+        for _ in range(_TRIES if len(self._legal.table) else 0):
+            drawn = self._listed(rng.integers(len(self._legal.table), size=len(waiting)))
+            legal = self._guard.allows(states[waiting], drawn)
+            actions[waiting[legal]], waiting = drawn[legal], waiting[~legal]
+        return actions
+
+    def _listed(self, numbers: Ints) -> Ints:
+        return self._legal.layout.unpack(self._legal.table.keys[numbers])
 
     def next(self, states: Ints, favourites: Ints, rng: np.random.Generator) -> Ints:
         """A menu for these states, with the default action first. ``favourites`` are in order of use."""
@@ -57,7 +76,8 @@ class Menus:
         others = others[rng.integers(len(others), size=count)]
         actions = np.where(others != defaults, np.where(others == bases, defaults, others), bases)
         actions = actions[(actions != defaults).sum(axis=1) <= self._most]
-        return actions[self._guard.allows(states[rng.integers(len(states), size=len(actions))], actions)]
+        somewhere = states[rng.integers(len(states), size=len(actions))]
+        return np.compress(self._guard.allows(somewhere, actions), actions, axis=0)
 
     def _simplest_first(self, actions: Ints) -> Ints:
         return actions[np.argsort((actions != self._guard.defaults).sum(axis=1), kind="stable")]

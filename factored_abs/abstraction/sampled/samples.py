@@ -18,6 +18,10 @@ Chosen = tuple[int, ...]
 """Some of the features, by their places."""
 
 
+def totals(groups: Ints, weights: Floats) -> Floats:
+    return np.bincount(groups, weights).astype(np.float64, copy=False)
+
+
 class Grouping(NamedTuple):
     """The blocks that some features make."""
 
@@ -126,7 +130,7 @@ class Critic:
         rest = [place for place in range(len(samples.columns)) if place not in first][:_MOST_FOR_A_CRITIC]
         self._samples, self._grouping = samples, samples.grouping((*first, *rest))
         self._table = samples.averaged(self._grouping)
-        self._weights = np.bincount(self._grouping.of_samples, samples.weights)
+        self._weights = totals(self._grouping.of_samples, samples.weights)
         self.features = frozenset((*first, *rest))
 
     def picks(self, chosen: Chosen, steps: int, discount: float) -> Ints:

@@ -18,8 +18,8 @@ from factored_abs.abstraction.sampled.features import Features
 from factored_abs.abstraction.sampled.kernels import ENDED
 from factored_abs.abstraction.sampled.menu import Menus
 from factored_abs.abstraction.sampled.policy import SampledPolicy
-from factored_abs.abstraction.sampled.samples import Chosen, Plan, Samples
-from factored_abs.arrays import Floats, Ints, Keys
+from factored_abs.abstraction.sampled.samples import Chosen, Plan, Samples, totals
+from factored_abs.arrays import Bools, Floats, Ints, Keys
 from factored_abs.errors import InputError
 from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import Layout
@@ -33,7 +33,7 @@ from factored_abs.symbolic.starts import sample_starts
 _MOST_STEPS, _ENDLESS_STEPS, _NEGLIGIBLE = 1000, 200, 1e-3
 _COST_OF_A_LINE, _COST_OF_A_LABEL, _USUAL_COST = 0.05, 1000, 150
 """Of one step, beside 1 for each state and action variable. A dearer model gets fewer samples."""
-_USUAL_ACTIONS = 24
+_FEWEST_ACTIONS, _USUAL_ACTIONS, _FEWEST_SAMPLES = 6, 24, 256
 _VALUES_AT_ONCE = 1 << 17
 _RATES = np.array([0.0, 0.0, 0.05, 0.15, 0.1, 0.3, 0.6, 1.0])
 """How often episodes act at random. Those in the second half explore."""
@@ -69,7 +69,7 @@ class Sampling:
         cost = width + _COST_OF_A_LINE * len(self._sampler.code.arrays[0])
         cost += (_COST_OF_A_LABEL + 50 * len(model.variables)) * (features.function is not None)
         scale = min(1.0, _USUAL_COST / max(cost, 1))
-        self._outcomes, self._at_once = scale * effort.outcomes, max(256, _VALUES_AT_ONCE // (1 + width))
+        self.outcomes, self._at_once = scale * effort.outcomes, max(256, _VALUES_AT_ONCE // (1 + width))
         self._episodes = len(_RATES) * max(4, int(scale * effort.visits / self.steps / len(_RATES)))
         self.racers = max(32, int(scale * effort.race / self.steps))
         self._keys: Keys = np.empty((0, self._layout.width + features.memory_size), np.uint64)
@@ -94,7 +94,8 @@ class Sampling:
         """Within a stream, every policy meets the same starts and the same random numbers."""
         model, rng = self.model, np.random.default_rng([self._seed, 2, stream])
         running, states = self._begin(episodes, rng)
-        returns, memory = np.zeros(episodes), np.zeros((len(states), policy.memory_size), np.int64)
+        returns = np.zeros(episodes)
+        memory: Ints = np.zeros((len(states), policy.memory_size), np.int64)
         for time in range(self.steps):
             if not len(running):
                 break
@@ -128,7 +129,7 @@ class Sampling:
             return None
         table = KeyTable(keys.shape[1])
         weights = np.append(_WEIGHT_OF_THE_PAST * self._weights, weights / (weights.sum() or 1))
-        weights, keys = np.bincount(table.add(np.vstack([self._keys, keys])), weights), table.keys
+        weights, keys = totals(table.add(np.vstack([self._keys, keys])), weights), table.keys
         memory, states = self._unpack(keys)
         menu = self._menus.next(states, actions, self._rng)
         blocks = policy.blocks(memory[:, : policy.memory_size], states)
@@ -138,16 +139,10 @@ class Sampling:
         if len(keys) > 2 * self._episodes * self.steps:
             kept, weights_kept = self._resample(blocks, weights, odds, 2 * self._episodes * self.steps)
             kept, places = ranked(kept, len(keys))
-            self._keys, self._weights = keys[kept], np.bincount(places, weights_kept)
-        chosen, weights = self._resample(
-            blocks,
-            weights,
-            odds,
-            max(
-                256,
-                int(self._outcomes / math.sqrt(max(len(menu), 6) * min(max(len(menu), 6), _USUAL_ACTIONS))),
-            ),
-        )
+            self._keys, self._weights = keys[kept], totals(places, weights_kept)
+        width = max(len(menu), _FEWEST_ACTIONS)  # A long menu is only partly paid for by fewer samples.
+        count = max(_FEWEST_SAMPLES, int(self.outcomes / math.sqrt(width * min(width, _USUAL_ACTIONS))))
+        chosen, weights = self._resample(blocks, weights, odds, count)
         return self._expand(keys[chosen], weights / weights.sum(), menu)
 
     def _begin(self, episodes: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -159,7 +154,7 @@ class Sampling:
         """The states of some episodes with their weights, and the policy's actions in order of use."""
         model, rng, rarity = self.model, self._rng, _Rarity(policy.cells.shape[1])
         running, states = self._begin(episodes, rng)
-        memory = np.zeros((len(states), self.features.memory_size), np.int64)
+        memory: Ints = np.zeros((len(states), self.features.memory_size), np.int64)
         if self._roams and len(self._frontier):
             late = np.flatnonzero(running % (2 * len(_RATES)) >= 1.5 * len(_RATES))
             memory[late], states[late] = self._unpack(rng.choice(self._frontier, len(late)))
@@ -182,7 +177,7 @@ class Sampling:
             actions = policy.decide(own, states, model.horizon and model.horizon - time)[0]
             taken.append(actions[:32].copy())
             strays = rng.random(len(states)) < _RATES[kinds]
-            actions[strays] = self._menus.random(states[strays], rng)
+            actions[strays] = self._menus.random(states[strays], actions[strays], rng)
             if self.features.window:
                 memory = self.features.remember(self.features(memory, states, learn=True), actions)
             states, _, ended = self._sampler.step(states, actions, rng)
@@ -238,7 +233,7 @@ class Sampling:
         seen = [self.features(*self._unpack(part), learn=True) for part in parts]
         return [Coded.of(np.concatenate(rows)) for rows in zip(*seen, strict=True)]
 
-    def _number(self, table: KeyTable, memory: Ints, states: Ints, ended: Ints) -> Ints:
+    def _number(self, table: KeyTable, memory: Ints, states: Ints, ended: Bools) -> Ints:
         numbers = np.full(len(states), ENDED, np.int32)
         keys = self._pack(memory, states)
         numbers[~ended] = table.add(keys[~ended] if ended.any() else keys)
@@ -281,13 +276,16 @@ def _odds(blocks: Ints, weights: Floats, rarity: Floats) -> Floats:
     """Of being sampled. Light states, light blocks and rare values get more than their share."""
     odds: Floats = np.sqrt(weights)
     odds *= np.sqrt(np.bincount(blocks, weights))[blocks] / np.bincount(blocks, odds)[blocks]
-    return odds / odds.sum() + _ODDS_FOR_RARITY * rarity / rarity.sum()
+    odds /= odds.sum()
+    odds += _ODDS_FOR_RARITY * rarity / rarity.sum()
+    return odds
 
 
 def _systematic(odds: Floats, count: int, rng: np.random.Generator) -> Ints:
     """So many places in order, each as nearly in proportion to its odds as can be."""
-    totals = np.cumsum(odds)
-    return totals[:-1].searchsorted((np.arange(count) + rng.random()) * (totals[-1] / count))
+    ends = np.cumsum(odds)
+    places: Ints = ends[:-1].searchsorted((np.arange(count) + rng.random()) * (ends[-1] / count))
+    return places
 
 
 def _steps(model: Model) -> int:

@@ -73,7 +73,7 @@ def _cross_validate(sums: Floats, masses: Floats, means: Floats, parents: Ints) 
     for block in range(len(sums)):
         if masses[block, 0] > 0 and masses[block, 1] > 0:
             q, mass = means[parents[block]], masses[block, 0] + masses[block, 1]
-            old = np.argmax(q)
+            old = int(np.argmax(q))
             for half in range(2):
                 own, other = 1 / masses[block, half], 1 / masses[block, 1 - half]
                 new, highest = old, q[old] + own * sums[block, half, old]

@@ -28,7 +28,7 @@ from factored_abs.policies.evaluation.simulation import standard_error
 from factored_abs.policies.evaluation.values import Estimate
 
 _LARGEST_BUNDLE, _BUNDLED = 5, 6
-_COST_OF_SAMPLING = 6
+_COST_OF_SAMPLING = 7
 """In trials."""
 _IDLE_PASSES, _NOISE = 2, 1e-9
 
@@ -143,7 +143,7 @@ class Search:
         )
         if not known or (trial.earned >= known.earned and self._fits(chosen, trial.blocks)):
             self.trials[frozenset(chosen)] = trial
-        self.spent += 1
+        self.spent += 1 + (critic is not None)
         return trial
 
     def blocks(self, chosen: Chosen) -> int:
@@ -160,7 +160,8 @@ class Search:
         """The trial anew, under its policy's occupancy. A critic serves these samples if it helps here."""
         self.samples = self.sampling.draw(trial.policy) or self.samples
         self._counted, self._critic = self._counted if self._count else {}, None
-        self._fresh, self.spent = {}, self.spent + _COST_OF_SAMPLING
+        self._fresh = {}
+        self.spent += round(_COST_OF_SAMPLING * max(1, self.samples.rewards.size / self.sampling.outcomes))
         plain = self.attempt(trial.chosen)
         if not self._count:
             critic = Critic(self.samples, trial.chosen)

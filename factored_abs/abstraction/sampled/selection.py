@@ -148,21 +148,23 @@ def select(
     best = max(raced, key=lambda trial: trial.earned)
     chosen, stopped_by = next(t for t in raced if not best.beats(t, 0.25)), "blocks"
     seconds = {"partition": time.perf_counter() - began}
-    valued = selector.value(chosen)
-    point = partial(selector.point, anchor=chosen, valued=valued, best=best)
+    anchor, valued = chosen, selector.value(chosen)
+    point = partial(selector.point, anchor=anchor, valued=valued, best=best)
     if max_loss is not None:
-        if certified := selector.certifying(raced, max_loss):
+        if stop.cause != "interrupt" and (certified := selector.certifying(raced, max_loss)):
             chosen, stopped_by = certified, "loss"
             raced = sorted([chosen, *(t for t in raced if t.blocks != chosen.blocks)], key=lambda t: t.blocks)
         elif enough := [trial for trial in raced if point(trial).measured_loss <= max_loss]:
             chosen, stopped_by = enough[0], "measured"
-    earned = valued if chosen is point.keywords["anchor"] else selector.value(chosen)
+    earned = valued if chosen is anchor else selector.value(chosen)
     seconds["check"] = time.perf_counter() - began - seconds["partition"]
     weighted = Round(chosen.policy, chosen.value + selector.shift()).row(seconds["partition"], earned)
     rows, skipped = selector.compare_families(chosen.chosen, families, check)
     if "robust" in families:
         with stop.within(0.4):
-            all(selector.bounds(t.chosen, _EFFORT_FOR_A_POINT) for t in raced if stop.cause != "interrupt")
+            for trial in raced:
+                if stop.cause == "interrupt" or not selector.bounds(trial.chosen, _EFFORT_FOR_A_POINT):
+                    break
     points = {trial: point(trial) for trial in raced}
     if earned:
         points[chosen] = replace(points[chosen], policy_value=earned.mean, policy_stderr=earned.stderr)
@@ -206,7 +208,7 @@ class _Selector:
         if not (samples := sampling.draw(sampling.idle())):
             raise InputError("every start state is terminal, so there is nothing to choose")
         first = tuple(map(model.variables.index, required))
-        self.search = Search(sampling, samples, most, first, self._count if ground else None)
+        self.search = Search(sampling, samples, most, first, partial(self._count, ground) if ground else None)
         if (blocks := self.search.attempt(first).blocks) > most:
             raise InputError(
                 f"{option('max_blocks')} must be at least {blocks:,} here, "
@@ -274,14 +276,16 @@ class _Selector:
             for place in reversed(found or ()):
                 fewer = without(found or (), place)
                 found = fewer if place not in search.required and suffices(fewer) else found
-        if found is not None:
-            with self.stop.within(0.5):
+        with self.stop.within(0.5):
+            if found is not None:
                 search.improve(search.attempt(found), 2)
-        if found is None or frozenset(found) not in search.trials:
+        if found is None or not (trial := search.trials.get(frozenset(found))):
             return None
-        trial, episodes = search.trials[frozenset(found)], len(trials[0].returns)
-        stream = int(episodes > self._sampling.racers)
-        return replace(trial, returns=self._sampling.returns(trial.policy, episodes, stream))
+        with self.stop.within(0.8):
+            episodes = len(trials[0].returns)
+            stream = int(episodes > self._sampling.racers)
+            return replace(trial, returns=self._sampling.returns(trial.policy, episodes, stream))
+        return None
 
     def compare_families(
         self, chosen: Chosen, families: Mapping[str, Family], check: bool
@@ -352,9 +356,10 @@ class _Selector:
             return f"the projection could not be built: {obstacle}"
 
     def _note_bounds(self, chosen: Chosen, rows: Mapping[str, Row | UnlistedRow]) -> None:
-        row = rows.get("robust")
-        is_known = row and row.lower is not None and row.upper is not None
-        self._bounds[frozenset(chosen)] = Bounds(row.lower, row.upper) if is_known else None  # type: ignore
+        row, key = rows.get("robust"), frozenset(chosen)
+        self._bounds[key] = None
+        if row and row.lower is not None and row.upper is not None:
+            self._bounds[key] = Bounds(row.lower, row.upper)
 
-    def _count(self, chosen: Chosen) -> int:
-        return keeping(self._ground, self.variables(chosen)).size  # type: ignore[arg-type]
+    def _count(self, ground: Ground, chosen: Chosen) -> int:
+        return keeping(ground, self.variables(chosen)).size

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from factored_abs.abstraction.comparison import early_end, unfinished_because
@@ -25,7 +26,8 @@ from factored_abs.reductions.reduction import Guarantee, Reduction
 FAMILIES = ("weighted", "history:weighted")
 NOTE = "It was estimated from samples, under the occupancy of an improving policy."
 
-_ROUNDS = 8
+_ROUNDS, _QUICK_ROUNDS = 8, 4
+_QUICK = Effort(outcomes=120_000, visits=20_000, race=10_000)
 
 
 class Round(NamedTuple):
@@ -96,9 +98,19 @@ def improve(
 
 
 def with_sampled(
-    found: UnlistedComparison, features: Features, wanted: Iterable[str], window: int, *, check: bool = True
+    found: UnlistedComparison,
+    features: Features,
+    wanted: Iterable[str],
+    window: int,
+    *,
+    requested: bool = True,
+    check: bool = True,
 ) -> UnlistedComparison:
-    """Adds the ``wanted`` families that samples can give. Each policy is valued on fresh episodes."""
+    """Adds the ``wanted`` families that samples can give. Each policy is valued on fresh episodes.
+
+    Families that were not ``requested`` by name get fewer rounds and samples.
+    """
+    run = improve if requested else partial(improve, rounds=_QUICK_ROUNDS, effort=_QUICK)
     order, stop = list(wanted), Stop(found.ended_by)
     rows, seconds, names = dict(found.families), dict(found.seconds), [n for n in FAMILIES if n in order]
     for name in names:
@@ -106,7 +118,7 @@ def with_sampled(
             time.perf_counter(),
             min(window, features.model.horizon or window) * (name != FAMILIES[0]),
         )
-        if stop.cause == "interrupt" or not (best := improve(replace(features, window=length), stop)):
+        if stop.cause == "interrupt" or not (best := run(replace(features, window=length), stop)):
             continue
         solved_at = time.perf_counter()
         rows[name] = best.row(solved_at - began, None)

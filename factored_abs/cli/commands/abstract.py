@@ -89,6 +89,7 @@ def command(
     **settings: Any,
 ) -> fa.Result:
     """Aggregate states, and compare what each family of abstraction makes of the blocks."""
+    from factored_abs.abstraction.sampled.selection import Selection
     from factored_abs.report.verbs.abstract import write_map
 
     if map_path:
@@ -101,6 +102,6 @@ def command(
         settings["listed"] = True
     named = ",".join(families) if families else None
     result = fa.abstract(problem, keep=keep or None, by=by or None, families=named, **settings)
-    if map_path:
+    if map_path and not isinstance(result, Selection):
         write_map(result, map_path)
     return result

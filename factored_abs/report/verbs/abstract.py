@@ -20,6 +20,7 @@ from factored_abs.report.verbs import refinement
 if TYPE_CHECKING:
     from factored_abs.abstraction.comparison import Comparison
     from factored_abs.abstraction.row import Row
+    from factored_abs.abstraction.sampled.selection import Selection
     from factored_abs.abstraction.unlisted import UnlistedComparison, UnlistedRow
 
 FORMATS = PICTURES
@@ -64,14 +65,14 @@ def document(result: Comparison) -> doc.Document:
     return doc.Document(f"Abstraction of {subject}", _answer(result), blocks, highlights)
 
 
-def family_sections(result: Comparison | UnlistedComparison) -> list[doc.Block]:
+def family_sections(result: Comparison | UnlistedComparison | Selection) -> list[doc.Block]:
     reasons = doc.Bullets([f"{code(name)}: {why}." for name, why in result.skipped.items()])
     meanings = doc.Bullets([_meaning(name, result.families[name].note) for name in result.families])
     skipped: list[doc.Block] = [doc.Heading("Skipped"), reasons] if result.skipped else []
     return [*skipped, doc.Details("What the families mean", [meanings])]
 
 
-def common_json(result: Comparison | UnlistedComparison) -> dict[str, Any]:
+def common_json(result: Comparison | UnlistedComparison | Selection) -> dict[str, Any]:
     return {
         "listed": result.listed,
         "blocks": result.blocks,
@@ -129,7 +130,7 @@ def _answer(result: Comparison) -> str:
     return " ".join([*sentences, *early_end(result)])
 
 
-def early_end(result: Comparison | UnlistedComparison) -> list[str]:
+def early_end(result: Comparison | UnlistedComparison | Selection) -> list[str]:
     cause = "The time limit was reached" if result.ended_by == "time" else "The run was interrupted"
     return [f"{cause}, so this is only what had finished."] if result.ended_by else []
 
