@@ -32,7 +32,7 @@ from factored_abs.symbolic.starts import sample_starts
 
 _MOST_STEPS, _ENDLESS_STEPS, _NEGLIGIBLE = 1000, 200, 1e-3
 _COST_OF_A_LINE, _COST_OF_A_LABEL, _USUAL_COST = 0.05, 1000, 150
-"""Of one step, beside 1 for each state and action variable. A dearer model gets fewer samples."""
+"""Of one step, beside 1 for each variable and 2 for each draw. A dearer model gets fewer samples."""
 _FEWEST_ACTIONS, _USUAL_ACTIONS, _FEWEST_SAMPLES = 6, 24, 256
 _VALUES_AT_ONCE = 1 << 17
 _RATES = np.array([0.0, 0.0, 0.05, 0.15, 0.1, 0.3, 0.6, 1.0])
@@ -66,7 +66,7 @@ class Sampling:
         self.duration = 0.0
         """The discounted length of an episode of the latest policy."""
         width = len(model.variables) + len(model.actions) + features.memory_size
-        cost = width + _COST_OF_A_LINE * len(self._sampler.code.arrays[0])
+        cost = width + 2 * len(self._sampler.uniforms) + _COST_OF_A_LINE * len(self._sampler.code.arrays[0])
         cost += (_COST_OF_A_LABEL + 50 * len(model.variables)) * (features.function is not None)
         scale = min(1.0, _USUAL_COST / max(cost, 1))
         self.outcomes, self._at_once = scale * effort.outcomes, max(256, _VALUES_AT_ONCE // (1 + width))

@@ -30,7 +30,7 @@ from factored_abs.policies.evaluation.values import Estimate
 _LARGEST_BUNDLE, _BUNDLED = 5, 6
 _COST_OF_SAMPLING = 7
 """In trials."""
-_IDLE_PASSES, _NOISE = 2, 1e-9
+_IDLE_PASSES, _IDLE_STEPS, _OVERTIME, _NOISE = 2, 3, 1.5, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +87,15 @@ class Search:
         return max(fitting, key=lambda trial: (trial.earned, -trial.blocks, -len(trial.chosen)))
 
     def run(self, effort: int) -> None:
-        """Passes begin until about ``effort`` trials have been made, or they find nothing new to try."""
-        current, barred, tried = self.attempt(self.required), set[int](), set[int]()
-        idle = 0
+        """Passes begin until about ``effort`` trials have been made, or they find nothing new."""
+        current, barred, tried, idle = self.attempt(self.required), set[int](), set[int](), 0
         while self.spent < effort and idle < _IDLE_PASSES:
-            known = len(self.trials)
-            current = self._forward(current, barred, 1.5 * effort)
-            full = self.improve(current, 1)
+            known, before = len(self.trials), self.best
+            full = self.improve(self._forward(current, barred, _OVERTIME * effort), 1)
             if self.best.beats(full):
                 full = self.improve(self.best, 1)
+            if self._is_settled(full) and not self.best.beats(before):
+                break
             current, barred = self._backward(full, tried)
             idle, tried = idle + (len(self.trials) == known), tried if barred else set()
         self.improve(self.best, 2)
@@ -170,10 +170,11 @@ class Search:
         return self._fresh[trial.chosen]
 
     def _forward(self, current: Trial, barred: set[int], effort: float) -> Trial:
-        sampled_at = current
-        while self.spent < effort and (bundles := self._shortlist(current, barred)):
+        sampled_at, idle = current, 0
+        while self.spent < effort and idle < _IDLE_STEPS and (bundles := self._shortlist(current, barred)):
             trials = [self.attempt((*current.chosen, *more)) for more in bundles]
             best = max(trials, key=lambda t: (t.earned - current.earned) / _price(current.blocks, t.blocks))
+            idle = idle + 1 if self._is_settled(current) and not best.beats(current) else 0
             current = best if best.beats(current) and best.beats(trials[0], 0.5) else trials[0]
             if current.blocks >= 4 * sampled_at.blocks:
                 current = sampled_at = self.resample(current)
@@ -227,6 +228,11 @@ class Search:
         variance, gain = by(lambda p: p.variance), by(lambda p: p.gain)
         found = (next(variance, None), next(gain, None), next(gain, None) or next(variance, None))
         return list(dict.fromkeys(filter(None, found)))
+
+    def _is_settled(self, trial: Trial) -> bool:
+        """Whether it has gained something, and its weighted MDP predicts what it earns."""
+        is_predicted = abs(trial.value - trial.earned) <= 2 * standard_error(trial.returns) + _NOISE
+        return is_predicted and trial.beats(self.trials[frozenset(self.required)])
 
     def _fits(self, chosen: Chosen, blocks: int) -> bool:
         return blocks <= self._most_blocks or chosen == self.required
