@@ -138,7 +138,7 @@ def abstract(
         job = _Unlisted(pruned(source, grouping.reads, prune), grouping, to_run, requested, check)
         function = by if callable(by) else None
         sample = partial(job.sampled, function, window, prune) if can_sample else None
-        result = _first(job.attempts(partial(listing, job.reduction), can_project, sample, listed))
+        result = job.first(job.attempts(partial(listing, job.reduction), can_project, sample, listed))
         if isinstance(result, UnlistedComparison):
             return replace(result, task=task)
         ground = result
@@ -177,7 +177,7 @@ def _select(
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Unlisted:
     """The ways to the blocks of ``keep`` and ``by`` in a pruned model."""
 
@@ -186,6 +186,8 @@ class _Unlisted:
     families: Mapping[str, Family]
     requested: bool
     check: bool
+    refusal: str | None = None
+    """Why the projection was too large."""
 
     def attempts(
         self, listing: Callable[..., Ground], can_project: bool, sample: _Sample | None, listed: bool | None
@@ -195,7 +197,7 @@ class _Unlisted:
         sample = sample if wanted & {*weighted.FAMILIES} else None
         by_samples = {*weighted.FAMILIES} if sample else set()
         projecting: list[_Attempt] = [partial(self.projected, sample)] * can_project
-        sampling: list[_Attempt] = [partial(sample, self._nothing)] if sample else []
+        sampling: list[_Attempt] = [partial(self._alone, sample)] if sample else []
         if self.requested and wanted and wanted <= by_samples:
             return sampling if listed is False else [partial(listing, *_FEW), *sampling]
         if listed is False:
@@ -212,13 +214,16 @@ class _Unlisted:
     def projected(self, sample: _Sample | None) -> UnlistedComparison:
         """Where the bounds meet, the weights do not matter, and samples would only add noise."""
         kept = cast("tuple[Variable, ...]", self.grouping.reads)
-        found = compare_projected(
-            self.reduction, kept, self.families, requested=self.requested, check=self.check
-        )
+        project = partial(compare_projected, self.reduction, kept, requested=self.requested, check=self.check)
+        try:
+            found = project([name for name in self.families if not (sample and name == "weighted")])
+        except LimitError as refusal:
+            self.refusal = str(refusal)
+            raise
         is_exact = any(row.certified_loss == 0 for row in found.families.values())
-        return (
-            sample(found) if sample and not (is_exact and "history:weighted" not in self.families) else found
-        )
+        if sample and is_exact and "history:weighted" not in self.families:
+            return project(self.families)
+        return sample(found) if sample else found
 
     def sampled(
         self, function: chosen.StateFunction | None, window: int, prune: bool, found: UnlistedComparison
@@ -229,23 +234,23 @@ class _Unlisted:
             found, features, self.families, window, requested=self.requested, check=self.check
         )
 
-    @property
-    def _nothing(self) -> UnlistedComparison:
-        why = f"samples cannot give it; `{option('listed')}` lists the ground states whatever it costs"
+    def _alone(self, sample: _Sample) -> UnlistedComparison:
+        listing = f"samples cannot give it; `{option('listed')}` lists the ground states whatever it costs"
+        skipped = {name: (name in PROJECTED and self.refusal) or listing for name in self.families}
         notes = ["The blocks are those that the samples met. Every figure is measured, and none is proved."]
-        skipped, seconds = dict.fromkeys(self.families, why), {"partition": 0.0, "check": 0.0}
-        return UnlistedComparison(self.reduction.original, self.grouping.name, 0, {}, skipped, seconds, notes)
+        model, seconds = self.reduction.original, {"partition": 0.0, "check": 0.0}
+        return sample(UnlistedComparison(model, self.grouping.name, 0, {}, skipped, seconds, notes))
 
-
-def _first(attempts: Sequence[_Attempt]) -> Ground | UnlistedComparison:
-    """The result of the first that is not refused as too large."""
-    for attempt in attempts[:-1]:
-        try:
-            return attempt()
-        except LimitError:
-            if seconds_left() <= 0:
-                raise
-    return attempts[-1]()
+    def first(self, attempts: Sequence[_Attempt]) -> Ground | UnlistedComparison:
+        """The result of the first that is not refused as too large."""
+        for attempt in attempts:
+            try:
+                return attempt()
+            except LimitError as refusal:
+                if seconds_left() <= 0:
+                    raise
+                reason = str(refusal)
+        raise LimitError(self.refusal or reason)
 
 
 def _families(wanted: str | Family | Iterable[str | Family], window: int) -> dict[str, Family]:

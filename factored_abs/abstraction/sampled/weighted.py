@@ -27,7 +27,7 @@ FAMILIES = ("weighted", "history:weighted")
 NOTE = "It was estimated from samples, under the occupancy of an improving policy."
 
 _ROUNDS, _QUICK_ROUNDS = 8, 4
-_QUICK = Effort(outcomes=120_000, visits=20_000, race=10_000)
+_QUICK = Effort(outcomes=80_000, visits=15_000, race=8000)
 
 
 class Round(NamedTuple):
