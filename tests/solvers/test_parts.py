@@ -1,5 +1,6 @@
 """Solving independent parts and exogenous chains apart, against brute force."""
 
+import math
 import pickle
 from contextlib import suppress
 
@@ -7,6 +8,7 @@ import pytest
 
 import factored_abs as fa
 from benchmarks.parts import grown
+from factored_abs.api.bundled import bundled
 from factored_abs.limits import limits
 from factored_abs.solvers.exact import solve_exactly
 from factored_abs.solvers.exogenous import separate
@@ -198,3 +200,16 @@ def test_bounds_cover_a_chain_that_cannot_be_listed():
         bounds = fa.solve(lamps(flip=RING), "bounds")
     assert bounds.lower <= RING_VALUE <= bounds.upper
     assert bounds.policy_name == "optimal"
+
+
+def test_a_discounted_hierarchy_ignores_many_exogenous_rewards():
+    tasks = """hierarchy h {
+        domain = market;
+        task root { subtasks = { fill, noop }; };
+        task fill { subtasks = { restock }; terminates = stock == SHELF; };
+    }"""
+    text = bundled()["market"].read_text(encoding="utf-8") + tasks
+    problem = problem_of(text, horizon=math.inf, discount=0.9)
+    solution = fa.solve(problem, "maxq")
+    assert solution.value == pytest.approx(fa.solve(problem).value, abs=1e-6)
+    assert "no policy changes" in " ".join(repr(solution).split())

@@ -24,7 +24,7 @@ from factored_abs.hierarchy.discovery.proposals import Proposer
 from factored_abs.hierarchy.discovery.subtasks import Subtask, TaskMaker
 from factored_abs.hierarchy.discovery.writing import flat_text, hierarchy_text
 from factored_abs.hierarchy.graph import Leaf
-from factored_abs.hierarchy.pruned import pruned_first, unpruned
+from factored_abs.hierarchy.pruned import has_many_exogenous, pruned_first, unpruned
 from factored_abs.hierarchy.solving.solution import FlatOptimum, flat_optimum
 from factored_abs.model import build
 from factored_abs.model.mdp import Model
@@ -87,7 +87,8 @@ def discover_hierarchy(model: Model, effort: int = 4 * EFFORT) -> Discovery:
         raise InputError("a hierarchy is found for a model as written or pruned, and this one is neither")
     # Under a horizon, any root that never ends lets pruning drop the rewards that no policy changes.
     pruned = pruned_first(
-        loaded(written, flat_text(written, Menu([], []), "")), deciding=written.discount == 1
+        loaded(written, flat_text(written, Menu([], []), "")),
+        deciding=written.discount == 1 or has_many_exogenous(written),
     )
     menu = menu_of(pruned)
     try:
