@@ -58,7 +58,7 @@ def subtask_model(model: Model, name: str, roots: Iterable[Expr] = ()) -> Model:
 
 def _semi_mdp(prover: Prover, name: str, roots: Sequence[Expr]) -> Model:
     """The task becomes the root of a graph of its own, in which what ends it interrupts its children."""
-    from factored_abs.hierarchy.options import options_model  # It loads the solver.
+    from factored_abs.hierarchy.composite import options_model  # It loads the solver.
 
     model, task, plain = prover.model, _find(prover, name), prover.plain
     if (ends := _ends(prover, task)) is build.FALSE and model.discount == 1:

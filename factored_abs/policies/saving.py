@@ -35,7 +35,7 @@ KINDS = {
     "controller": "policies.controller.ControllerPolicy",
     "array": "policies.function.ArrayPolicy",
     "maxq": "hierarchy.solving.policy.HierarchicalPolicy",
-    "options": "hierarchy.options.OptionsPolicy",
+    "options": "hierarchy.composite.OptionsPolicy",
     "learned": "hierarchy.learning.policy.LearnedPolicy",
     "greedy": "policies.greedy.GreedyPolicy",
     "blocks": "policies.blocks.BlockPolicy",

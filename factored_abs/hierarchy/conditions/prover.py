@@ -267,7 +267,7 @@ class Prover:
                 else carried
             )
 
-        if space.attempt(question, lambda: self.may_not_end(option), True):
+        if space.attempt(question, lambda: self.may_not_end(option) is not None, True):
             return None
         if (carried := space.attempt(None, narrow, None)) is not None and child.changes.isdisjoint(carried):
             return carried

@@ -41,7 +41,7 @@ def sites(prover: Prover, tables: Tables, condition: Condition) -> list[Site]:
 
 def _reasons(every: list[Site]) -> Iterator[Reason]:
     """The sites of one child as written share a reason if they share its verdict."""
-    for alike in groups(every, lambda site: (site.call.declaration, site.holds)):
+    for alike in groups(every, lambda site: (site.call.declaration, site.holds, site.is_read)):
         checked = alike if len(alike) <= _MOST_CHECKED and not alike[0].holds else alike[:1]
         for reason, *others in groups((site.reason() for site in checked), lambda reason: reason.holds):
             yield replace(reason, alike=len(others) + (len(alike) - 1) * alike[0].holds)
@@ -67,6 +67,11 @@ class Site:
         return self.condition in self.table.conditions
 
     @property
+    def is_read(self) -> bool:
+        prover = self.prover
+        return prover.space.attempt(None, lambda: prover.called(self.task, self.call).satisfiable(), True)
+
+    @property
     def is_action(self) -> bool:
         return isinstance(self.call.options[0].target, Leaf)
 
@@ -88,14 +93,16 @@ class Site:
 
     def result(self) -> Reason:
         where = f"The state in which `{self.call.name}` returns to `{self.task.name}`"
+        options = [o for o in self.call.options if self.prover.called(self.task, o).satisfiable()]
+        if not options:
+            return self.say(
+                f"`{self.name}` is never read: no run can choose `{self.call.name}`.", routine=True
+            )
         if self.holds:
             rest = f"depends only on {names(self.table.key)}" if self.table.key else "is always the same"
             return self.say(f"{where} {rest}: {self._why_dropped()}.")
         self.prover.require_real()
-        options = [o for o in self.call.options if self.prover.called(self.task, o).satisfiable()]
-        reasons = list(map(self._obstacle, options))
-        unused = self.say(f"`{self.name}` is never read: no run can choose `{self.call.name}`.", routine=True)
-        return min(reasons, key=lambda reason: (reason.routine, reason.holds is None), default=unused)
+        return min(map(self._obstacle, options), key=lambda reason: (reason.routine, reason.holds is None))
 
     def _why_dropped(self) -> str:
         prover, dropped = self.prover, sorted({*self.kept} - {*self.table.key})
@@ -152,8 +159,7 @@ class Site:
             raise Undecided
         if not unfinished.satisfiable():
             if not self.holds:
-                is_called = self.prover.called(self.task, self.call).satisfiable()
-                cause = f"{child} never returns" if is_called else f"no run can choose {child}"
+                cause = f"{child} never returns" if self.is_read else f"no run can choose {child}"
                 return self.say(f"Termination does not apply to `{self.name}`: {cause}.", routine=True)
             extent = f"where {child} can return" if self.table.entries else "throughout"
             return self.say(f"`{self.name}` is 0 {extent}: {child} ends {task}, returning only where {ends}.")

@@ -20,20 +20,29 @@ from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.naming import spell
 
+WORTH_A_FUNNEL = 2048
+
 
 def solved_tasks(
-    prover: Prover, kept: Mapping[Task, Sequence[Variable]], effort: float = math.inf
+    prover: Prover,
+    kept: Mapping[Task, Sequence[Variable]],
+    effort: float = math.inf,
+    *,
+    funnelled: float = WORTH_A_FUNNEL,
 ) -> RecursiveSolver:
-    """Solved from the starts. Its ``horizon`` is set if the root is planned by the steps left."""
+    """Solved from the starts. Its ``horizon`` is set if the root is planned by the steps left.
+
+    Where a child is called in ``funnelled`` states at once, it is worth proving it a funnel.
+    """
     model, root = prover.model, prover.graph.root
     may_run_on = model.discount == 1 and model.horizon is not None
     if not (may_run_on and root.ends is build.FALSE):
         try:
-            return _solved(prover, kept, effort, None)
+            return _solved(prover, kept, effort, funnelled, None)
         except EndlessTaskError as error:
             if not (may_run_on and error.task == root.name):
                 raise
-    return _solved(prover, kept, effort, model.horizon)
+    return _solved(prover, kept, effort, funnelled, model.horizon)
 
 
 def is_timed(prover: Prover) -> bool:
@@ -45,7 +54,11 @@ def is_timed(prover: Prover) -> bool:
 
 
 def _solved(
-    prover: Prover, kept: Mapping[Task, Sequence[Variable]], effort: float, horizon: int | None
+    prover: Prover,
+    kept: Mapping[Task, Sequence[Variable]],
+    effort: float,
+    funnelled: float,
+    horizon: int | None,
 ) -> RecursiveSolver:
     bound = {task.name: task for task in prover.graph.tasks[horizon is not None :]}
 
@@ -56,11 +69,19 @@ def _solved(
             if fault.kind is Kind.CANNOT_END and is_met and fault.subject in bound:
                 raise endless_error(bound[fault.subject], "cannot end", "{" + spell(fault.state or {}) + "}")
 
-    solver = RecursiveSolver.of(prover.graph, kept, effort, horizon=horizon, doubt=require_endings)
+    def funnels(number: int, place: int, states: int) -> Sequence[Variable] | None:
+        task = prover.graph.tasks[number]
+        is_worth = states >= funnelled and prover.model.discount == 1
+        return prover.exit_key(task, task.options[place], tuple(kept[task])) if is_worth else None
+
+    solver = RecursiveSolver.of(
+        prover.graph, kept, effort, horizon=horizon, doubt=require_endings, funnels=funnels
+    )
     try:
         solver.value()
     except LimitError:
         checkpoint("solving the hierarchy")
         require_endings()
         raise
+    solver.funnels = None  # It may now be asked about states that no run reaches.
     return solver

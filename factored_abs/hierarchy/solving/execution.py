@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import LimitError
 from factored_abs.explicit import segments
 from factored_abs.explicit.explore import explore
 from factored_abs.explicit.layout import ANY_INTEGER, Layout
-from factored_abs.explicit.operator import Composition, Operator, SparseOperator
+from factored_abs.explicit.operator import Operator, SparseOperator
 from factored_abs.explicit.search import DepthLimit
 from factored_abs.explicit.states import StateSet
 from factored_abs.hierarchy.solving.search import Choices, Outcomes, search
@@ -130,9 +130,9 @@ class Execution:
         owners, moves, choices, block = (table := np.hstack(found))[:, np.lexsort(table[1::-1])]
         self.solver.budget.spend(len(owners), f"solving '{self.top.name}' takes too long")
         size = len(states) + (len(self.stacks) - 1) * flat.size
-        operator = _Blocks(flat.operator, np.array(targets or [own]), size)
-        rows = (block * flat.operator.shape[0] + flat.rows[choices]).astype(np.int32)
-        listed = Choices(owners, moves, flat.rewards[choices], rows, operator)
+        used, rows = np.unique(block * flat.operator.shape[0] + flat.rows[choices], return_inverse=True)
+        operator = _Blocks(flat.operator, np.array(targets or [own]), used, size)
+        listed = Choices(owners, moves, flat.rewards[choices], rows.astype(np.int32), operator)
         return Listing(listed, states, np.arange(len(states)), _depths(flat.layers, np.arange(len(states))))
 
     def _descend(
@@ -206,8 +206,8 @@ class _Step:
     move: int
     is_primitive = True
 
-    def __call__(self, nodes: Ints) -> Outcomes:
-        execution, found = self.execution, []
+    def __call__(self, states: Ints) -> Outcomes:
+        execution, nodes, found = self.execution, states, []
         for stack in np.unique(nodes[:, -1]).tolist():
             some = np.flatnonzero(nodes[:, -1] == stack)
             for part, following, leaf in execution.steps(stack, self.move, nodes[some, :-1]):
@@ -223,15 +223,17 @@ class _Step:
 
 @dataclass(frozen=True, eq=False)
 class _Blocks:
-    """A copy of an operator's rows for each row of ``targets``, which maps its states to nodes."""
+    """Copies of an operator. Each has a row of ``targets``, which maps its states to the ``size`` nodes."""
 
     operator: Operator
     targets: Ints
+    used: Ints
+    """The rows that are kept, in order, and counted through all copies."""
     size: int
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.targets) * self.operator.shape[0], self.size
+        return len(self.used), self.size
 
     @property
     def cost(self) -> float:
@@ -239,17 +241,17 @@ class _Blocks:
 
     @property
     def entries(self) -> float:
-        return len(self.targets) * self.operator.entries
+        return len(self.used) * self.operator.entries / max(1, self.operator.shape[0])
 
     def expect(self, values: Floats) -> Floats:
-        return np.concatenate([self.operator.expect(values[nodes]) for nodes in self.targets])
+        return np.concatenate([self.operator.expect(values[nodes]) for nodes in self.targets])[self.used]
 
     def matrix(self) -> csr_array:
-        copies = (
-            Composition(self.operator, SparseOperator.gathering(nodes, self.size)) for nodes in self.targets
-        )
-        return csr_array(vstack([copy.matrix() for copy in copies]))
+        copies, rows = np.divmod(self.used, max(1, self.operator.shape[0]))
+        own = self.operator.matrix()[rows]
+        nodes = self.targets[copies.repeat(np.diff(own.indptr)), own.indices]
+        return SparseOperator(own.indptr, nodes, own.data, self.size).matrix()
 
     def lump(self, blocks: Ints) -> tuple[Ints, Operator]:
-        lumped = _Blocks(self.operator, blocks[self.targets], int(blocks.max()) + 1)
-        return np.arange(self.shape[0], dtype=np.int32), lumped
+        lumped = replace(self, targets=blocks[self.targets], size=int(blocks.max()) + 1)
+        return np.arange(len(self.used), dtype=np.int32), lumped

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from factored_abs.arrays import Bools, Ints
+from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.explicit import faults, segments
 from factored_abs.explicit.evaluator import Evaluator
@@ -129,6 +129,27 @@ class TaskMove:
         places = self._policy.locate(states[:, self._read])
         chosen: Bools = self._policy.picks[places, None] == np.arange(len(self._moves))
         return chosen
+
+
+@dataclass(frozen=True, eq=False)
+class FunnelMove:
+    """Follows a child task from only one of the states that agree on the columns that decide its exit."""
+
+    move: Move
+    values: Callable[[Ints], Floats]
+    """What the child earns from each state."""
+    key: Callable[[int], Sequence[int] | None]
+    """Those columns, if it is a funnel and that is worth proving for so many states."""
+    is_primitive = False
+
+    def __call__(self, states: Ints) -> Outcomes:
+        if (key := self.key(len(states))) is None:
+            return self.move(states)
+        keys = states[:, key] if key else np.zeros((len(states), 1))
+        _, first, rows = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        _, offsets, ends, weights = self.move(states[first])
+        offsets, picked = segments.spans(offsets[rows], offsets[rows + 1])
+        return Outcomes(self.values(states), offsets, ends[picked], weights[picked])
 
 
 class FramedMove:

@@ -137,8 +137,8 @@ class HierarchicalPolicy(StackPolicy):
         width = min(self.memory_size, other.memory_size)
         stacks = np.zeros((np.count_nonzero(outside), other.memory_size), np.int64)
         stacks[:, :width] = np.maximum(-memory[outside, :width], 0)
-        actions[outside], stacks = other.decide(stacks, states[outside], steps_left)
-        following[outside, :width] = -stacks[:, :width]
+        actions[outside], later = other.decide(stacks, states[outside], steps_left)
+        following[outside, :width] = -later[:, :width]
         return actions, following
 
     def _is_ruled_out(self, states: Ints) -> Bools:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
 from factored_abs.hierarchy.pruned import exogenous_share, pruned_first, unpruned
-from factored_abs.hierarchy.solving.ending import solved_tasks
+from factored_abs.hierarchy.solving.ending import WORTH_A_FUNNEL, solved_tasks
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
 from factored_abs.hierarchy.solving.tasks import RecursiveSolver
 from factored_abs.hierarchy.stack import STRANDED
@@ -123,7 +124,8 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
     began = time.perf_counter()
     chosen = parse_conditions(conditions)
     prover = Prover(pruned_first(model) if chosen else unpruned(model))
-    solution = recursive_solution(prover, solved_tasks(prover, prover.kept(chosen)), chosen)
+    funnelled = WORTH_A_FUNNEL if Condition.RESULT in chosen else math.inf
+    solution = recursive_solution(prover, solved_tasks(prover, prover.kept(chosen), funnelled=funnelled), chosen)
     return replace(solution, seconds=time.perf_counter() - began)
 
 

@@ -8,9 +8,9 @@ the states that are new. The old ones are closed under its choices, so their val
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +29,7 @@ from factored_abs.hierarchy.solving.execution import Execution, Listing, TooMany
 from factored_abs.hierarchy.solving.moves import (
     ActionMove,
     FramedMove,
+    FunnelMove,
     Legality,
     ManyOutcomesError,
     TaskMove,
@@ -48,6 +49,8 @@ from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution
 
 _COLUMNS = ("picks", "values", "completions", "guided", "risks", "delays")
+Funnels = Callable[[int, int, int], Collection[Variable] | None]
+"""From a task, the place of an option and a number of states, to the variables that decide the exit."""
 _PATIENCE = 2e6
 """The outcomes that are listed before the solver doubts that its tasks can end."""
 
@@ -78,7 +81,7 @@ class RecursiveSolver:
     grows, and may raise that error sooner.
 
     With a ``horizon``, the root is planned by the steps left. A task with a step of more than
-    ``most_outcomes`` is solved by contraction.
+    ``most_outcomes`` is solved by contraction. ``funnels`` need hold only in states that the starts reach.
     """
 
     def __init__(
@@ -93,9 +96,11 @@ class RecursiveSolver:
         horizon: int | None = None,
         most_outcomes: float = 256,
         doubt: Callable[[], None] = lambda: None,
+        funnels: Funnels | None = None,
     ) -> None:
         self.model, self.leaves, self.strict, self.most_steps = model, leaves, strict, most_steps
         self.horizon, self.most_outcomes, self.budget = horizon, most_outcomes, _DoubtingBudget(effort, doubt)
+        self.funnels = funnels
         self.is_hurried = horizon is not None
         """Whether a task breaks ties toward the fewest steps, which leaves more of them to the root."""
         self.below = {node: {node: leaf} for node, leaf in enumerate(leaves, len(tasks))}
@@ -241,8 +246,21 @@ class TaskSolver(TaskTable):
         """Those of the states from ``first`` on, and of all that they lead to. Each runs a whole child."""
         task, solver = self.definition, self._solver
         moves = [solver.move(child, task.variables) for child in task.children]
+        for place, child in enumerate(task.children if solver.funnels and solver.strict else ()):
+            if child < len(solver.tasks):
+                moves[place] = FunnelMove(
+                    moves[place], partial(self._child_values, place), partial(self._key, place)
+                )
         limit = DepthLimit(self.model, solver.most_steps, f"solving '{self.name}'")
         return search(self.states, first, moves, self.callable, solver.budget, limit)
+
+    def _key(self, place: int, states: int) -> list[int] | None:
+        assert self._solver.funnels is not None
+        key = self._solver.funnels(self.number, place, states)
+        return None if key is None else [*map(self.model.variables.index, key)]
+
+    def _child_values(self, place: int, states: Ints) -> Floats:
+        return self.of_children("values", states, np.full(len(states), place), np.zeros(len(states)))
 
     def _contracted(self, starts: Ints, horizon: int | None) -> Listing | None:
         """None if the leaves reach too many states. Then outcomes are listed after all, however many."""
@@ -290,7 +308,7 @@ class TaskSolver(TaskTable):
         stranded = self.picks == STRANDED
         stranded[choices.states] = False
         while len(choices.states):
-            if stranded.any():
+            if stranded[choices.states].any() or (stranded.any() and choices.expect(stranded).any()):
                 choices = SemiMDP(choices, self.model.discount).avoiding(stranded)
             try:
                 return self._choose(choices)

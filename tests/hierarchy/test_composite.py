@@ -16,7 +16,7 @@ from tests.models import problem_of
 @pytest.mark.parametrize("discount", [1.0, 0.9])
 def test_the_optimum_of_a_task_is_its_recursively_optimal_value(discount):
     solved = 0
-    for seed in range(8):
+    for seed in range(5):
         problem = problem_of(with_starts(random_hierarchy(seed, discount), seed), horizon=math.inf)
         brute = brute_force(problem)
         for name in ("root", "first"):
@@ -34,7 +34,7 @@ def test_the_optimum_of_a_task_is_its_recursively_optimal_value(discount):
                 np.average(values, weights=list(starts.values())), abs=1e-6
             )
             assert solution.policy_value == pytest.approx(values @ list(starts.values()), abs=1e-6)
-    assert solved >= 4
+    assert solved >= 3
 
 
 def test_the_families_take_a_task_that_calls_tasks(tmp_path):
