@@ -15,7 +15,7 @@ from factored_abs.hierarchy.learning import features, schedules
 from factored_abs.hierarchy.learning.experiment import Experiment, Learning
 from factored_abs.hierarchy.learning.runs import reward_unit
 from factored_abs.hierarchy.learning.schedules import AGGREGATED, LEARNERS, Tuning
-from factored_abs.hierarchy.pruned import for_hierarchy
+from factored_abs.hierarchy.pruned import for_flat_learning, for_hierarchy
 from factored_abs.model import build
 from factored_abs.model.expr import REAL, Expr
 from factored_abs.model.fingerprint import fingerprint
@@ -74,8 +74,7 @@ def learn(
     if (AGGREGATED in names) != is_aggregated:
         raise InputError(f"the learner '{AGGREGATED}' and {option('keep')} or {option('by')} go together")
     seen = _features(model, keep, by)
-    if model.origin.hierarchy or seen:
-        model = for_hierarchy(model, seen)
+    model = (for_hierarchy if model.origin.hierarchy else for_flat_learning)(model, list(seen))
     seen = {model.own(node, None): name for node, name in seen.items()}
     experiment = Experiment(model, names, parse_conditions(conditions), seen, steps, runs, seed)
     if temperature is None:

@@ -7,7 +7,7 @@ every policy's value. No variable is recoded, so conditions and policies need no
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -102,6 +102,18 @@ def _ignores_exogenous_rewards(model: Model) -> bool:
     return model.horizon is not None and not model.terminations
 
 
+def for_flat_learning(model: Model, roots: Sequence[Expr]) -> Model:
+    """With no hierarchy: pruned to the deciding variables, if some rewards are the same for every policy."""
+    has_total = model.horizon is not None or model.discount < 1
+    if (
+        has_total
+        and not unpruned(model).reduction
+        and _has_exogenous_rewards(Structure(unpruned(model), roots))
+    ):
+        return pruned_around(unpruned(model), roots, deciding=True)
+    return for_hierarchy(model, roots) if roots else model
+
+
 def has_many_exogenous(model: Model) -> bool:
     """Whether so many variables never decide that no discounted task is left to weigh their rewards."""
     return len(Structure(model).value_only) > _MOST_THAT_STEER
@@ -134,10 +146,15 @@ def pruned_around(written: Model, roots: Iterable[Expr], *, deciding: bool = Fal
     rules = dict.fromkeys([*declared, *map(Rule, proved), *model.invariants])
     smaller = replace(model, invariants=tuple(rule for rule in rules if rule.condition.reads <= kept))
     whole, guarantee = None, Guarantee.EVERY_POLICY
-    if deciding and (structure := Structure(smaller, spared)).value_only:
+    if deciding and _has_exogenous_rewards(structure := Structure(smaller, spared)):
         whole, smaller, guarantee = smaller, structure.deciding.model, Guarantee.DECISIONS
     assumptions = list(dict.fromkeys([*pruning.assumptions, *proved, *_reached(smaller)]))
     return PlainPruning(written, smaller, guarantee=guarantee, assumptions=assumptions, whole=whole).model
+
+
+def _has_exogenous_rewards(structure: Structure) -> bool:
+    """If no reward is left beside them, they stay, as they are all that a table can hold."""
+    return bool(structure.value_only and structure.deciding.model.reward.reads)
 
 
 def _reached(model: Model) -> list[Expr]:

@@ -29,7 +29,7 @@ class Audit:
     """The product's tables beside the true values under every call stack."""
 
     def __init__(self, problem, oracle=None, effort=EFFORT, *, pruned=False):
-        self.prover = Prover(pruned_first(problem.model) if pruned else problem.model, effort)
+        self.prover = Prover(pruned_first(problem.model, deciding=False) if pruned else problem.model, effort)
         variables, oracle = problem.model.variables, oracle or Oracle(problem.program)
         ranges = with_legal_ranges(problem.model).ranges
         oracle.legal_states = [

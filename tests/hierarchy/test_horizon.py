@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -198,5 +199,11 @@ def test_rewards_that_no_policy_changes_stay_out_of_the_tables_and_in_the_value(
             {"press": True},
             {},
         )
+    discounted = fa.solve(later := fa.modify(problem, discount=0.9), method="maxq")
+    assert (discounted.policy_value, discounted.policy_stderr) == (pytest.approx(fa.solve(later).value), 0)
+    assert discounted.value == pytest.approx(fa.solve(fa.modify(later, horizon=math.inf)).value)
     learning = fa.learn(problem, steps=3000, runs=1, learners="abstracted")
     assert learning.curves["abstracted"].final == pytest.approx(learning.target, abs=1)
+    alone = replace(problem.model, origin=replace(problem.model.origin, hierarchy=None))
+    flat = fa.learn(alone, steps=3000, runs=1).curves["flat"]
+    assert (flat.entries, flat.final) == (4, pytest.approx(solution.value, abs=1))

@@ -63,16 +63,19 @@ def test_a_wide_funnel_holds_the_true_values_and_is_learned(starts):
 
 def test_the_solver_follows_a_funnel_from_one_state_for_each_key():
     models = [
-        errands(6, 8, "true").model,
+        errands(6, 3, "true").model,
         *(problem_of(with_starts(random_hierarchy(s), s)).model for s in range(6)),
     ]
-    saved = []
+    followed = []
     for prover in map(Prover, map(pruned_first, models)):
         with suppress(fa.InputError):
             plain, short = (solved_tasks(prover, prover.relevant, funnelled=n) for n in (math.inf, 0))
             assert short.value() == pytest.approx(plain.value())
-            saved.append(plain.budget.spent - short.budget.spent)
-    assert (len(saved) >= 3, saved[0] > 0) == (True, True)
+            followed.append(
+                [sum(len(getattr(m, "_starts", ())) for m in s._moves.values()) for s in (plain, short)]
+            )
+    assert len(followed) >= 3
+    assert followed[0][1] < followed[0][0] / 2
 
 
 def one_seat(starts):

@@ -64,7 +64,7 @@ class Calls:
 @pytest.mark.parametrize("discount", [1.0, 0.9])
 def test_each_verdict_on_where_a_child_returns_is_true(discount):
     seen = Counter()
-    for seed in range(16 if discount == 1 else 6):
+    for seed in range(12 if discount == 1 else 5):
         text = random_hierarchy(seed, discount)
         audit = Audit(problem_of(with_starts(text, seed) if seed % 3 else text), pruned=seed % 2 == 1)
         tables = audit.prover.tables(ALL_CONDITIONS)

@@ -141,7 +141,7 @@ def recursive_solution(
     return RecursiveSolution(
         policy,
         value=value,
-        earned=Estimate(value, share.stderr) if is_whole else None,
+        earned=Estimate(value, share.stderr) if is_whole else _earned_apart(prover.model, policy),
         method="maxq",
         tasks=tuple(
             TaskSize(task.name, tuple(variable.name for variable in task.states.variables), len(task.states))
@@ -155,6 +155,15 @@ def recursive_solution(
         ),
         draws_checked=draws_checked,
     )
+
+
+def _earned_apart(pruned: Model, policy: HierarchicalPolicy) -> Estimate | None:
+    """If the tables leave some rewards out, those are added to what the policy earns without them."""
+    if not policy.deciding:
+        return None
+    own = Evaluation(replace(policy.model, reward=pruned.reward), policy).at_start()
+    share = exogenous_share(pruned, pruned.horizon)
+    return Estimate(own.mean + share.mean, math.hypot(own.stderr, share.stderr))
 
 
 def _require_legal_runs(prover: Prover) -> None:

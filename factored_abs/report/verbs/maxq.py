@@ -206,7 +206,9 @@ def _reasons(report: MaxqReport, condition: Condition) -> Iterator[doc.Block]:
 
 
 def _notes(report: MaxqReport) -> str:
-    notes = [f"The discount is {number(report.discount)}. The tables counted here do not depend on time."]
+    notes = [
+        f"The discount is {number(report.discount)}. MAXQ tables use no horizon: they do not depend on time."
+    ]
     if report.observed:
         notes.append("The tasks are taken to see the state, so the model's observations are ignored.")
     if copied := [task.name for task in report.tasks if task.copies]:
