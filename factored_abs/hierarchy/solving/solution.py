@@ -125,7 +125,9 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
     chosen = parse_conditions(conditions)
     prover = Prover(pruned_first(model) if chosen else unpruned(model))
     funnelled = WORTH_A_FUNNEL if Condition.RESULT in chosen else math.inf
-    solution = recursive_solution(prover, solved_tasks(prover, prover.kept(chosen), funnelled=funnelled), chosen)
+    solution = recursive_solution(
+        prover, solved_tasks(prover, prover.kept(chosen), funnelled=funnelled), chosen
+    )
     return replace(solution, seconds=time.perf_counter() - began)
 
 
