@@ -14,7 +14,7 @@ from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.reals import continuous_variable
 from factored_abs.model import build
 from factored_abs.model.closure import restricted
-from factored_abs.model.expr import REAL, walk
+from factored_abs.model.expr import INT, REAL, walk
 from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
 from factored_abs.policies.baselines import Noop
@@ -28,6 +28,7 @@ from factored_abs.solvers.exact import ExactSolution, PartSolver, solution_of, s
 from factored_abs.symbolic.starts import start_distribution
 
 MOST_CHAIN_STATES = 1 << 21
+_NEGLIGIBLE_WEIGHT, _MOST_STEPS = 1e-32, 20_000
 _FEWEST_EPISODES, _MOST_EPISODES, _NODES_SIMULATED = 500, 20_000, 1e9
 
 
@@ -43,6 +44,7 @@ class SolvedBatch:
     def values(self, state: Ints, steps_left: int | None) -> float:
         """The sum of the members' values in a state of the larger model."""
         values = self.solution.value_function
+        steps_left = self.batch.template.horizon if steps_left is None else steps_left
         rows, counts = np.unique(self.places.read(state), axis=0, return_counts=True)
         own = [
             0 if values.is_over(row, steps_left) else values.state_value(row, steps_left)
@@ -103,7 +105,7 @@ class Chains:
     ) -> None:
         unlisted: list[Model] = []
         finite: list[Model] = []
-        for chain in chains:
+        for chain in map(_cut, chains) if most_states == MOST_CHAIN_STATES else chains:
             is_real = any(variable.type is REAL for variable in chain.variables)
             (unlisted if is_real and continuous_variable(chain) else finite).append(chain)
         self.listed = solve_batches(model, finite, solver, most_states, unlisted.extend)
@@ -146,7 +148,8 @@ class Chains:
         episodes = int(np.clip(_NODES_SIMULATED / work, _FEWEST_EPISODES, _MOST_EPISODES))
         starts = episodes if state is None else state.repeat(episodes, axis=0)
         returns = Simulator(model, Noop(model)).run(starts, steps, np.random.default_rng(0)).returns
-        return Estimate(float(returns.mean()), standard_error(returns))
+        mean = float(returns.mean())
+        return Estimate(mean, max(standard_error(returns), math.ulp(mean)))  # An error of 0 means computed.
 
 
 class _WithChains(ValueFunction):
@@ -159,6 +162,15 @@ class _WithChains(ValueFunction):
     def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
         actions, values = self._values.q_values(state, steps_left)
         return actions, values + self._chains.state_value(state, steps_left)
+
+
+def _cut(chain: Model) -> Model:
+    """An unbounded clock is listed until the discount is negligible. Simulation would miss rare rewards."""
+    if chain.horizon or not 0 < chain.discount < 1:
+        return chain
+    steps = math.ceil(math.log(_NEGLIGIBLE_WEIGHT, chain.discount))
+    is_endless = any(v.type is INT and v not in chain.ranges for v in chain.variables)
+    return replace(chain, horizon=steps) if is_endless and steps <= _MOST_STEPS else chain
 
 
 def _together(model: Model, chains: Sequence[Model]) -> Model:

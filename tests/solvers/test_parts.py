@@ -213,3 +213,10 @@ def test_a_discounted_hierarchy_ignores_many_exogenous_rewards():
     solution = fa.solve(problem, "maxq")
     assert solution.value == pytest.approx(fa.solve(problem).value, abs=1e-6)
     assert "no policy changes" in " ".join(repr(solution).split())
+
+
+def test_a_rare_loss_on_an_endless_clock_counts():
+    loss = "-1000000000.0 * spare * Bernoulli(0.000000001)"
+    solution = fa.solve(lamps(reward=loss, cpfs="spare + 1", horizon="pos-inf", discount=0.9))
+    assert solution.value == pytest.approx(-1.5 + 9 * LIT_IN_A_STEP - 90)
+    assert solution.state_value() == pytest.approx(solution.value)
