@@ -289,4 +289,4 @@ def _migrated(model: Model, parts: Mapping[str, Any]) -> Mapping[str, Any]:
         model, tasks, parts["leaves"], parts["actions"], Reduction(model, model).assumption, [], None
     )
     ranges = [[ends for _, *ends in task["ranges"]] for task in parts["tasks"]]
-    return {**parts, **bare.parts(), "ranges": ranges}
+    return {**parts, **StackPolicy.parts(bare), "pruned": None, "ranges": ranges}
