@@ -46,7 +46,7 @@ def measure(instance, optimum, states):
 
 def summary(rows):
     large = [row for row in rows if row["states"] >= LARGE]
-    cells = [len(rows), f"{statistics.median(row['gain'] for row in rows):.0%}", len(large)]
+    cells = [len(rows), f"{statistics.median(row['gain'] for row in rows):z.0%}", len(large)]
     if not large:
         return [*cells, "", "", "", ""]
     gains, blocks, seconds = ([row[key] for row in large] for key in ("gain", "blocks", "seconds"))
