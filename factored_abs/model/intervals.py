@@ -19,6 +19,7 @@ from factored_abs.model.mdp import Model
 Interval = tuple[Expr, Expr]
 
 _UNBOUNDED = (build.constant(-math.inf), build.constant(math.inf))
+_COMPARISONS = (Op.EQUAL, Op.LESS, Op.LESS_EQUAL)
 _INCREASING = frozenset({"min", "max", "floor", "ceil", "round", "sgn", "exp", "tanh", "atan", "sinh"})
 
 
@@ -27,6 +28,8 @@ class Intervals:
 
     def __init__(self, ranges: Mapping[Any, Interval]) -> None:
         self._known: dict[Expr, Interval] = dict(ranges)
+        self._partial: set[Expr] = set()
+        """The nodes with a function below them that may give NaN, if only in a branch that is not taken."""
 
     def __call__(self, root: Expr) -> Interval:
         known = self._known
@@ -34,12 +37,20 @@ class Intervals:
             return known[root]
         for node in walk((root,), known=known):
             parts = [known[arg] for arg in node.args]
+            is_partial = node.op is Op.DIVIDE or (node.op is Op.CALL and node.tag not in _INCREASING)
+            if node.type is not BOOL and (is_partial or not self._partial.isdisjoint(node.args)):
+                self._partial.add(node)
             exact = not node.random and all(low is high for low, high in parts)
             if exact:
                 value = build.rebuild(node, [low for low, _ in parts])
                 known[node] = (value, value)
             else:
-                known[node] = _combine(node, parts)
+                low, high = _combine(node, parts)
+                if node.op in _COMPARISONS and not self._partial.isdisjoint(node.args):
+                    # An end that is NaN fails every comparison, but rules nothing out.
+                    ends = [end for part in parts for end in part]
+                    high = build.any_of([high, *(build.negate(build.less_equal(end, end)) for end in ends)])
+                known[node] = (low, high)
         return known[root]
 
 
