@@ -17,6 +17,7 @@ from factored_abs.model.closure import restricted
 from factored_abs.model.expr import INT, REAL, walk
 from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
+from factored_abs.options import option
 from factored_abs.policies.baselines import Noop
 from factored_abs.policies.evaluation.simulation import Simulator, standard_error
 from factored_abs.policies.evaluation.values import Estimate, ValueFunction
@@ -109,6 +110,8 @@ class Chains:
             is_real = any(variable.type is REAL for variable in chain.variables)
             (unlisted if is_real and continuous_variable(chain) else finite).append(chain)
         self.listed = solve_batches(model, finite, solver, most_states, unlisted.extend)
+        if model.horizon is None:
+            _require_settled(model, self.listed, solver, most_states)
         self.listed_value = math.fsum(each.value for each in self.listed)
         self.simulated = _together(model, unlisted) if unlisted else None
         own = self.simulated.transitions if self.simulated else ()
@@ -171,6 +174,17 @@ def _cut(chain: Model) -> Model:
     steps = math.ceil(math.log(_NEGLIGIBLE_WEIGHT, chain.discount))
     is_endless = any(v.type is INT and v not in chain.ranges for v in chain.variables)
     return replace(chain, horizon=steps) if is_endless and steps <= _MOST_STEPS else chain
+
+
+def _require_settled(model: Model, listed: Sequence[SolvedBatch], solver: PartSolver, most: float) -> None:
+    """Refuse a cut chain whose second half still counts: its reward grows about as the discount falls."""
+    for each in listed:
+        template, members = each.batch.template, each.batch.members
+        if template.horizon and not all(map(math.isfinite, extremes(template, template.reward))):
+            halves = [replace(member, horizon=template.horizon // 2 + 1) for member in members]
+            early = math.fsum(half.value for half in solve_batches(model, halves, solver, most))
+            if not math.isclose(early, each.value, rel_tol=1e-6, abs_tol=1e-6):
+                raise LimitError(f"the reward grows too fast for the discount; give {option('horizon')}")
 
 
 def _together(model: Model, chains: Sequence[Model]) -> Model:

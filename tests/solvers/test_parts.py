@@ -16,6 +16,7 @@ from factored_abs.solvers.parts import SplitSolution
 from tests.models import problem_of
 from tests.oracle.brute import Assignment, Oracle
 from tests.oracle.planted import LOOK_ALIKES, planted
+from tests.reductions.worlds import small_model
 
 
 def loaded(seed, look_alike=None):
@@ -220,3 +221,13 @@ def test_a_rare_loss_on_an_endless_clock_counts():
     solution = fa.solve(lamps(reward=loss, cpfs="spare + 1", horizon="pos-inf", discount=0.9))
     assert solution.value == pytest.approx(-1.5 + 9 * LIT_IN_A_STEP - 90)
     assert solution.state_value() == pytest.approx(solution.value)
+
+
+def test_a_clock_is_not_cut_where_its_reward_keeps_up_with_the_discount():
+    def solved(term):
+        text = small_model({"y": "y <=> a", "n : int = 0": "n + 1"}, f"y + {term}", actions="a")
+        return fa.solve(problem_of(text, horizon=math.inf, discount=0.9))
+
+    assert solved("pow[1.01, n]").value == pytest.approx(9 + 1 / (1 - 0.909), abs=1e-8)
+    with pytest.raises(fa.LimitError, match="grows too fast"):
+        solved("pow[1.2, n]")
