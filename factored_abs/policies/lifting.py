@@ -126,7 +126,7 @@ def lift(policy: Policy, reduction: Reduction) -> Policy:
             policy = lift(policy, step)
         policy = inner.reduction.lift(policy)  # type: ignore[attr-defined]
         return lift(policy, Reduction.behind(policy.model))
-    kind = _LiftedDeterministicPolicy if isinstance(policy, DeterministicPolicy) else LiftedPolicy
+    kind = LiftedDeterministicPolicy if isinstance(policy, DeterministicPolicy) else LiftedPolicy
     return kind(reduction.original, Lifting(reduction), policy)
 
 
@@ -168,7 +168,9 @@ class LiftedPolicy(Policy):
         return policy
 
 
-class _LiftedDeterministicPolicy(DeterministicPolicy, LiftedPolicy):
+class LiftedDeterministicPolicy(DeterministicPolicy, LiftedPolicy):
+    """A lifted policy that can be evaluated exactly."""
+
     reduced: DeterministicPolicy
 
     @property

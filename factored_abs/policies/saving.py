@@ -32,6 +32,7 @@ KINDS = {
     "table": "policies.table.TablePolicy",
     "lifted": "policies.lifting.LiftedPolicy",
     "product": "policies.product.ProductPolicy",
+    "resolving": "solvers.parts.ResolvingPolicy",
     "controller": "policies.controller.ControllerPolicy",
     "array": "policies.function.ArrayPolicy",
     "maxq": "hierarchy.solving.policy.HierarchicalPolicy",

@@ -97,9 +97,7 @@ class TablePolicy(DeterministicPolicy):
         return np.asarray(self._terminal(states)[:, 0] != 0)
 
     def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
-        if self.horizon is not None and (steps_left is None or steps_left > self.horizon):
-            longer = f"solve with a longer {option('horizon')}"
-            raise InputError(f"the policy is for at most {self.horizon} steps; {longer}")
+        require_steps(self.horizon, steps_left)
         self.index.require(~self.is_terminal(states), states, "is terminal")
         indices = self.index.find(states, steps_left)
         if not (timely := self.is_timely(indices, steps_left)).all():
@@ -187,4 +185,12 @@ class TablePolicy(DeterministicPolicy):
             None if parts["layers"] is None else np.array(parts["layers"]),
             # Before files said so, only the exact solver decoded actions, as it does where it hides states.
             parts.get("replans", bool(parts["decoding"])),
+        )
+
+
+def require_steps(horizon: int | None, steps_left: int | None) -> None:
+    """Refuse more steps than a policy was planned for."""
+    if horizon is not None and (steps_left is None or steps_left > horizon):
+        raise InputError(
+            f"the policy is for at most {horizon} steps; solve with a longer {option('horizon')}"
         )

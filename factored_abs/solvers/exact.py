@@ -110,8 +110,6 @@ def _if_few_states(model: Model, most_states: float) -> ExactSolution | None:
 
 
 def _in_parts(model: Model, solver: PartSolver, most_states: float) -> ExactSolution | None:
-    if model.reduction and is_small(model) and Reduction.behind(model).lasts:
-        return None  # Only a single table can solve again where a horizon that was relied on runs out.
     if (pieces := Structure(model).pieces()) is None:
         return None
     from factored_abs.solvers.parts import solve_in_parts  # It builds on this module.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -22,12 +22,13 @@ from factored_abs.model.rows import valuation
 from factored_abs.model.validity import require_exact_start
 from factored_abs.policies.evaluation.lookahead import Lookahead
 from factored_abs.policies.evaluation.values import Estimate, ValueFunction
-from factored_abs.policies.lifting import Lifting
+from factored_abs.policies.lifting import LiftedDeterministicPolicy, Lifting
 from factored_abs.policies.policy import DeterministicPolicy
 from factored_abs.policies.product import ProductPolicy
 from factored_abs.policies.rules import PolicyRules
+from factored_abs.policies.table import require_steps
 from factored_abs.reductions.independence import Structure
-from factored_abs.reductions.reduction import Guarantee
+from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.exact import ExactSolution, PartSolver, solve_exactly, solve_pruned, solve_whole
 from factored_abs.solvers.sums import MOST_CHAIN_STATES, Chains, SolvedBatch, solve_batches
 from factored_abs.symbolic.starts import require_starts
@@ -77,6 +78,14 @@ class SplitSolution(ExactSolution):
 
     def actions(self, steps_left: int | None = None) -> Ints:
         return np.concatenate([each.solution.actions(steps_left) for each in self.batches])
+
+    def lifted(self, reduction: Reduction) -> Self:
+        lifted, own = super().lifted(reduction), cast(DeterministicPolicy, self.policy)
+        is_partial = reduction.hides_states and reduction.guarantee.implies(Guarantee.OPTIMAL)
+        if not is_partial or not isinstance(lifted.policy, LiftedDeterministicPolicy):
+            return lifted
+        policy = ResolvingPolicy(reduction.original, Lifting(reduction), own, own.model.horizon)
+        return replace(lifted, policy=policy)
 
     def _own_values(self) -> ValueFunction:
         return _SumOfValues(self.policy.model, self.batches, self.chains)
@@ -167,12 +176,14 @@ class _Resolving(_Optimal):
     def state_value(self, state: Ints, steps_left: int | None) -> float:
         if self._holds(state, steps_left):
             return self._pruned.state_value(state, steps_left)
-        return solve_exactly(self._from(state, steps_left)).value
+        return solve_exactly(_from(self.model, state, steps_left)).value
 
     def q_values(self, state: Ints, steps_left: int | None) -> tuple[Ints, Floats]:
         is_short = self._lifting.reduction.model.actions != self.model.actions
         if not self._holds(state, steps_left) or (is_short and Structure(self.model).pieces()):
-            return solve_exactly(self._from(state, steps_left)).value_function.q_values(state, steps_left)
+            return solve_exactly(_from(self.model, state, steps_left)).value_function.q_values(
+                state, steps_left
+            )
         kept, values = self._pruned.q_values(state, steps_left)
         known = dict(zip(map(tuple, kept.tolist()), values, strict=True))
         actions = Lookahead(self.model, {}).legal_actions(state)
@@ -184,16 +195,9 @@ class _Resolving(_Optimal):
     def _holds(self, state: Ints, steps_left: int | None) -> bool:
         return bool(self._lifting.encode(state)[1][0] and self._lifting.lasts(state, steps_left)[0])
 
-    def _from(self, state: Ints, steps_left: int | None) -> Model:
-        model = self.model
-        starts = Starts(model.variables, valuation(model.variables, state[0].tolist()))
-        moved = replace(model, starts=starts, horizon=steps_left, reduction=None)
-        actions = {action: model.ranges[action] for action in model.actions if action in model.ranges}
-        return replace(moved, ranges={**Ranges(moved), **actions})
-
     def _after(self, state: Ints, action: Sequence[int], steps_left: int | None) -> float:
         """The optimal value of the model in which the first action is forced."""
-        model, first = self._from(state, steps_left), Variable("first step")
+        model, first = _from(self.model, state, steps_left), Variable("first step")
         forced = (
             Rule(build.implies(first, build.equal(variable, build.constant(value, variable.type))))
             for variable, value in zip(model.actions, action, strict=True)
@@ -204,3 +208,48 @@ class _Resolving(_Optimal):
         return solve_exactly(
             replace(model, transitions=transitions, starts=starts, preconditions=preconditions)
         ).value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ResolvingPolicy(LiftedDeterministicPolicy):
+    """The optimal policy of a model that split once it was pruned. What pruning hid is solved anew."""
+
+    horizon: int | None
+    _resolved: list[DeterministicPolicy] = field(default_factory=list, init=False)
+
+    kind = "resolving"
+
+    @property
+    def reads(self) -> Sequence[Variable]:
+        return self.model.variables
+
+    def decide(self, memory: Ints, states: Ints, steps_left: int | None) -> tuple[Ints, Ints]:
+        require_steps(self.horizon, steps_left)
+        with suppress(InputError):
+            return super().decide(memory, states, steps_left)
+        distinct, places = np.unique(states, axis=0, return_inverse=True)
+        actions = [self._action(memory[:1], state, steps_left) for state in distinct[:, None]]
+        return np.concatenate(actions)[places.ravel()], memory
+
+    def _action(self, memory: Ints, state: Ints, steps_left: int | None) -> Ints:
+        for decide in (super().decide, *(policy.decide for policy in self._resolved)):
+            with suppress(InputError):
+                return decide(memory, state, steps_left)[0]
+        Lifting(Reduction(self.model, self.model)).encode_reachable(state)
+        policy = solve_exactly(_from(self.model, state, self.horizon and steps_left)).policy
+        self._resolved.append(cast(DeterministicPolicy, policy))
+        return self._resolved[-1].decide(memory, state, steps_left)[0]
+
+    def parts(self) -> Mapping[str, Any]:
+        return {**super().parts(), "horizon": self.horizon}
+
+    @classmethod
+    def from_parts(cls, model: Model, parts: Mapping[str, Any]) -> Self:
+        return cls(model, Lifting(parts["reduction"]), parts["reduced"], parts["horizon"])
+
+
+def _from(model: Model, state: Ints, steps_left: int | None) -> Model:
+    starts = Starts(model.variables, valuation(model.variables, state[0].tolist()))
+    moved = replace(model, starts=starts, horizon=steps_left, reduction=None)
+    actions = {action: model.ranges[action] for action in model.actions if action in model.ranges}
+    return replace(moved, ranges={**Ranges(moved), **actions})

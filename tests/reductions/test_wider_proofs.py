@@ -159,7 +159,7 @@ def assert_optimal(problem, solution, policy, rng):
             assert {
                 frozenset(a.items()): value for a, value in solution.q_values(named, steps)
             } == pytest.approx(q)
-            if q and steps <= 4 and policy.replans:
+            if q and steps <= 4 and getattr(policy, "replans", policy.kind == "resolving"):
                 assert q[frozenset(policy.action(named, steps).items())] == pytest.approx(max(q.values()))
 
 
@@ -250,3 +250,25 @@ def test_maxq_goes_back_to_the_model_as_written():
     pruned = fa.analyze(problem).model
     assert Reduction.behind(pruned).lasts is not None
     assert fa.solve(pruned, "maxq").value == pytest.approx(fa.solve(problem, "maxq").value)
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_parts_that_rest_on_the_horizon_are_solved_again_past_it(is_pruned, tmp_path):
+    cpfs = {"n : int = 0": "min[n + 1, 7]"} | {f"y{i}": f"a{i} | y{i} ^ {NOISE}" for i in range(8)}
+    reward = (
+        " + ".join(f"y{i} - 0.1 * a{i}" for i in range(8))
+        + " - 9 * (n >= 5 ^ (y0 | y1 | y2 | y3 | y4 | y5 | y6 | y7))"
+    )
+    problem = problem_of(small_model(cpfs, reward, actions=", ".join(f"a{i}" for i in range(8)), limit=8))
+    solution = fa.solve(fa.analyze(problem).model if is_pruned else problem)
+    solution.policy.save(path := tmp_path / "policy.npz")
+    assert len(solution.parts) == 8
+    for policy in (
+        solution.policy,
+        fa.load_policy(path, problem),
+        pickle.loads(pickle.dumps(solution.policy)),
+    ):
+        assert len(policy.action({"n": 2}, 2)) == 8
+        assert policy.action({"n": 4}, 2) == policy.action({"n": 7}, 2) == {}
+    with pytest.raises(fa.InputError, match="at most 4 steps"):
+        fa.simulate(fa.modify(problem, horizon=6), path)
