@@ -84,6 +84,11 @@ class Ground:
         return self.share.estimate if self.share else Estimate(0.0)
 
     @property
+    def exogenous_bounds(self) -> tuple[float, float]:
+        """Its proved range, which is wide if the value was simulated."""
+        return self.share.chains.bounds() if self.share else (0.0, 0.0)
+
+    @property
     def cut(self) -> bool:
         return self.layers is not None
 

@@ -15,7 +15,6 @@ from factored_abs.abstraction.budget import STORING, SkippedError, allowance
 from factored_abs.abstraction.dynamics.intervals import IntervalMDP, IntervalOperator
 from factored_abs.arrays import Floats, Ints
 from factored_abs.budget import Budget
-from factored_abs.dp.greedy import greedy
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.table import distinct
@@ -195,10 +194,8 @@ def _interval_backup(
     if nature is Nature.BEST:
         best = nature.among(mdp.offsets, q_values)
     elif (stuck := projection.stuck).any():
-        best, owners = (
-            np.where(stuck, nature.among(mdp.offsets, q_values), best),
-            segments.owners(projection.members),
-        )
-        hopeful = np.append(mdp.actions, 0)[mdp.offsets[:-1] + greedy(mdp.offsets, q_values)[1]]
-        picks = np.where(stuck[owners], hopeful[owners], picks)
+        # A pair's value covers only the members that list its action, so each takes one of its own.
+        best = np.where(stuck, nature.among(mdp.offsets, q_values), best)
+        own = operators.seeing(q_values[operators.pair_of])[1]
+        picks = np.where(stuck[segments.owners(projection.members)], own, picks)
     return operators.completed(best), picks

@@ -59,9 +59,10 @@ class Row(FamilySolution):
 
     def __init__(self, answer: Answer, abstraction: Abstraction, method: str, seconds: float) -> None:
         vars(self).update(vars(answer), abstraction=abstraction, method=method, seconds=seconds)
-        for key in ("value", "lower", "upper", "upper_on_blocks") if abstraction.ground.share else ():
-            if vars(self)[key] is not None:
-                vars(self)[key] += abstraction.ground.exogenous.mean
+        mean, (low, high) = abstraction.ground.exogenous.mean, abstraction.ground.exogenous_bounds
+        for key, share in {"value": mean, "lower": low, "upper": high, "upper_on_blocks": high}.items():
+            if share and vars(self)[key] is not None:
+                vars(self)[key] += share
 
     @cached_property
     def policy(self) -> Policy:

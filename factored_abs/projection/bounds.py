@@ -111,14 +111,14 @@ class Operators:
         return self.nature.among(projection.rows, self._rewards + later[projection.nodes])
 
     def game(self, values: Floats) -> tuple[Floats, Ints]:
-        best, picks = self._game(self.q_values(values))
+        best, picks = self.seeing(self.q_values(values))
         return self.completed(best), picks
 
     def robust(self, values: Floats) -> tuple[Floats, Ints]:
         projection, q_values = self.projection, self.q_values(values)
         best, picks = self.committed(self.pair_values(q_values))
         if (stuck := projection.stuck).any():
-            seeing, own = self._game(q_values)
+            seeing, own = self.seeing(q_values)
             best, picks = np.where(stuck, seeing, best), np.where(stuck[self._owners], own, picks)
         return self.completed(best), picks
 
@@ -126,7 +126,7 @@ class Operators:
         """What nature makes of each pair of a block and an action. It may also end the episode."""
         projection, pairs = self.projection, self.projection.pairs
         if self.nature is Nature.MEAN:
-            return np.bincount(self._pair_of, self.weights * q_values, len(pairs.actions)).astype(np.float64)
+            return np.bincount(self.pair_of, self.weights * q_values, len(pairs.actions)).astype(np.float64)
         values = self.nature.among(pairs.options, q_values[pairs.choices])
         return self.nature.or_ending(values, projection.may_end.repeat(np.diff(pairs.offsets)))
 
@@ -202,7 +202,8 @@ class Operators:
         never_gains = self.nature and (self.nature * self._rewards <= 0).all()
         return Solved(projection, 0.0 if never_gains else self._unbounded, [picks], values, math.inf)
 
-    def _game(self, q_values: Floats) -> tuple[Floats, Ints]:
+    def seeing(self, q_values: Floats) -> tuple[Floats, Ints]:
+        """The value of each block if the planner sees the member, and each member's action."""
         projection, nature = self.projection, self.nature
         offsets, allowed = self._allowed
         best, picks = greedy(offsets, q_values[allowed] if len(self._barred) else q_values)
@@ -223,7 +224,7 @@ class Operators:
         return common.searchsorted(self.projection.pairs.offsets), common
 
     @cached_property
-    def _pair_of(self) -> Ints:
+    def pair_of(self) -> Ints:
         pairs = self.projection.pairs
         return segments.owners(pairs.options)[pairs.choices.argsort()]
 

@@ -123,7 +123,7 @@ def _pair_keys(projection: Projection, blocks: Ints) -> Keys:
 
 
 def _within_range(model: Model, variable: Variable) -> Expr:
-    values = model.values_of(variable)
+    values = model.values_of(variable) or model.starts.ranges.get(variable)
     return build.constant(values.start if values else variable.default, variable.type)
 
 

@@ -26,7 +26,7 @@ from factored_abs.policies.lifting import LiftedDeterministicPolicy, Lifting
 from factored_abs.policies.policy import DeterministicPolicy
 from factored_abs.policies.product import ProductPolicy
 from factored_abs.policies.rules import PolicyRules
-from factored_abs.policies.table import require_steps
+from factored_abs.policies.table import TablePolicy, require_steps
 from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.reduction import Guarantee, Reduction
 from factored_abs.solvers.exact import ExactSolution, PartSolver, solve_exactly, solve_pruned, solve_whole
@@ -111,6 +111,8 @@ def solve_in_parts(
     solutions, own = [each.solution for each in solved], math.fsum(each.value for each in solved)
     stored = [*solutions, *(each.solution for each in paid.listed)]
     factors = [(cast(DeterministicPolicy, each.solution.policy), each.places) for each in solved]
+    if Reduction.behind(model).guarantee is Guarantee.BOUNDED:  # The original reaches more states.
+        factors = [(replace(p, replans=True) if isinstance(p, TablePolicy) else p, at) for p, at in factors]
     if not math.isfinite(own + share.mean):
         raise LimitError("the total reward is too large for floating point; scale the rewards down")
     lower, upper = (own + end for end in paid.bounds())

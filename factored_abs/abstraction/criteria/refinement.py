@@ -49,10 +49,7 @@ class Point:
     blocks: int
     lower: float
     upper: float
-
-    @property
-    def certified_loss(self) -> float:
-        return gap(self.lower, self.upper)
+    certified_loss: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -148,8 +145,8 @@ class _Bounds:
             self._steps, size = [], 2 * abstraction.size
             last = deque(stages(self._step, size, abstraction.mdp.horizon, doing="bounding the loss"), 1)
             lower, upper = (float(abstraction.starts @ values) for values in last[0][0].reshape(2, -1))
-        share = abstraction.ground.exogenous.mean
-        self.point = Point(abstraction.size, lower + share, upper + share)
+        least, most = abstraction.ground.exogenous_bounds
+        self.point = Point(abstraction.size, lower + least, upper + most, gap(lower, upper))
         self._loose: Bools = np.any([step.slack > 0 for step in self._steps], axis=0)
         rounding = 2 * self._error + NOISE * abs(upper)
         self.meet = self.point.certified_loss <= rounding < math.inf or not self._loose.any()

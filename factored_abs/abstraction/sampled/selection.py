@@ -53,6 +53,8 @@ class Bounds(NamedTuple):
 
     lower: float
     upper: float
+    loss: float
+    """Less than their gap if the share that no policy changes was simulated."""
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,7 @@ class Point:
     loss_stderr: float
     lower: float | None = None
     upper: float | None = None
-
-    @property
-    def certified_loss(self) -> float | None:
-        return None if self.lower is None or self.upper is None else gap(self.lower, self.upper)
+    certified_loss: float | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -265,7 +264,7 @@ class _Selector:
 
         def suffices(chosen: Chosen) -> bool:
             bounds = self.bounds(chosen, _EFFORT_FOR_A_LOSS)
-            return bounds is not None and gap(*bounds) <= max_loss
+            return bounds is not None and bounds.loss <= max_loss
 
         with self.stop.within(0.4), progress("certifying the loss"):
             for chosen in search.growing(trials):
@@ -358,8 +357,8 @@ class _Selector:
     def _note_bounds(self, chosen: Chosen, rows: Mapping[str, Row | UnlistedRow]) -> None:
         row, key = rows.get("robust"), frozenset(chosen)
         self._bounds[key] = None
-        if row and row.lower is not None and row.upper is not None:
-            self._bounds[key] = Bounds(row.lower, row.upper)
+        if row and row.lower is not None and row.upper is not None and row.certified_loss is not None:
+            self._bounds[key] = Bounds(row.lower, row.upper, row.certified_loss)
 
     def _count(self, ground: Ground, chosen: Chosen) -> int:
         return keeping(ground, self.variables(chosen)).size

@@ -150,10 +150,10 @@ def _remarks(result: Comparison) -> list[str]:
         )
     if share := abstraction.ground.share:
         mean, stderr = share.estimate
-        error = f" It was simulated, so they all share its standard error of {stderr:.2g}." if stderr else ""
+        error = f" It was simulated, with a standard error of {stderr:.2g}, so the bounds allow its range."
         remarks.append(
             f"The states leave out {count(len(share.variables), 'variable')} that no decision depends on. "
-            f"Every value and bound includes their share of {number(mean)}.{error}"
+            f"Every value and bound includes their share of {number(mean)}.{error if stderr else ''}"
         )
     if abstraction.ground.cut:
         remarks.append("The blocks hold only the states that can be reached within the horizon.")

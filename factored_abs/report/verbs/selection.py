@@ -55,7 +55,7 @@ def as_json(result: Selection) -> dict[str, Any]:
         "measured_loss": result.chosen.measured_loss,
         "certified_loss": result.certified_loss,
         "stopped_by": result.stopped_by,
-        "curve": [{**asdict(point), "certified_loss": point.certified_loss} for point in result.curve],
+        "curve": [asdict(point) for point in result.curve],
         "ranking": refinement.ranking_json(result.ranking),
     }
 
