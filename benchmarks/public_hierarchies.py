@@ -29,7 +29,7 @@ RECON, OBSERVATION = "competitions/IPPC2011/CooperativeRecon/MDP", "competitions
 ROWS = [
     (RECON, "recon-hierarchy", 1),
     (RECON, "recon-hierarchy", 3),
-    (RECON, "recon-hierarchy", 10),
+    (RECON, "recon-hierarchy", 5),
     (OBSERVATION, "observation-hierarchy", 1),
     (OBSERVATION, "observation-hierarchy", 7),
     ("arcade/Sokoban", "sokoban-hierarchy", 0),

@@ -42,7 +42,6 @@ _SMALL_SHARE = 0.5
 """Of the pruned flat table. Conditions are added to the children of a hierarchy that stores more."""
 _MOST_GUARDED = 2
 _FAR_LARGER = 10
-"""Where no loss can be measured, a candidate this many times larger than a usable one is not solved."""
 _UNKNOWN = FlatOptimum(None)
 
 
@@ -216,7 +215,7 @@ class _Search:
         usable: list[Candidate] = []
         fresh: list[Candidate] = []
         for candidate in sorted(filter(self._is_small, self._candidates.values()), key=self._price):
-            if usable and self._optimal.value is None and candidate.entries > _FAR_LARGER * usable[0].entries:
+            if usable and self._optimal.value is None and _is_futile(candidate, usable):
                 break
             if candidate.text not in self._judged:
                 if len(fresh) == _MOST_SOLVED or sum(c.value is None for c in fresh) == _MOST_UNSOLVED:
@@ -272,6 +271,13 @@ class _Search:
         if min(len(model.actions), model.max_actions or math.inf) <= most or self._optimal.value is None:
             return self._optimal
         return flat_optimum(replace(model, max_actions=most))
+
+
+def _is_futile(candidate: Candidate, solved: list[Candidate]) -> bool:
+    """Where no loss can be measured: whether it is far larger than the first, or two earn the same."""
+    values = [other.policy_value for other in solved if other.policy_value is not None]
+    are_alike = len(values) > 1 and math.isclose(min(values), max(values))
+    return are_alike or candidate.entries > _FAR_LARGER * solved[0].entries
 
 
 def _root_alone(effects: ActionEffects, ends: Ends) -> Subtask:
