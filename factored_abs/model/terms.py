@@ -13,6 +13,7 @@ from factored_abs.model.expr import BOOL, Expr, Op, walk
 _MOST_PARTS = 20_000
 """Distributing a weight over a shared sum copies it, which could go on exponentially."""
 _MOST_PRODUCTS = 4096
+_LARGE = 2.0**13
 _MOST_FACTORS, _FACTORS_FOR_A_NODE = 20_000, 20
 
 _Polynomial = dict[tuple[Expr, ...], float]
@@ -53,8 +54,11 @@ def terms(
     return found
 
 
-def monomials(total: Expr) -> list[Expr]:
+def monomials(total: Expr, size: Callable[[Expr], float] = lambda factor: 1) -> list[Expr]:
     """Products that add up to ``total``, with what its branches have in common taken out of them.
+
+    ``size`` bounds a factor's magnitude. A sum whose large terms may cancel is not multiplied out with
+    another large factor, since rounding the products would lose their difference.
 
     >>> from factored_abs.model.expr import Variable
     >>> rain, wet, late = Variable("rain"), Variable("wet"), Variable("late")
@@ -62,7 +66,7 @@ def monomials(total: Expr) -> list[Expr]:
     >>> [sorted(term.reads) for term in monomials(reward)]
     [[rain], [wet, late], [late]]
     """
-    expansion = _Expansion(_MOST_FACTORS + _FACTORS_FOR_A_NODE * sum(1 for _ in walk([total])))
+    expansion = _Expansion(_MOST_FACTORS + _FACTORS_FOR_A_NODE * sum(1 for _ in walk([total])), size)
     whole = expansion.sum(map(expansion.of, terms(total)))
     return [_monomial(factors, coefficient) for factors, coefficient in whole.items()]
 
@@ -70,7 +74,8 @@ def monomials(total: Expr) -> list[Expr]:
 class _Expansion:
     """Multiplies out sums, products and conditionals. What is too large to expand stays one factor."""
 
-    def __init__(self, most_factors: int) -> None:
+    def __init__(self, most_factors: int, size: Callable[[Expr], float]) -> None:
+        self._size = size
         self._known: dict[Expr, _Polynomial] = {}
         self._ranks: dict[Expr, int] = {}
         self._left = most_factors
@@ -117,6 +122,9 @@ class _Expansion:
             case Op.ADD:
                 return self.sum(parts)
             case Op.MULTIPLY:
+                large = [a.op is not Op.CONSTANT and self._large_terms(parts[i]) for i, a in enumerate(args)]
+                if sum(map(bool, large)) > 1:
+                    parts = [_atom(arg) if large[i] > 1 else parts[i] for i, arg in enumerate(args)]
                 if math.prod(map(len, parts)) > _MOST_PRODUCTS:
                     longest = max(range(len(parts)), key=lambda place: len(parts[place]))
                     parts = [parts[i] if i == longest else _atom(arg) for i, arg in enumerate(args)]
@@ -132,6 +140,9 @@ class _Expansion:
                 values = (build.constant(index, args[0].type) for index in range(len(args) - 1))
                 return self._branches([build.equal(args[0], value) for value in values], parts[1:])
         return None
+
+    def _large_terms(self, part: _Polynomial) -> int:
+        return sum(abs(c) * math.prod(map(self._size, factors)) > _LARGE for factors, c in part.items())
 
     def _branches(self, guards: Sequence[Expr], options: Sequence[_Polynomial]) -> _Polynomial:
         """Exactly one of the guards holds."""

@@ -256,14 +256,20 @@ class Structure:
 
     @cached_property
     def _can_regroup(self) -> bool:
-        model = self.model
-        bounds = Intervals({v: declared_interval(model, v) for v in model.reward.reads})
-        ends = (end.tag for term in (*terms(model.reward), *self._terms) for end in bounds(term))
+        ends = (end.tag for term in (*terms(self.model.reward), *self._terms) for end in self._bounds(term))
         return not any(_LARGEST_TERM < abs(end) < math.inf for end in ends)
 
     @cached_property
+    def _bounds(self) -> Intervals:
+        return Intervals({v: declared_interval(self.model, v) for v in self.model.reward.reads})
+
+    def _size(self, factor: Expr) -> float:
+        ends = () if factor.type is BOOL else self._bounds(factor)
+        return max([1, *(math.inf if math.isnan(end.tag) else abs(end.tag) for end in ends)])
+
+    @cached_property
     def _terms(self) -> list[Expr]:
-        return monomials(self.model.reward)
+        return monomials(self.model.reward, self._size)
 
     @cached_property
     def _preconditions(self) -> list[Rule]:
@@ -367,7 +373,7 @@ class Structure:
     def _fitted(self, fits: Callable[[Expr], bool]) -> list[Expr]:
         """Terms that each fit or are exogenous. If they can, they stay as written, with their constants."""
         written = terms(self.model.reward, keeps=fits)
-        others = monomials(build.add(term for term in written if not fits(term)))
+        others = monomials(build.add(term for term in written if not fits(term)), self._size)
         if any(self._acts(term) and not fits(term) for term in others):
             return self._terms
         return [*filter(fits, written), *others]
