@@ -115,14 +115,19 @@ def solve_in_parts(
         factors = [(replace(p, replans=True) if isinstance(p, TablePolicy) else p, at) for p, at in factors]
     if not math.isfinite(own + share.mean):
         raise LimitError("the total reward is too large for floating point; scale the rewards down")
-    lower, upper = (own + end for end in paid.bounds())
+    # A part may have split again once it was pruned, and have a simulated share of its own.
+    copies = [(len(each.batch.members), each.solution) for each in solved]
+    low, high = paid.bounds()
+    lower = own + low - sum(n * (math.inf if s.lower is None else s.value - s.lower) for n, s in copies)
+    upper = own + high + sum(n * (math.inf if s.upper is None else s.upper - s.value) for n, s in copies)
+    unknown = max(share.mean - low, high - share.mean, share.stderr)
     return SplitSolution(
         ProductPolicy(model, factors),
         value=own + share.mean,
         lower=lower if math.isfinite(lower) else None,
         upper=upper if math.isfinite(upper) else None,
-        earned=Estimate(own + share.mean, share.stderr),
-        error=paid.error + sum(len(each.batch.members) * each.solution.error for each in solved),
+        earned=Estimate(own + share.mean, share.stderr + sum(n * s.policy_stderr for n, s in copies)),
+        error=paid.error + unknown + sum(n * s.error for n, s in copies),
         states=sum(solution.states for solution in stored),
         choices=sum(solution.choices for solution in stored),
         counted=tuple(objects for solution in solutions for objects in solution.counted),

@@ -131,6 +131,8 @@ def test_a_chain_too_large_to_list_is_simulated():
     assert 0 < solution.policy_stderr < 0.2
     assert solution.value == pytest.approx(RING_VALUE, abs=4 * solution.policy_stderr)
     assert solution.lower <= RING_VALUE <= solution.upper
+    assert solution.error >= solution.value - solution.lower
+    assert "Solved exactly" not in repr(solution)
     assert solution.action == {"turn": True}
     assert "simulated" in repr(solution)
 
@@ -231,3 +233,28 @@ def test_a_clock_is_not_cut_where_its_reward_keeps_up_with_the_discount():
     assert solved("pow[1.01, n]").value == pytest.approx(9 + 1 / (1 - 0.909), abs=1e-8)
     with pytest.raises(fa.LimitError, match="grows too fast"):
         solved("pow[1.2, n]")
+
+
+@pytest.mark.parametrize(("first", "step"), [(1_700_000_000, "n + 1"), (1, "1000 * n")])
+def test_a_small_difference_of_large_numbers_is_not_multiplied_out(first, step):
+    cpfs = {
+        "y": "y <=> a",
+        "u": "Bernoulli(0.3)",
+        f"n : int = {first}": step,
+        f"m : int = {first}": f"{step} + 1",
+    }
+    problem = problem_of(small_model(cpfs, "y + (m - n + 0.1 * u) * (m - n + 0.1 * u)", actions="a"))
+    assert fa.solve(problem).value == pytest.approx(fa.solve(problem, prune=False).value, abs=1e-9)
+
+
+def test_a_share_that_is_simulated_within_a_part_is_not_called_exact():
+    """Only pruning the part of ``a`` shows that the ring never decides."""
+    ring = {f"x{i}": f"Bernoulli(0.2 + 0.3 * x{i} + 0.3 * x{(i + 1) % 30})" for i in range(30)}
+    cpfs, lit = {"y": "y <=> a", "z": "z <=> b", "off": "off"} | ring, " + ".join(ring)
+    solution = fa.solve(
+        problem_of(small_model(cpfs, f"y + z + (1 + off * a) * ({lit})", actions="a, b", limit=2))
+    )
+    true = 6 + 30 * sum(0.5 * (1 - 0.6**t) for t in range(4))
+    assert solution.policy_stderr > 0
+    assert solution.lower <= true <= solution.upper
+    assert abs(solution.value - true) <= solution.error

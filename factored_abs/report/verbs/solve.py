@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ def document(solution: ExactSolution) -> Document:
     if solution.lifted_from and not solution.lifted_from.reduction.guarantee.implies(Guarantee.OPTIMAL):
         solved, earns = solution.unlifted.policy.model, " This is the value of the reduced model."
     accuracy = f"to within {solution.error:.1g}" if solution.error else "exactly"
+    accuracy = "but for a simulated share" if solution.unlifted.policy_stderr else accuracy
     how = f"Solved {accuracy} by {solution.method}, on {count(solution.states, 'state')}"
     if isinstance(solution, SplitSolution):
         kept = len({variable for part in solution.parts for variable in part.variables})
@@ -58,7 +60,8 @@ def document(solution: ExactSolution) -> Document:
 
 
 def as_json(solution: ExactSolution) -> dict[str, Any]:
-    own = {"error": solution.error, "states": solution.states, "choices": solution.choices}
+    error = solution.error if math.isfinite(solution.error) else None
+    own = {"error": error, "states": solution.states, "choices": solution.choices}
     if isinstance(solution, SplitSolution):
         own |= {"independent_parts": len(solution.parts), "exogenous_value": solution.exogenous.mean}
     return common_json(solution) | own
