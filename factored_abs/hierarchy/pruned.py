@@ -17,6 +17,7 @@ from factored_abs.model.closure import restricted
 from factored_abs.model.expr import Expr, Op, Role, Variable, walk
 from factored_abs.model.hierarchy import Hierarchy
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.ranges import box_of, within
 from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.reduction import Guarantee, Reduction
@@ -144,7 +145,13 @@ def pruned_around(written: Model, roots: Iterable[Expr], *, deciding: bool = Fal
     declared = [Rule(p, r.position) for r in written.invariants for p in build.operands(r.condition, Op.AND)]
     proved = [fact for fact in dict.fromkeys(facts) if fact.reads <= kept]
     rules = dict.fromkeys([*declared, *map(Rule, proved), *model.invariants])
-    smaller = replace(model, invariants=tuple(rule for rule in rules if rule.condition.reads <= kept))
+    # Pruning drops the preconditions that an action's range implies, and a child may lie outside that range.
+    limits = within(box_of({a: model.ranges[a] for a in model.actions if a in model.ranges}))
+    smaller = replace(
+        model,
+        invariants=tuple(rule for rule in rules if rule.condition.reads <= kept),
+        preconditions=(*model.preconditions, *map(Rule, limits)),
+    )
     whole, guarantee = None, Guarantee.EVERY_POLICY
     if deciding and _has_exogenous_rewards(structure := Structure(smaller, spared)):
         whole, smaller, guarantee = smaller, structure.deciding.model, Guarantee.DECISIONS

@@ -133,3 +133,18 @@ def test_errors_have_their_place(children, at, message):
 def test_a_star_needs_a_bounded_int():
     with pytest.raises(fa.InputError, match="bound it"):
         fa.maxq(shop("order = *", text=SHOP.replace("order <= 3;", "")))
+
+
+@pytest.mark.parametrize("children", ["k = 1, k = 5", "k = 1, noop"])
+def test_pruning_does_not_allow_a_value_that_a_precondition_forbids(children):
+    problem = problem_of(f"""
+        domain d {{
+            pvariables {{
+                x : {{ state-fluent, bool, default = false }}; k : {{ action-fluent, int, default = 0 }};
+            }};
+            cpfs {{ x' = k >= 2; }}; reward = abs[k - 1] + x; action-preconditions {{ k >= 1; k <= 3; }};
+        }}
+        non-fluents none {{ domain = d; }}
+        instance one {{ domain = d; non-fluents = none; horizon = 5; discount = 1.0; }}
+        hierarchy h {{ domain = d; task root {{ subtasks = {{ {children} }}; }}; }}""")
+    assert fa.solve(problem, method="maxq").value == 0
