@@ -207,3 +207,27 @@ def test_rewards_that_no_policy_changes_stay_out_of_the_tables_and_in_the_value(
     alone = replace(problem.model, origin=replace(problem.model.origin, hierarchy=None))
     flat = fa.learn(alone, steps=3000, runs=1).curves["flat"]
     assert (flat.entries, flat.final) == (4, pytest.approx(solution.value, abs=1))
+
+
+def noisy(cpfs, tasks, reward, **options):
+    """Each step has 512 outcomes, so every task is contracted."""
+    noise = {f"n{i}'": f"Bernoulli(0.3 + 0.2 * n{i} + 0.1 * a)" for i in range(9)}
+    reward += "".join(f" - 0.1 * n{i}" for i in range(9))
+    return toy(noise | cpfs, tasks, actions="a", reward=reward, starts=None, **options)
+
+
+@pytest.mark.parametrize("discount", [1.0, 0.9])
+def test_a_contracted_root_with_no_child_to_call_is_an_error(discount):
+    tasks = {"root": ("go", ""), "go": ("a", "terminates = x;")}
+    with pytest.raises(fa.InputError, match="'root' has not ended, but can call none of its children"):
+        fa.solve(noisy({"x'": "x | a"}, tasks, "-1", discount=discount), method="maxq")
+
+
+@pytest.mark.parametrize("children", [("go, noop", "c >= 2"), ("go if (c == 0), noop", "c == 2")])
+def test_contraction_ignores_a_fault_that_only_other_orders_of_the_actions_meet(children):
+    tasks = {"root": (children[0], ""), "go": ("a", f"terminates = {children[1]};")}
+    sections = "state-invariants { c >= 0; c <= 2; };"
+    problem = noisy({"c'": "c + a"}, tasks, "c", kinds={"c": "int"}, sections=sections)
+    prover = Prover(problem.model)
+    listed = RecursiveSolver.of(prover.graph, prover.relevant, horizon=3, most_outcomes=math.inf)
+    assert fa.solve(fa.modify(problem, horizon=3), method="maxq").value == pytest.approx(listed.value())

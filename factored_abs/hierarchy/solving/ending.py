@@ -8,13 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 from factored_abs.errors import LimitError
 from factored_abs.hierarchy.conditions.checks import Kind, dead_ends
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.graph import Task
-from factored_abs.hierarchy.solving.tasks import EndlessTaskError, RecursiveSolver, endless_error
+from factored_abs.hierarchy.solving.tasks import (
+    EndlessTaskError,
+    RecursiveSolver,
+    StrandedError,
+    endless_error,
+)
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
@@ -74,11 +79,20 @@ def _solved(
         is_worth = states >= funnelled and prover.model.discount == 1
         return prover.exit_key(task, task.options[place], tuple(kept[task])) if is_worth else None
 
-    solver = RecursiveSolver.of(
-        prover.graph, kept, effort, horizon=horizon, doubt=require_endings, funnels=funnels
+    make = partial(
+        RecursiveSolver.of,
+        prover.graph,
+        kept,
+        effort,
+        horizon=horizon,
+        doubt=require_endings,
+        funnels=funnels,
     )
     try:
-        solver.value()
+        try:
+            (solver := make()).value()
+        except StrandedError:
+            (solver := make(most_outcomes=math.inf)).value()
     except LimitError:
         checkpoint("solving the hierarchy")
         require_endings()

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.errors import LimitError
+from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit import segments
 from factored_abs.explicit.explore import explore
 from factored_abs.explicit.layout import ANY_INTEGER, Layout
@@ -36,7 +37,7 @@ _MOST_CONTRACTED_STATES = 1 << 21
 
 
 class TooManyStatesError(Exception):
-    """A task's leaves, taken in any order, reach too many states to contract over."""
+    """A task's leaves, taken in any order, reach too many states, or a fault that no run need meet."""
 
 
 class Listing(NamedTuple):
@@ -49,6 +50,17 @@ class Listing(NamedTuple):
     """The node of each of those."""
     depths: Ints
     """If the listing stopped at a depth, the steps that it takes to each of those states. Otherwise 0."""
+
+    def may_strand(self, starts: Ints, ended: Bools, steps: int) -> bool:
+        """Whether some choices lead from the starts to a state with none, with some of the steps left."""
+        choices, doomed = self.choices, np.zeros(self.choices.operator.shape[1], np.bool_)
+        doomed[self.places[~ended]] = True
+        doomed[choices.states] = False
+        for _ in range(steps - 1):
+            if doomed[before := choices.states[choices.expect(doomed) > 0]].all():
+                break
+            doomed[before] = True
+        return bool(doomed[self.places[self.states.find(starts)]].any())
 
 
 class Execution:
@@ -102,7 +114,7 @@ class Execution:
         model, weighted = self._flat_model(nodes), (starts, np.full(len(starts), 1 / len(starts)))
         try:
             flat = explore(model, depth=depth, starts=weighted, most_states=_MOST_CONTRACTED_STATES)
-        except LimitError:
+        except (LimitError, InputError):
             checkpoint(f"solving '{self.top.name}'")
             raise TooManyStatesError from None
         values, every = flat.states.values(), np.arange(flat.size)
@@ -172,15 +184,18 @@ class Execution:
                 chosen = build.if_else(build.any_of(tests[number] for number in some), value, chosen)
             return chosen
 
-        options = list(zip(task.children, task.allowed, strict=True))
-        usable = [
-            build.any_of(
-                when if child == node else leaf.available
-                for child, when in options
+        @cache
+        def takes(number: int, node: int) -> Expr:
+            """Where a task may take a leaf. A child task may have been called in an earlier state."""
+            own = solver.tasks[number].definition
+            ways = (
+                when if child == node else takes(child, node)
+                for child, when in zip(own.children, own.allowed, strict=True)
                 if node in solver.below[child]
             )
-            for node, leaf in zip(nodes, leaves, strict=True)
-        ]
+            return build.all_of((build.negate(own.ends), build.any_of(ways)))
+
+        usable = [takes(self.top.number, node) for node in nodes]
         return replace(
             model,
             transitions={v: by_leaf([leaf.model.transitions[v] for leaf in leaves]) for v in model.variables},

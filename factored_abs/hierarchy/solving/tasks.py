@@ -51,6 +51,7 @@ from factored_abs.symbolic.starts import start_distribution
 _COLUMNS = ("picks", "values", "completions", "guided", "risks", "delays")
 Funnels = Callable[[int, int, int], Collection[Variable] | None]
 """From a task, the place of an option and a number of states, to the variables that decide the exit."""
+_STRANDED = "some task can be left with no child to call"
 _PATIENCE = 2e6
 """The outcomes that are listed before the solver doubts that its tasks can end."""
 
@@ -59,6 +60,10 @@ class EndlessTaskError(InputError):
     """A task cannot end, or gains by never ending."""
 
     task = ""
+
+
+class StrandedError(InputError):
+    """Contraction shows that a task can get stuck. Only listing the outcomes shows which, and where."""
 
 
 class _DoubtingBudget(Budget):
@@ -156,6 +161,8 @@ class RecursiveSolver:
             return table, table.locate(starts), weights, risks
         was_strict, (places, weights) = self.strict, self.starts(0)
         if was_strict and len(stranded := places[root.picks[places] == STRANDED]):
+            if self.model.discount < 1:
+                raise StrandedError(_STRANDED, root.definition.position)
             raise endless_error(root.definition, "is not sure to end", root.states.describe(stranded[0]))
         return root, places, weights, root.risks
 
@@ -219,11 +226,14 @@ class TaskSolver(TaskTable):
 
     def planned(self, starts: Ints, horizon: int) -> tuple[TimedTable, Floats]:
         """A table of its own for so many steps from these states, with its risks."""
-        execution = Execution(self._solver, self)
+        execution, was_strict = Execution(self._solver, self), self._solver.strict
         try:
             listing = execution.listed(starts, horizon)
         except ManyOutcomesError:
             listing = self._contracted(starts, horizon) or execution.listed(starts, horizon)
+        unchecked = was_strict and not self._solver.strict
+        if unchecked and listing.may_strand(starts, self.has_ended(listing.states.values()), horizon):
+            raise StrandedError(_STRANDED, self.definition.position)
         return timed_table(self, listing, horizon)
 
     def seen_by(self, task: TaskSolver, states: Ints) -> Ints:
@@ -264,8 +274,8 @@ class TaskSolver(TaskTable):
 
     def _contracted(self, starts: Ints, horizon: int | None) -> Listing | None:
         """None if the leaves reach too many states. Then outcomes are listed after all, however many."""
-        solver = self._solver
-        if solver.strict and min(self.definition.children) < len(solver.tasks):
+        solver, was_strict = self._solver, self._solver.strict
+        if was_strict and min(self.definition.children) < len(solver.tasks):
             # Children are now asked about states that no run may reach, where a fault does not count.
             solver.budget.doubt()
             solver.strict = False
@@ -273,7 +283,7 @@ class TaskSolver(TaskTable):
             states = self.states if horizon is None else StateSet(self.states.layout)
             return Execution(solver, self).contracted(starts, states, horizon)
         except TooManyStatesError:
-            solver.most_outcomes = math.inf
+            solver.most_outcomes, solver.strict = math.inf, was_strict
             return None
 
     def _solve_new_states(self) -> None:
