@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from factored_abs.errors import LimitError
 from factored_abs.model import build
-from factored_abs.model.expr import Variable
+from factored_abs.model.expr import Op, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.symbolic.space import StateSpace
 
@@ -42,8 +42,11 @@ def _legal(space: StateSpace, singles: list[Action]) -> Menu:
         encoder.truth(build.negate(build.equal(a, build.constant(a.default, a.type)))) for a in actions
     ]
     most = len(actions) if model.max_actions is None else min(model.max_actions, len(actions))
-    allowed = encoder.project(space.where(model.applicable, build.negate(model.terminal)), actions)
+    allowed = space.where(build.negate(model.terminal))
     allowed &= encoder.at_most(most, changed) if most < len(actions) else encoder.true
+    for part in build.operands(model.applicable, Op.AND):  # To join two large halves could take minutes.
+        allowed = encoder.checked(allowed & encoder.truth(part))
+    allowed = encoder.project(allowed, actions)
 
     def action(values: Action) -> Action:
         return {variable: value for variable, value in values.items() if value != variable.default}
