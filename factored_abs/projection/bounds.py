@@ -194,10 +194,15 @@ class Operators:
             earlier = earlier + self.nature * slack * running
             if (change := np.abs(earlier - values).max()) < slack / 2:
                 return Solved(projection, self.at_start(values), [picks], values, slack * sweeps)
+            moves = (earlier - values)[running]
             values, drifting = earlier, drifting + (change < 2 * slack)
-            if (
-                drifting > _MOST_DRIFTING
-            ):  # Only the charge moves the values, around a loop that pays nothing.
+            # Only the charge moves the values, around a loop that pays nothing.
+            if drifting > _MOST_DRIFTING:
+                break
+            # If no episode ends, values that all move one way do so for ever.
+            if not projection.model.terminations and (
+                (moves > 2 * slack).all() or (moves < -2 * slack).all()
+            ):
                 break
         never_gains = self.nature and (self.nature * self._rewards <= 0).all()
         return Solved(projection, 0.0 if never_gains else self._unbounded, [picks], values, math.inf)
