@@ -125,6 +125,11 @@ class _Expansion:
                 large = [a.op is not Op.CONSTANT and self._large_terms(parts[i]) for i, a in enumerate(args)]
                 if sum(map(bool, large)) > 1:
                     parts = [_atom(arg) if large[i] > 1 else parts[i] for i, arg in enumerate(args)]
+                if any(map(self._may_be_undefined, parts)):  # A sum that is zero hides that.
+                    parts = [
+                        _atom(arg) if len(part) > 1 and not self._may_be_undefined(part) else part
+                        for arg, part in zip(args, parts, strict=True)
+                    ]
                 if math.prod(map(len, parts)) > _MOST_PRODUCTS:
                     longest = max(range(len(parts)), key=lambda place: len(parts[place]))
                     parts = [parts[i] if i == longest else _atom(arg) for i, arg in enumerate(args)]
@@ -140,6 +145,9 @@ class _Expansion:
                 values = (build.constant(index, args[0].type) for index in range(len(args) - 1))
                 return self._branches([build.equal(args[0], value) for value in values], parts[1:])
         return None
+
+    def _may_be_undefined(self, part: _Polynomial) -> bool:
+        return any(f.op in (Op.DIVIDE, Op.CALL) and self._size(f) == math.inf for own in part for f in own)
 
     def _large_terms(self, part: _Polynomial) -> int:
         return sum(abs(c) * math.prod(map(self._size, factors)) > _LARGE for factors, c in part.items())

@@ -258,3 +258,11 @@ def test_a_share_that_is_simulated_within_a_part_is_not_called_exact():
     assert solution.policy_stderr > 0
     assert solution.lower <= true <= solution.upper
     assert abs(solution.value - true) <= solution.error
+
+
+def test_a_sum_that_is_zero_still_hides_a_division_by_zero():
+    cpfs = {f"y{i}": f"y{i} <=> Bernoulli(0.5 + 0.0{i} + 0.1 * a{i})" for i in range(20)}
+    cpfs |= {"idle : bool = true": "~idle", "n : int = 0": "if (idle) then 2 else 0"}
+    reward = " + ".join(f"y{i}" for i in range(20)) + " + (1 - idle) * (6 / n)"
+    text = small_model(cpfs, reward, actions=", ".join(f"a{i}" for i in range(20)), limit=20)
+    assert fa.solve(problem_of(text)).exogenous.mean == pytest.approx(6)
