@@ -29,7 +29,7 @@ class Guarantee(Enum):
     EVERY_POLICY = "every policy's value"
     OPTIMAL = "the optimal value"
     DECISIONS = "the optimal policies, and their value but for a share that no policy changes"
-    BOUNDED = "the optimal value, but for a bounded loss"
+    BOUNDED = "the optimal policies, but for a bounded loss"
     NONE = "no value"
 
     def and_then(self, other: Guarantee) -> Guarantee:

@@ -242,3 +242,38 @@ def test_bad_options_are_named(arguments, message):
     outcome = CliRunner().invoke(cli, ["abstract", "taxi", *arguments])
     assert outcome.exit_code == 2
     assert message in " ".join(outcome.stderr.split())
+
+
+CORRIDOR = """
+domain corridor {
+    types { cell : {@a, @b, @c, @d}; };
+    pvariables {
+        at(cell) : { state-fluent, bool, default = false };
+        gate : { state-fluent, bool, default = true };
+        crashed : { state-fluent, bool, default = false };
+        moves : { interm-fluent, bool };
+        go : { action-fluent, bool, default = false };
+        rush : { action-fluent, bool, default = false };
+    };
+    cpfs {
+        moves = rush | (go ^ Bernoulli(0.6));
+        at'(?c) = if (~moves) then at(?c)
+            else (?c == @b ^ at(@a)) | (?c == @c ^ at(@b)) | (?c == @d ^ at(@c));
+        gate' = Bernoulli(0.5);
+        crashed' = rush ^ Bernoulli(0.1);
+    };
+    reward = -1 - 5 * crashed';
+    action-preconditions { rush => gate; };
+    termination { crashed; at(@d); };
+}
+instance one {
+    domain = corridor; init-state { at(@a); }; max-nondef-actions = 1; horizon = 10; discount = 1.0;
+}
+"""
+
+
+def test_a_variable_that_the_chosen_policy_ignores_costs_no_more_than_that_policy_loses():
+    result = fa.abstract(problem_of(CORRIDOR), select=True, max_blocks=2, families=[])
+    costs = {dropped.variable: dropped.loss for dropped in result.ranking.variables}
+    assert (result.kept, costs.keys()) == (("gate",), {"at", "gate", "crashed"})
+    assert costs["at"] <= result.chosen.measured_loss + 1e-9 < 0.01

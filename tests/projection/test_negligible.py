@@ -113,3 +113,11 @@ def test_it_says_when_nothing_can_be_certified():
     assert fa.analyze(fa.load("taxi")).certified_loss is None
     with pytest.raises(fa.InputError, match="at least 0"):
         fa.analyze(fa.load("taxi"), max_loss=-1)
+
+
+def test_diverging_values_are_given_up_at_once(monkeypatch):
+    sweeps = []
+    monkeypatch.setattr("factored_abs.projection.bounds.checkpoint", sweeps.append)
+    result = fa.analyze(fa.load("network", horizon=math.inf, discount=1), max_loss=1)
+    assert (result.kept, result.certified_loss) == (3, 0)
+    assert 0 < len(sweeps) < 1000

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from factored_abs.abstraction.aggregation import Abstraction
@@ -15,6 +16,7 @@ from factored_abs.errors import InputError
 from factored_abs.limits import progress, seconds_left
 from factored_abs.model.expr import Variable
 from factored_abs.projection.bounds import gap
+from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.words import grouped
 
@@ -56,9 +58,17 @@ class Names:
     def __init__(self, reduction: Reduction) -> None:
         self._encoding = reduction.encoding
         self._groundings = grouped(reduction.original.variables, lambda variable: variable.fluent)
+        written = reduction.original.transitions
+        members = (f for f in reduction.findings if f.fact is Fact.GROUPED and f.variable in written)
+        self._members = grouped(members, lambda finding: finding.expression.reads)
 
     def originals(self, variables: Iterable[Variable]) -> list[Variable]:
-        return sorted({read for v in variables for read in self._encoding.get(v, v).reads})
+        """With every member of a mutex group, though its encoding may do without the last."""
+        found: set[Variable] = set()
+        for variable in variables:
+            found |= self._encoding.get(variable, variable).reads
+            found.update(finding.variable for finding in self._members.get(variable.reads, ()))
+        return sorted(found)
 
     def __call__(self, variables: Iterable[Variable]) -> str:
         """A fluent's name stands for all its groundings, if there are several."""
@@ -69,8 +79,11 @@ class Names:
         )
 
 
-def ranking(ground: Ground) -> Ranking:
-    """The optimum less the true value of the best policy found on the blocks of all the other variables."""
+def ranking(ground: Ground, earned_without: Mapping[Variable, float] | None = None) -> Ranking:
+    """The optimum less the true value of the best policy found on the blocks of all the other variables.
+
+    ``earned_without`` gives the values of policies that are already known to ignore a variable.
+    """
     mdp, variables = ground.mdp, ground.variables
     if ground.model.table:
         return Ranking()
@@ -96,6 +109,7 @@ def ranking(ground: Ground) -> Ranking:
                 earned = max(safe.plan.value, weighted(abstraction).plan.value)
             except SkippedError:
                 earned = safe.plan.value
+            earned = max(earned, (earned_without or {}).get(variable, -math.inf))
             loss, name = gap(earned, optimal), names([variable])
             costs.append(Dropped(name, loss, "computed", 0.0, abstraction.size, safe.certified_loss or 0.0))
             advance(1)

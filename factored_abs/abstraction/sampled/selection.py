@@ -167,7 +167,7 @@ def select(
     points = {trial: point(trial) for trial in raced}
     if earned:
         points[chosen] = replace(points[chosen], policy_value=earned.mean, policy_stderr=earned.stderr)
-    costs = selector.ranking(best, check)
+    costs = selector.ranking(best, check, chosen, earned)
     return Selection(
         original=reduction.original,
         chosen=points[chosen],
@@ -301,14 +301,14 @@ class _Selector:
             self._note_bounds(chosen, found.families)
         return found.families, dict(found.skipped)
 
-    def ranking(self, best: Trial, check: bool) -> Ranking:
+    def ranking(self, best: Trial, check: bool, chosen: Trial, earned: Estimate | None) -> Ranking:
         """Against the optimum if that is cheap, and else against the best policy found."""
         costs = Ranking(skipped=unfinished_because(self.stop.cause))
         if self.stop.cause == "interrupt":
             return costs
         with self.stop.within(0.7):
             if self._ground and check:
-                costs = ranking(self._ground)
+                costs = ranking(self._ground, self._earned_without(chosen, earned))
             if costs.skipped:
                 costs = Ranking.of(self._measured(best))
         if costs.skipped:
@@ -318,6 +318,14 @@ class _Selector:
             Dropped(v.name, 0.0, "proved") for v in self._reduction.original.variables if v not in known
         )
         return Ranking.of([*pruned, *costs.variables])
+
+    def _earned_without(self, trial: Trial, earned: Estimate | None) -> dict[Variable, float]:
+        """The trial's value on the listed states, for each variable that its policy never reads."""
+        if not earned or earned.stderr:
+            return {}
+        model = self._deciding.model
+        read = model.applicable.reads.union(self.variables(trial.chosen))
+        return {variable: earned.mean - self.shift() for variable in model.variables if variable not in read}
 
     def _measured(self, best: Trial) -> list[Dropped]:
         """What leaving out a kept variable loses, and what adding another would gain."""

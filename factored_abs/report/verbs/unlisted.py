@@ -65,8 +65,10 @@ def _answer(result: UnlistedComparison) -> str:
     if bounds := [(row.lower, row.upper) for row in rows if row.lower is not None and row.upper is not None]:
         lower, upper = max(low for low, _ in bounds), min(high for _, high in bounds)
         sentences.append(f"The optimal value lies between {number(lower)} and {number(upper)}.")
-    if earnings := [row.checked for row in rows if row.checked is not None]:
-        sentences.append(f"In simulation, the best policy found earns {number(max(earnings))}.")
+    if earnings := [row.earned for row in rows if row.earned]:
+        mean, stderr = max(earnings)
+        error = f" ± {stderr:.2g}" * bool(stderr)
+        sentences.append(f"In simulation, the best policy found earns {number(mean)}{error}.")
     return " ".join([*sentences, *abstract.early_end(result)])
 
 
