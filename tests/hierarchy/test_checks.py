@@ -97,6 +97,8 @@ def test_a_dead_end_is_reported_exactly_when_brute_force_meets_one(seed):
         if np.any(visited & ~able):
             met.add(task.declaration.name)
     found = [
-        f for f in fa.maxq(problem).faults if f.kind in ("cannot end", "no callable child") and not f.harmless
+        f
+        for f in fa.maxq(problem).faults
+        if f.kind in ("cannot end", "no callable child") and (f.needs_horizon or not f.harmless)
     ]
     assert {fault.subject.split("(")[0] for fault in found} == met

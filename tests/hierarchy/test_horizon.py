@@ -231,3 +231,18 @@ def test_contraction_ignores_a_fault_that_only_other_orders_of_the_actions_meet(
     prover = Prover(problem.model)
     listed = RecursiveSolver.of(prover.graph, prover.relevant, horizon=3, most_outcomes=math.inf)
     assert fa.solve(fa.modify(problem, horizon=3), method="maxq").value == pytest.approx(listed.value())
+
+
+def test_a_dead_end_that_is_not_known_to_be_reached_refuses_nothing():
+    """The clock has no bound, so the proofs cannot tell which states are reached."""
+    cpfs = {"x'": "x | (a ^ ~jammed)", "jammed'": "jammed | (~x ^ ~a)", "t'": "t + 1"}
+    tasks = {"root": ("go, noop if (x)", ""), "go": ("a", "terminates = x;")}
+    problem = noisy(cpfs, tasks, "(~a) * t", kinds={"t": "int"})
+    assert fa.solve(fa.modify(problem, horizon=2), method="maxq").policy.action({}) == {"a": True}
+
+
+def test_a_cost_that_no_policy_changes_stays_if_a_subtask_would_never_end_without_it():
+    cpfs = {"rain'": "Bernoulli(0.9)", "x'": "x | run"}
+    tasks = {"root": ("go, noop if (x)", ""), "go": ("walk, run", "terminates = x;")}
+    problem = toy(cpfs, tasks, actions="walk run", reward="walk + 3 * x - 5 * rain", starts=None)
+    assert fa.solve(problem, method="maxq").value == fa.solve(problem, method="maxq", conditions="none").value

@@ -42,6 +42,8 @@ class Fault:
     """Whether it is proved that no run from the starts meets it, or the horizon makes up for it."""
     needs_horizon: bool = False
     """Whether it is the root that cannot end, so that only the horizon ends an episode."""
+    doubtful: bool = False
+    """Whether the proofs cannot tell if a run meets it, and neither the starts nor all states show it."""
 
 
 def check(prover: Prover, hierarchy: Hierarchy) -> list[Fault]:
@@ -98,7 +100,7 @@ class _Checker:
                 Kind.CANNOT_END, task, stuck & ~idle, lambda at: f"cannot end from {at}: {why}"
             )
             if task is self._graph.root and model.horizon is not None and not fault.harmless:
-                planned = " Under the horizon it need not, and `solve` plans it by the steps left."
+                planned = " Under the horizon it need not: if `solve` gets there, it plans by the steps left."
                 fault = replace(fault, message=fault.message + planned, harmless=True, needs_horizon=True)
             yield fault
 
@@ -107,7 +109,12 @@ class _Checker:
         harmless = not met.satisfiable()
         state = self._space.example(states if harmless else met, self._prover.relevant[task])
         message = f"`{task.name}` {says(facts(state))}." + " No run from the starts gets there." * harmless
-        return Fault(kind, task.name, message, task.position, named(state), harmless)
+        doubtful = (
+            self._decisions is None
+            and not (states & self._space.starts).satisfiable()
+            and (self._space.where(self._prover.running[task]) & ~states).satisfiable()
+        )
+        return Fault(kind, task.name, message, task.position, named(state), harmless, doubtful=doubtful)
 
     def uncalled(self, hierarchy: Hierarchy) -> Iterator[Fault]:
         called = {task.declaration.name for task in self._graph.tasks if self._runs(task)}

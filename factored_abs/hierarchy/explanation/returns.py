@@ -159,6 +159,10 @@ class Site:
             raise Undecided
         if not unfinished.satisfiable():
             if not self.holds:
+                images = self.prover.images(self.prover.relevant[self.task])
+                returns = images.before(self.call, self.prover.space.encoder.true)
+                if (self.prover.called(self.task, self.call) & returns).satisfiable():
+                    raise Undecided
                 cause = f"{child} never returns" if self.is_read else f"no run can choose {child}"
                 return self.say(f"Termination does not apply to `{self.name}`: {cause}.", routine=True)
             extent = f"where {child} can return" if self.table.entries else "throughout"

@@ -68,9 +68,9 @@ def _solved(
     bound = {task.name: task for task in prover.graph.tasks[horizon is not None :]}
 
     @cache
-    def require_endings() -> None:
+    def require_endings(*, has_failed: bool = False) -> None:
         for fault in dead_ends(prover) if prover.model.discount == 1 else ():
-            is_met = fault.needs_horizon or not fault.harmless
+            is_met = fault.needs_horizon or not (fault.harmless or (fault.doubtful and not has_failed))
             if fault.kind is Kind.CANNOT_END and is_met and fault.subject in bound:
                 raise endless_error(bound[fault.subject], "cannot end", "{" + spell(fault.state or {}) + "}")
 
@@ -95,7 +95,7 @@ def _solved(
             (solver := make(most_outcomes=math.inf)).value()
     except LimitError:
         checkpoint("solving the hierarchy")
-        require_endings()
+        require_endings(has_failed=True)
         raise
     solver.funnels = None  # It may now be asked about states that no run reaches.
     return solver

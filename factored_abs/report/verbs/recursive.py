@@ -7,6 +7,7 @@ from typing import Any
 from factored_abs.hierarchy.solving.policy import Explanation
 from factored_abs.hierarchy.solving.solution import RecursiveSolution
 from factored_abs.model.naming import spell
+from factored_abs.options import option
 from factored_abs.report.document import Block, Cell, Details, Document, Paragraph, Table, code, listed
 from factored_abs.report.numbers import count, number
 from factored_abs.report.verbs import solve
@@ -101,6 +102,9 @@ def _plan(solution: RecursiveSolution) -> str:
         sentences.append(
             "The tables leave out the rewards that no policy changes, and the figures include them."
         )
+        if len(policy.tasks) > 1:
+            whole = code(option("conditions", "none"))
+            sentences.append(f"No subtask weighs those rewards, so with {whole} it may choose otherwise.")
     return " ".join(sentences)
 
 
