@@ -120,4 +120,4 @@ def test_diverging_values_are_given_up_at_once(monkeypatch):
     monkeypatch.setattr("factored_abs.projection.bounds.checkpoint", sweeps.append)
     result = fa.analyze(fa.load("network", horizon=math.inf, discount=1), max_loss=1)
     assert (result.kept, result.certified_loss) == (3, 0)
-    assert 0 < len(sweeps) < 1000
+    assert 0 < len(sweeps) < 5000  # One bound that is iterated to the end takes 20,000.
