@@ -18,7 +18,7 @@ from factored_abs.projection.unlisted import Columns, Enclosure, Tabulated, Unli
 INVALID = -1
 """In place of a distribution that no run of a sound model meets."""
 
-_ROUNDING = 1e-9
+_ROUNDING, _OUTWARDS = 1e-9, 2.0**-48
 _LEAST_TOTAL = 0.999
 
 
@@ -113,5 +113,7 @@ class Marginals:
         )
         least, most = (np.bincount(owners, end, count)[owners] for end in limits.T)
         limits = np.minimum(limits / np.where(most < 1, most, np.maximum(least, 1))[:, None], 1)
+        # Rounded outwards, so that nature can neither lose a rare outcome nor be forced into one.
+        limits[np.isin(owners, owners[limits[:, 0] < limits[:, 1]])] *= 1 - _OUTWARDS, 1 + _OUTWARDS
         kept = most >= _LEAST_TOTAL
         return segments.offsets_of(np.bincount(owners[kept], minlength=count)), taken[kept], limits[kept]

@@ -24,7 +24,6 @@ from factored_abs.projection.marginals import Marginals
 
 _MIXTURE = np.uint64(2**64 - 1)
 _HALF = np.uint64(32)
-_EPSILON = 2.0**-52
 _BYTES_AN_EDGE = 100
 _WORTH_RESERVING = 1 << 18
 
@@ -178,8 +177,7 @@ def _highest_means(offsets: Ints, children: Ints, firsts: Ints, limits: Floats, 
     size = len(means) - len(firsts)
     for node in range(len(firsts)):
         start, stop, shift = offsets[node], offsets[node + 1], firsts[node] - offsets[node]
-        # The extra probability covers an outcome so rare that it is lost in 1 - p.
-        total, spare, bar, is_first = 0.0, 1.0 + _EPSILON, np.inf, True
+        total, spare, bar, is_first = 0.0, 1.0, np.inf, True
         for edge in range(start, stop):
             low = limits[edge + shift, 0]
             if low > 0:

@@ -66,3 +66,12 @@ def test_listed_bounds_allow_for_a_reward_that_simulation_misses():
     for bounds in (result.families["robust"], result.refinement.curve[-1]):
         assert ascending(bounds.lower, 2, bounds.upper)
         assert bounds.certified_loss == 0
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_probability_that_is_lost_in_its_complement(listed):
+    cpfs = f"x' = Bernoulli({1e-18:.18f} * d * a); d' = Bernoulli(0.5); z' = x;"
+    risky = problem("x d z", "a", cpfs, f"a - {1e21:.1f} * z", horizon=6)
+    result = fa.abstract(risky, keep=["x", "z"], families="robust,game,interval", listed=listed, check=False)
+    coarse = certify(Projection.of(risky.model, [v for v in risky.model.variables if v.name != "d"], cases=1))
+    assert all(ascending(row.lower, 4.5, row.upper) for row in (*result.families.values(), coarse))

@@ -28,6 +28,7 @@ from factored_abs.limits import reserve
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+_RARE, _OUTWARDS = 1e-6, 2.0**-48
 _DUST = 1e-14
 """What rounding may leave of the probability to hand out. It must not make a block reachable."""
 
@@ -70,12 +71,15 @@ class IntervalOperator:
         self.mdp, self.budget, self._horizon = mdp, budget, horizon
         self._spend(2 * (horizon or 0))
         pairs = segments.owners(mdp.branches)
-        self._floor = SparseOperator(mdp.branches, mdp.targets, mdp.lowest_probabilities, size)
+        low, high = mdp.lowest_probabilities, mdp.highest_probabilities
+        # A rare outcome is lost in 1 - p, though it may be worth much. So its pair is rounded outwards.
+        margin = _OUTWARDS * np.isin(pairs, pairs[(low < high) & (high < _RARE)])
+        low, high = low * (1 - margin), high * (1 + margin)
+        self._floor = SparseOperator(mdp.branches, mdp.targets, low, size)
         self._spare = np.maximum(0, 1 - self._floor.expect(np.ones(size)))
-        wide = np.flatnonzero(mdp.highest_probabilities > mdp.lowest_probabilities)
+        wide = np.flatnonzero(high > low)
         offsets, order = grouped(mdp.targets[wide], size)
-        widths = mdp.highest_probabilities - mdp.lowest_probabilities
-        self._by_target = offsets, pairs[wide[order]], widths[wide[order]]
+        self._by_target = offsets, pairs[wide[order]], (high - low)[wide[order]]
 
     def favouring(self, order: Ints, values: Floats) -> Floats:
         """Each pair's mean next value, if all probability above the lower limits is given in order."""
