@@ -121,3 +121,9 @@ def test_diverging_values_are_given_up_at_once(monkeypatch):
     result = fa.analyze(fa.load("network", horizon=math.inf, discount=1), max_loss=1)
     assert (result.kept, result.certified_loss) == (3, 0)
     assert 0 < len(sweeps) < 5000  # One bound that is iterated to the end takes 20,000.
+
+
+def test_it_points_to_the_ranking_when_only_variables_that_never_decide_go():
+    text = " ".join(repr(fa.analyze(fa.load("market"), max_loss=0.01)).split())
+    assert "8 variables that no decision depends on costs nothing. No other variable" in text
+    assert "select=" in text

@@ -125,9 +125,14 @@ def _answer(result: Relevance) -> str:
 def _loss(result: Relevance) -> str:
     if result.max_loss is None:
         return ""
-    if not (small := sum(verdict.kind is Kind.NEGLIGIBLE for verdict in result.variables)):
+    small = sum(verdict.kind is Kind.NEGLIGIBLE for verdict in result.variables)
+    if not result.certified_loss and not any(verdict.shifts for verdict in result.variables):
+        free = f" Ignoring {count(small, 'variable')} that no decision depends on costs nothing." * bool(
+            small
+        )
         return (
-            f" No variable that matters could be certified to cost at most {number(result.max_loss)}. "
+            f"{free} No {'other ' * bool(small)}variable that matters could be certified to cost at most "
+            f"{number(result.max_loss)}. "
             f"`abstract` with `{option('select')}` ranks the variables by their measured cost."
         )
     ignored = "the one that matters" if small == 1 else f"the {number(small)} that matter"
