@@ -246,3 +246,18 @@ def test_a_cost_that_no_policy_changes_stays_if_a_subtask_would_never_end_withou
     tasks = {"root": ("go, noop if (x)", ""), "go": ("walk, run", "terminates = x;")}
     problem = toy(cpfs, tasks, actions="walk run", reward="walk + 3 * x - 5 * rain", starts=None)
     assert fa.solve(problem, method="maxq").value == fa.solve(problem, method="maxq", conditions="none").value
+
+
+def test_a_planned_root_may_break_an_invariant_after_the_horizon_only():
+    problem = toy(
+        {"c'": "c + a"},
+        {"root": ("a, noop", "")},
+        actions="a",
+        reward="c",
+        kinds={"c": "int"},
+        sections="state-invariants { c >= 0; c <= 5; };",
+        starts=None,
+    )
+    assert fa.solve(fa.modify(problem, horizon=5), method="maxq").value == 10
+    with pytest.raises(fa.InputError, match="invariant"):
+        fa.solve(problem, method="maxq")

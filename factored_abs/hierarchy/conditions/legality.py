@@ -6,6 +6,7 @@ by induction on one step. For the others, the runs from the starts are followed 
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,7 @@ from factored_abs.hierarchy.conditions.relevance import influences
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.pruned import pruning_of
 from factored_abs.model import build
+from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Rule
 from factored_abs.symbolic.space import State
 
@@ -27,13 +29,13 @@ class Breach:
     leaf: Leaf | None
 
 
-def breach(prover: Prover) -> Breach | None:
-    """The first that can be proved."""
+def breach(prover: Prover, checked: Collection[Variable] = ()) -> Breach | None:
+    """The first that can be proved, of the invariants that read more than the ``checked`` variables."""
     proved = {*pruning_of(prover.model).assumptions}
     found = (
         prover.space.attempt("whether the invariants always hold", partial(_breach, prover, rule), None)
         for rule in prover.model.invariants
-        if rule.condition not in proved
+        if rule.condition not in proved and not (checked and rule.condition.reads.issubset(checked))
     )
     return next(filter(None, found), None)
 

@@ -94,6 +94,7 @@ class Execution:
         nodes.add(np.column_stack([starts, np.zeros(len(starts), np.int64)]))
 
         def allowed(batch: Ints) -> Bools:
+            top.legality.require(batch[:, :-1])
             menu, choosing = np.zeros((len(batch), self.running_on + 1), np.bool_), batch[:, -1] == 0
             menu[choosing, :-1], menu[:, -1] = top.callable(batch[choosing, :-1]), ~choosing
             return menu

@@ -148,7 +148,7 @@ def recursive_solution(
     share, policy = exogenous_share(prover.model, solver.horizon), HierarchicalPolicy.of(solver)
     value, root = solver.value() + share.mean, prover.graph.root
     is_whole = prover.model.horizon is None or (solver.horizon is not None and root.terminates is FALSE)
-    _require_legal_runs(prover)
+    _require_legal_runs(prover, solver)
     draws_checked = _check_draws(policy.model)
     return RecursiveSolution(
         policy,
@@ -178,8 +178,9 @@ def _earned_apart(pruned: Model, policy: HierarchicalPolicy) -> Estimate | None:
     return Estimate(own.mean + share.mean, math.hypot(own.stderr, share.stderr))
 
 
-def _require_legal_runs(prover: Prover) -> None:
-    if found := breach(prover):
+def _require_legal_runs(prover: Prover, solver: RecursiveSolver) -> None:
+    """A plan by the steps left has checked what the root keeps, and may ignore what follows the horizon."""
+    if found := breach(prover, () if solver.horizon is None else solver.tasks[0].model.variables):
         leaf, state = found.leaf, describe(found.state)
         cause = f"'{leaf.name}' in the state {state} can break" if leaf else "the start state breaks"
         raise InputError(f"{cause} this state invariant", found.rule.position)

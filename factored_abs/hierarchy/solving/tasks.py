@@ -353,7 +353,7 @@ class TaskSolver(TaskTable):
 
     def callable(self, states: Ints) -> Bools:
         """Which options the task has in each state: none where it has ended."""
-        self._legality.require(states)
+        self.legality.require(states)
         facts, tasks = self._facts(states) != 0, self._solver.tasks
         running = ~facts[:, 0]
         options = facts[:, 1:] & running[:, None]
@@ -379,7 +379,7 @@ class TaskSolver(TaskTable):
         return describe(valuation(self.model.variables, state))
 
     @cached_property
-    def _legality(self) -> Legality:
+    def legality(self) -> Legality:
         return Legality(self.model)
 
     @cached_property
