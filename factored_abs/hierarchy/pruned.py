@@ -120,6 +120,13 @@ def has_many_exogenous(model: Model) -> bool:
     return len(Structure(model).value_only) > _MOST_THAT_STEER
 
 
+def with_exogenous_rewards(pruned: Model) -> Model | None:
+    """If a few such rewards were dropped, the model with them: a subtask may end only to avoid their cost."""
+    if is_deciding(pruned) and not has_many_exogenous(pruned.written):
+        return pruned_first(pruned, deciding=False)
+    return None
+
+
 def for_hierarchy(model: Model, roots: Iterable[Expr] = ()) -> Model:
     """The model itself unless it is pruned. Then one on which the hierarchy can run."""
     return pruned_first(model, roots, deciding=False) if model.reduction else model

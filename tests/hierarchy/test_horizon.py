@@ -245,7 +245,9 @@ def test_a_cost_that_no_policy_changes_stays_if_a_subtask_would_never_end_withou
     cpfs = {"rain'": "Bernoulli(0.9)", "x'": "x | run"}
     tasks = {"root": ("go, noop if (x)", ""), "go": ("walk, run", "terminates = x;")}
     problem = toy(cpfs, tasks, actions="walk run", reward="walk + 3 * x - 5 * rain", starts=None)
-    assert fa.solve(problem, method="maxq").value == fa.solve(problem, method="maxq", conditions="none").value
+    expected = pytest.approx(fa.solve(problem, method="maxq", conditions="none").value)
+    assert fa.solve(problem, method="maxq").value == expected
+    assert fa.learn(problem, steps=100, runs=1, learners="abstracted").target == expected
 
 
 def test_a_planned_root_may_break_an_invariant_after_the_horizon_only():

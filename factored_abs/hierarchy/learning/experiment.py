@@ -19,8 +19,9 @@ from factored_abs.hierarchy.learning.policy import Entry, LearnedPolicy
 from factored_abs.hierarchy.learning.runs import Learner, TablesTooLargeError
 from factored_abs.hierarchy.learning.schedules import ABSTRACTED, AGGREGATED, FLAT, LEARNERS, MAXQ, Schedule
 from factored_abs.hierarchy.learning.scheme import Scheme
-from factored_abs.hierarchy.pruned import exogenous_share, pruned_first
+from factored_abs.hierarchy.pruned import exogenous_share, pruned_first, with_exogenous_rewards
 from factored_abs.hierarchy.solving.ending import is_timed, solved_tasks
+from factored_abs.hierarchy.solving.tasks import EndlessTaskError
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
 from factored_abs.model.intervals import Intervals, declared_interval
@@ -206,6 +207,11 @@ class Experiment:
             return None, {}, None
         try:
             solver, penalty = solved_tasks(prover, prover.relevant, self.effort), prover.graph.goal_penalty
+        except EndlessTaskError:
+            if (whole := with_exogenous_rewards(prover.model)) is None:
+                raise
+            vars(self)["_pruned"] = Prover(whole)
+            return self._solve()
         except LimitError:
             scale = max(1, 2 * self.steps / STEPS_IN_A_PENALTY)
             return None, {prover.graph.root.name: scale}, self.model.horizon if is_timed(prover) else None

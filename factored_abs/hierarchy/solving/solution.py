@@ -15,13 +15,7 @@ from factored_abs.errors import InputError, LimitError, Position
 from factored_abs.hierarchy.conditions.legality import breach
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, parse_conditions
-from factored_abs.hierarchy.pruned import (
-    exogenous_share,
-    has_many_exogenous,
-    is_deciding,
-    pruned_first,
-    unpruned,
-)
+from factored_abs.hierarchy.pruned import exogenous_share, pruned_first, unpruned, with_exogenous_rewards
 from factored_abs.hierarchy.solving.ending import WORTH_A_FUNNEL, solved_tasks
 from factored_abs.hierarchy.solving.policy import Explanation, HierarchicalPolicy
 from factored_abs.hierarchy.solving.tasks import EndlessTaskError, RecursiveSolver
@@ -133,10 +127,10 @@ def solve_recursively(model: Model, conditions: str | Iterable[str] | None = Non
     funnelled = WORTH_A_FUNNEL if Condition.RESULT in chosen else math.inf
     try:
         solver = solved_tasks(prover, prover.kept(chosen), funnelled=funnelled)
-    except EndlessTaskError:  # A cost that no policy changes may be all that makes a subtask end.
-        if not is_deciding(prover.model) or has_many_exogenous(prover.model.written):
+    except EndlessTaskError:
+        if (whole := with_exogenous_rewards(prover.model)) is None:
             raise
-        prover = Prover(pruned_first(model, deciding=False))
+        prover = Prover(whole)
         solver = solved_tasks(prover, prover.kept(chosen), funnelled=funnelled)
     return replace(recursive_solution(prover, solver, chosen), seconds=time.perf_counter() - began)
 
