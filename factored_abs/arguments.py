@@ -45,6 +45,7 @@ _TAKES = {
         "a Relevance",
         "a Comparison",
         "an UnlistedComparison",
+        "a Selection",
     ],
     "env": ["an Env"],
     "space": ["a Space"],

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from factored_abs.abstraction.comparison import Comparison
+from factored_abs.abstraction.sampled.selection import Selection
 from factored_abs.abstraction.unlisted import UnlistedComparison
 from factored_abs.api.given import ModelLike, as_model
 from factored_abs.api.simulate import PolicyLike, as_policy
@@ -46,7 +47,7 @@ def environment(problem: ModelLike, *, strict: bool = False) -> Environment:
 
 def observe(
     env: Env[Any, Any],
-    shown: str | Sequence[str] | Relevance | Comparison | UnlistedComparison | Callable[..., Any],
+    shown: str | Sequence[str] | Relevance | Comparison | UnlistedComparison | Selection | Callable[..., Any],
     problem: ModelLike | None = None,
     *,
     space: Space[Any] | None = None,
@@ -77,6 +78,8 @@ def observe(
         from gymnasium.spaces import Discrete
 
         model, shown, space = model or shown.original, shown.block_of, Discrete(shown.blocks)
+    if isinstance(shown, Selection):
+        model, shown = model or shown.original, shown.kept
     if isinstance(shown, Relevance):
         model, shown = model or shown.written, [each.name for each in shown.variables if each.decides]
     reader = Reader.of(env, model)

@@ -277,3 +277,9 @@ def test_a_variable_that_the_chosen_policy_ignores_costs_no_more_than_that_polic
     costs = {dropped.variable: dropped.loss for dropped in result.ranking.variables}
     assert (result.kept, costs.keys()) == (("gate",), {"at", "gate", "crashed"})
     assert costs["at"] <= result.chosen.measured_loss + 1e-9 < 0.01
+
+
+def test_an_environment_shows_the_selected_variables():
+    problem = problem_of(CORRIDOR)
+    result = fa.abstract(problem, select=True, max_blocks=2, families=[])
+    assert fa.observe(fa.environment(problem), result).variables == ["gate"]
