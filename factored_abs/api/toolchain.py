@@ -77,7 +77,8 @@ def observe(
     if isinstance(shown, UnlistedComparison):
         from gymnasium.spaces import Discrete
 
-        model, shown, space = model or shown.original, shown.block_of, Discrete(shown.blocks)
+        model, space = model or shown.original, Discrete(shown.blocks)
+        shown = shown.block_of
     if isinstance(shown, Selection):
         model, shown = model or shown.original, shown.kept
     if isinstance(shown, Relevance):

@@ -77,7 +77,6 @@ def test_the_table_the_page_and_the_map_are_written(tmp_path):
         ([*PLACE, "--weights", "taxi-x"], "must be a number"),
         ([*PLACE, "--weights", "ocupancy"], "did you mean 'occupancy'?"),
         ([*PLACE, "--task", "navigate(red)"], "did you mean 'navigate(@red)'?"),
-        ([*PLACE, "--task", "get"], "'get' calls 'navigate(passenger)'"),
         (
             [*PLACE, "--task", "navigate(@red)", "--starts", "taxi-x == x0 ^ taxi-y == y0"],
             "terminated in every start",

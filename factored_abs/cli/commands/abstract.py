@@ -68,7 +68,7 @@ def block_options(command: Work) -> Work:
 @click.option(
     "--window", type=int, default=1, metavar="K", help="Steps that history remembers.  [default: 1]"
 )
-@click.option("--task", metavar="'NAME(args)'", help="Abstract a subtask whose children are actions.")
+@click.option("--task", metavar="'NAME(args)'", help="Abstract a subtask of the hierarchy.")
 @click.option(
     "--map", "map_path", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write each state's block."
 )
