@@ -105,7 +105,7 @@ def test_storm_finds_the_value_of_the_ground_model(folder, seed):
 def test_storm_finds_the_values_of_the_abstract_models(folder, seed):
     problem = problem_for(seed)
     keep, paths = some_variable(problem), (folder / "m.drn", folder / "m.umb")
-    rows = fa.abstract(problem, keep=keep, families="weighted,interval").families
+    rows = fa.abstract(problem, keep=keep, families="weighted,interval", deciding=False).families
     for file in fa.export(problem, *paths, keep=keep).files:
         assert in_storm(file) == {"value": pytest.approx(rows["weighted"].value, rel=1e-4, abs=1e-4)}
     bounds = {"lower": rows["interval"].lower, "upper": rows["interval"].upper}
@@ -152,7 +152,7 @@ def test_quantecon_finds_the_ground_and_the_weighted_value(folder, seed):
     assert in_quantecon(path) == pytest.approx(Oracle(problem.program).value(), abs=1e-8)
     blocks = {"keep": some_variable(problem)} if seed % 2 else {"criterion": "homomorphism"}
     fa.export(problem, path, **blocks)
-    weighted = fa.abstract(problem, families="weighted", **blocks).families["weighted"]
+    weighted = fa.abstract(problem, families="weighted", deciding=False, **blocks).families["weighted"]
     assert in_quantecon(path) == pytest.approx(weighted.value, abs=1e-8)
 
 
@@ -160,7 +160,8 @@ def test_quantecon_finds_the_ground_and_the_weighted_value(folder, seed):
 def test_the_pomdp_has_the_value_of_the_pomdp_family(folder, seed):
     problem, path = random_problem(seed, states=12, actions=3, horizon=2, discount=0.9), folder / "m.pomdp"
     extra = "extra first step" in fa.export(problem, path, keep=some_variable(problem)).files[0].content
-    expected = fa.abstract(problem, keep=some_variable(problem), families="pomdp").families["pomdp"].value
+    rows = fa.abstract(problem, keep=some_variable(problem), families="pomdp", deciding=False)
+    expected = rows.families["pomdp"].value
     assert belief_value(*read_pomdp(path), steps=2 + extra) == pytest.approx(expected * 0.9**extra, abs=1e-9)
 
 

@@ -264,7 +264,8 @@ def test_narrowing_allows_for_the_rounding_of_a_large_term():
 
 def test_an_invalid_draw_is_not_read_as_certain():
     verdict = fa.analyze(model("a", x="Bernoulli(0.9 + 0.6 * x)")).variables[0]
-    assert (verdict.relevant, verdict.reason) == (True, "a probability that may be invalid reads it")
+    assert verdict.relevant
+    assert verdict.reason.startswith("a probability that may be invalid reads it; no action can change it")
 
 
 @pytest.mark.parametrize(
