@@ -209,3 +209,23 @@ def test_the_command_writes_a_block_that_loads(model, tmp_path):
     assert block.read_text() == json.loads(run.stdout)["hierarchy"]
     assert "hierarchy" in page.read_text()
     assert fa.load(model, block).program.hierarchy.name == "discovered"
+
+
+def test_a_hierarchy_that_earns_no_more_than_noop_is_not_found():
+    text = """
+    domain cave {
+        pvariables {
+            x : { state-fluent, int, default = 0 };
+            got : { state-fluent, bool, default = false };
+            left : { action-fluent, bool, default = false };
+            right : { action-fluent, bool, default = false };
+            dig : { action-fluent, bool, default = false };
+            lamp : { action-fluent, bool, default = false };
+        };
+        cpfs { x' = max[0, min[4, x + right - left]]; got' = got | (dig ^ lamp ^ x == 3); };
+        reward = got - 1;
+    }
+    instance deep { domain = cave; max-nondef-actions = 2; horizon = 12; discount = 1.0; }
+    """
+    discovery = discover_and_verify(text)
+    assert discovery.loss == 0 if discovery.found else "several actions at once" in discovery.reason

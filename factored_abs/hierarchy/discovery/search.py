@@ -240,6 +240,8 @@ class _Search:
     def _why_none(self) -> str:
         if not self._is_thorough:
             raise _out_of_budget("before it had a useful candidate")
+        if self._menu.concurrent and self._needs_concurrency:
+            return "only several actions at once earn more than doing nothing, and subtasks act one at a time"
         if tried := [self._candidates[text] for text in self._candidates if text in self._judged]:
             [(flaw, _)] = Counter(c.flaw or "loses too much value" for c in tried).most_common(1)
             return f"no candidate that stores less than a flat table will do: one {flaw}"
@@ -265,12 +267,26 @@ class _Search:
         return flat_optimum(self._written)
 
     @cached_property
-    def _attainable(self) -> FlatOptimum:
-        """Subtasks act one at a time, so what more concurrency would gain is held against no candidate."""
+    def _one_at_a_time(self) -> FlatOptimum | None:
+        """The optimum over the actions that subtasks take, if the model has more and can be solved."""
         model, most = self._written, max(map(len, self._menu.basic))
         if min(len(model.actions), model.max_actions or math.inf) <= most or self._optimal.value is None:
-            return self._optimal
+            return None
         return flat_optimum(replace(model, max_actions=most))
+
+    @cached_property
+    def _needs_concurrency(self) -> bool:
+        """Whether only concurrent actions earn more than doing nothing."""
+        single = self._one_at_a_time
+        if single is None or single.value is None or not self._optimal.loss(single.value):
+            return False
+        idle = flat_optimum(replace(self._written, max_actions=0)).value
+        return idle is not None and not single.loss(idle)
+
+    @property
+    def _attainable(self) -> FlatOptimum:
+        """What more concurrency would gain is held against no candidate, unless nothing else gains."""
+        return self._optimal if self._needs_concurrency else self._one_at_a_time or self._optimal
 
 
 def _is_futile(candidate: Candidate, solved: list[Candidate]) -> bool:
