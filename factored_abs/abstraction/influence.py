@@ -75,7 +75,9 @@ def local_model(abstraction: Abstraction) -> LocalModel:
         )
         return LocalModel((), (), beliefs)
     if model.horizon is None:
-        raise SkippedError(f"the influence changes from step to step, so it needs a `{option('horizon')}`")
+        lacks = "horizon, and a task that calls tasks has none"
+        needs = f"`{option('horizon')}`" if model.written.horizon is None else lacks
+        raise SkippedError(f"the influence changes from step to step, so it needs a {needs}")
     nodes = (len(model.variables) + len(model.actions)) * model.horizon
     abstraction.budget.prepay(nodes * (_A_NODE + _A_VISIT * model.horizon), f"a network of {nodes:,} nodes")
     found = _unrolled(abstraction, model, local, telling).d_sets([v.name for v in sources], model.horizon)

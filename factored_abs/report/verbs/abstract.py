@@ -148,6 +148,11 @@ def _remarks(result: Comparison) -> list[str]:
         remarks.append(
             "A bound is infinite where the blocks let an episode go on losing, or gaining, for ever."
         )
+    earned = {name: row.checked for name, row in result.families.items() if row.checked is not None}
+    best = max((earned[name] for name in earned.keys() & _ON_BLOCKS), default=math.inf)
+    whole = max(earned.get(name, -math.inf) for name in ("projected", "game"))
+    if whole > best and number(whole) != number(best):
+        remarks.append("The policies of `projected` and `game` read the whole state, so they can earn more.")
     if share := abstraction.ground.share:
         mean, stderr = share.estimate
         error = f" It was simulated, with a standard error of {stderr:.2g}, so the bounds allow its range."
