@@ -31,7 +31,7 @@ def test_json_gives_each_variable_a_reason(run):
     assert found["kept"] == 2
     assert [(v["name"], v["relevant"], v["reason"]) for v in found["variables"]] == [
         ("rain", True, f"it affects wet -> the reward; {EXOGENOUS}"),
-        ("wet", True, "the reward reads it"),
+        ("wet", True, f"the reward reads it; {EXOGENOUS}"),
         ("roof", False, "it starts as false, and nothing can change it"),
         ("mud", False, "it feeds only prints, which cannot matter either"),
         ("prints", False, "nothing else reads it"),
