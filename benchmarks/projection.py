@@ -14,7 +14,7 @@ from pathlib import Path
 
 import factored_abs as fa
 from benchmarks.versus_storm import BEST_ENGINES, COMPETITIONS
-from factored_abs.model.closure import closure
+from factored_abs.model.static.closure import closure
 
 MOST_BLOCKS = 1300
 GUSTS = (200, 500, 1000, 2000)

@@ -11,9 +11,9 @@ from pyRDDLGym.core.simulator import RDDLSimulator
 
 from factored_abs.api.bundled import bundled
 from factored_abs.api.load import read
-from factored_abs.explicit.actions import LegalActions
-from factored_abs.explicit.sampler import Sampler
-from factored_abs.explicit.step import SuccessorGenerator
+from factored_abs.explicit.stepping.actions import LegalActions
+from factored_abs.explicit.stepping.sampler import Sampler
+from factored_abs.explicit.stepping.step import SuccessorGenerator
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Variable
 from factored_abs.symbolic.starts import start_distribution

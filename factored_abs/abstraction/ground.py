@@ -13,9 +13,9 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.dispatch import optimise
 from factored_abs.dp.optimum import Optimum
 from factored_abs.errors import InputError
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore, faults_as_written
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.explicit.tabular import table_model
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Expr, Variable

@@ -25,11 +25,11 @@ from factored_abs.abstraction.memory.beliefs import BeliefMDP, EqualBeliefs, Obs
 from factored_abs.abstraction.memory.separation import Node, Unrolled
 from factored_abs.arrays import Ints
 from factored_abs.explicit.table import KeyTable
-from factored_abs.model.dbn import dbn, primed
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named
 from factored_abs.model.rows import valuation
+from factored_abs.model.static.dbn import dbn, primed
 from factored_abs.model.values import Value
 from factored_abs.options import option
 

@@ -15,7 +15,7 @@ from factored_abs.abstraction.tables import choices_in
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import Operator, SparseOperator
+from factored_abs.explicit.operators.operator import Operator, SparseOperator
 
 # A lumped operator is written out, to merge its equal rows, if that takes no more than a few backups.
 _BACKUPS_TO_MERGE, _FEW_ENTRIES = 4, 1 << 18

@@ -11,7 +11,7 @@ from factored_abs.abstraction.grouping import offsets_by
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import Operator, SparseOperator
+from factored_abs.explicit.operators.operator import Operator, SparseOperator
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

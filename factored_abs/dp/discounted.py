@@ -22,7 +22,7 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.backup import backup
 from factored_abs.dp.optimum import Optimum
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.operators.operator import SparseOperator
 from factored_abs.limits import progress
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from factored_abs.arrays import Bools, Floats, Ints, Keys
 from factored_abs.explicit import segments
 from factored_abs.explicit.kernels import keys as kernels
-from factored_abs.explicit.operator import Operator, SparseOperator, with_mixtures
-from factored_abs.explicit.rows import ProductRows
-from factored_abs.explicit.step import Branches
+from factored_abs.explicit.operators.operator import Operator, SparseOperator, with_mixtures
+from factored_abs.explicit.operators.rows import ProductRows
+from factored_abs.explicit.stepping.step import Branches
 from factored_abs.explicit.table import KeyTable
 
 _LARGEST_BLOCK = 1 << 23

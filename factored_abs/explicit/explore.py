@@ -16,21 +16,22 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints, Keys
 from factored_abs.errors import InputError, LimitError
-from factored_abs.explicit import faults, segments
-from factored_abs.explicit.actions import LegalActions
-from factored_abs.explicit.assembler import Code
+from factored_abs.explicit import segments
 from factored_abs.explicit.choices import Choices
 from factored_abs.explicit.layout import joined
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.reach import Reach
-from factored_abs.explicit.rows import ProductRows
+from factored_abs.explicit.operators.reach import Reach
+from factored_abs.explicit.operators.rows import ProductRows
 from factored_abs.explicit.search import Batches, DepthLimit, Frontier
 from factored_abs.explicit.states import StateSet
-from factored_abs.explicit.step import Branches, SuccessorGenerator
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.actions import LegalActions
+from factored_abs.explicit.stepping.assembler import Code
+from factored_abs.explicit.stepping.step import Branches, SuccessorGenerator
 from factored_abs.jit import one_ahead
 from factored_abs.limits import Advance, progress, reserve
 from factored_abs.model.mdp import Model
-from factored_abs.model.polarity import without_idle_actions
+from factored_abs.model.static.polarity import without_idle_actions
 from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.explicit.layout import Layout
-from factored_abs.explicit.operator import Operator, SparseOperator, reserve_matrix
+from factored_abs.explicit.operators.operator import Operator, SparseOperator, reserve_matrix
 from factored_abs.explicit.states import StateSet
 from factored_abs.model.expr import INT, Role, Variable
 

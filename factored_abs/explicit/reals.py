@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from factored_abs.errors import InputError
-from factored_abs.explicit.evaluator import Evaluator
-from factored_abs.explicit.random_actions import RandomActions
-from factored_abs.explicit.sampler import Sampler
+from factored_abs.explicit.stepping.evaluator import Evaluator
+from factored_abs.explicit.stepping.random_actions import RandomActions
+from factored_abs.explicit.stepping.sampler import Sampler
 from factored_abs.model.expr import REAL, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.symbolic.starts import sample_starts

@@ -18,9 +18,9 @@ from factored_abs.model import build
 from factored_abs.model.display import show
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Type, Variable
 from factored_abs.model.hierarchy import NOOP, Bindings, Callee, Formula, Hierarchy, Subtask, joint_name
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.model.validity import inexact_integer, may_overflow, tabulator
+from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.validity import inexact_integer, may_overflow, tabulator
 from factored_abs.model.values import ground_name
 from factored_abs.symbolic.space import StateSpace
 

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from factored_abs.model import build
-from factored_abs.model.closure import restricted
 from factored_abs.model.expr import Expr, Op, Role, Variable, walk
 from factored_abs.model.hierarchy import Hierarchy
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.model.ranges import box_of, within
+from factored_abs.model.static.closure import restricted
+from factored_abs.model.static.ranges import box_of, within
 from factored_abs.reductions.findings import Fact
 from factored_abs.reductions.independence import Structure
 from factored_abs.reductions.reduction import Guarantee, Reduction

@@ -12,9 +12,9 @@ import numpy as np
 
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
-from factored_abs.explicit import faults
-from factored_abs.explicit.actions import LegalActions
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.actions import LegalActions
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.hierarchy.definition import TaskDefinition
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.pruned import pruning_of

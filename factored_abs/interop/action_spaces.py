@@ -17,16 +17,17 @@ from numpy.typing import NDArray
 
 from factored_abs.arrays import Bools, Ints
 from factored_abs.errors import InputError, LimitError
-from factored_abs.explicit import faults, segments
-from factored_abs.explicit.actions import LegalActions, state_parts
-from factored_abs.explicit.assembler import Code
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit import segments
 from factored_abs.explicit.layout import Layout, side_by_side
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.actions import LegalActions, state_parts
+from factored_abs.explicit.stepping.assembler import Code
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.interop.stepping import Runner
 from factored_abs.model import build
 from factored_abs.model.expr import Op, Role, Variable
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.static.intervals import Intervals, declared_interval
 
 Mask = NDArray[np.int8]
 

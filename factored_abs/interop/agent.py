@@ -9,7 +9,7 @@ import numpy as np
 from pyRDDLGym.core.policy import BaseAgent
 
 from factored_abs.errors import InputError
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.interop.observation import Reader, gym_name
 from factored_abs.model import build
 from factored_abs.model.expr import Variable

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from factored_abs.arrays import Ints
-from factored_abs.explicit import faults
 from factored_abs.explicit.layout import ANY_INTEGER
+from factored_abs.explicit.stepping import faults
 from factored_abs.interop.action_spaces import MOST_NUMBERED, Mask, Numbered, action_space
 from factored_abs.interop.stepping import Episode, TableEpisode, with_all_limits
 from factored_abs.model import naming

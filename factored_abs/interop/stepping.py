@@ -9,11 +9,11 @@ import numpy as np
 
 from factored_abs.arrays import Ints
 from factored_abs.errors import InputError
-from factored_abs.explicit import faults
-from factored_abs.explicit.assembler import Code
-from factored_abs.explicit.evaluator import columns
 from factored_abs.explicit.kernels import machine
-from factored_abs.explicit.sampler import Sampler
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.assembler import Code
+from factored_abs.explicit.stepping.evaluator import columns
+from factored_abs.explicit.stepping.sampler import Sampler
 from factored_abs.explicit.tabular import TableDynamics
 from factored_abs.model import build
 from factored_abs.model.expr import Expr

@@ -5,8 +5,8 @@ from __future__ import annotations
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Type
 from factored_abs.model.mdp import Model
-from factored_abs.model.narrowing import Evaluation
-from factored_abs.model.residue import without_residue
+from factored_abs.model.static.narrowing import Evaluation
+from factored_abs.model.static.residue import without_residue
 
 MAX_TRIALS = 1000
 """Beyond this, binomial coefficients overflow a float."""

@@ -23,8 +23,8 @@ from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
 from factored_abs.model.expr import BOOL, REAL, Expr, Op, Role, Type, Variable, walk
-from factored_abs.model.residue import without_residue
-from factored_abs.model.validity import SUM_TOLERANCE, is_valid
+from factored_abs.model.static.residue import without_residue
+from factored_abs.model.static.validity import SUM_TOLERANCE, is_valid
 
 _LEAST_COMPLEMENT = 2.0**-50
 """A computed probability that is closer than this to 1 is 1."""

@@ -12,7 +12,7 @@ from collections.abc import Container, Mapping, Sequence
 from factored_abs.model import build
 from factored_abs.model.distributions import Distribution, Outcome, StepDistribution, choose
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
-from factored_abs.model.validity import nodes_above
+from factored_abs.model.static.validity import nodes_above
 
 _MOST_OUTCOMES = 64
 _MOST_NEW_NODES = 20_000

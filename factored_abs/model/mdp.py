@@ -150,7 +150,7 @@ class Model:
 
     def dbn(self) -> nx.DiGraph[str]:
         """The DBN, as a networkx graph. Each node has a ``kind``."""
-        from factored_abs.model.dbn import dbn
+        from factored_abs.model.static.dbn import dbn
 
         return dbn(self)
 

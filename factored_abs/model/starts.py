@@ -10,8 +10,8 @@ from factored_abs.model import build
 from factored_abs.model.binomial import expand_binomials
 from factored_abs.model.expr import INT, REAL, Expr, Variable
 from factored_abs.model.mdp import Model, Rule, Starts
-from factored_abs.model.narrowing import narrow
-from factored_abs.model.ranges import Ranges, finite_ranges
+from factored_abs.model.static.narrowing import narrow
+from factored_abs.model.static.ranges import Ranges, finite_ranges
 
 
 def started(model: Model, starts: Starts) -> Model:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from factored_abs.arrays import Ints
-from factored_abs.explicit.random_actions import RandomActions
+from factored_abs.explicit.stepping.random_actions import RandomActions
 from factored_abs.explicit.tabular import TableDynamics
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model

@@ -11,7 +11,7 @@ import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints, Keys
 from factored_abs.dp.optimum import for_steps_left
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.explicit.table import KeyTable
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable

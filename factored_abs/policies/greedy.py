@@ -13,14 +13,14 @@ from scipy.sparse import csr_array
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.optimum import for_steps_left
-from factored_abs.explicit import faults
-from factored_abs.explicit.actions import LegalActions
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.actions import LegalActions
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.jit import kernel
 from factored_abs.model import build
-from factored_abs.model.concurrency import joint_action_count, with_implied_limit
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.static.concurrency import joint_action_count, with_implied_limit
 from factored_abs.policies.policy import DeterministicPolicy, actions_as_written
 
 Scores = NDArray[np.float32]

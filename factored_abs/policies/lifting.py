@@ -11,8 +11,8 @@ import numpy as np
 
 from factored_abs.arrays import Bools, Ints
 from factored_abs.errors import InputError
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.states import StateSet
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model

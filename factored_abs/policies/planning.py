@@ -15,8 +15,8 @@ from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.model import build
 from factored_abs.model.expr import INT, REAL
 from factored_abs.model.mdp import Model, Starts
-from factored_abs.model.ranges import Ranges
 from factored_abs.model.rows import bounding_box, valuation
+from factored_abs.model.static.ranges import Ranges
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.reductions.shrinking import shrink
 

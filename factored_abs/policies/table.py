@@ -12,11 +12,11 @@ import numpy as np
 from factored_abs.arrays import Bools, Ints
 from factored_abs.dp.optimum import for_steps_left
 from factored_abs.errors import InputError
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import ANY_REAL, Layout
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.explicit.states import StateSet
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.model.expr import INT, REAL, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.options import option

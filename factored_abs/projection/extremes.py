@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from factored_abs.budget import Budget
 from factored_abs.model import build
-from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
-from factored_abs.model.ranges import box_of, interval_fixpoint, start_bounds
+from factored_abs.model.static.intervals import extremes
+from factored_abs.model.static.ranges import box_of, interval_fixpoint, start_bounds
 
 _MOST_ROUNDS = 1000
 _ROUNDING = 1e-12

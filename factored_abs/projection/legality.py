@@ -10,10 +10,10 @@ import numpy as np
 from factored_abs.errors import InputError
 from factored_abs.model import build
 from factored_abs.model.expr import Op, Variable
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
+from factored_abs.model.static.intervals import Intervals, declared_interval
 from factored_abs.options import option
 from factored_abs.policies.policy import actions_as_written
 from factored_abs.projection.projection import Projection

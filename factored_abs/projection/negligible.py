@@ -18,11 +18,11 @@ from itertools import accumulate
 from factored_abs.errors import LimitError
 from factored_abs.limits import seconds_left
 from factored_abs.model import build
-from factored_abs.model.closure import closure, outputs, restricted
 from factored_abs.model.expr import INT, Variable
 from factored_abs.model.functions import product
-from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.closure import closure, outputs, restricted
+from factored_abs.model.static.intervals import extremes
 from factored_abs.projection import nominal
 from factored_abs.projection.bounds import certify, gap
 from factored_abs.projection.extremes import confined

@@ -16,10 +16,10 @@ from factored_abs.explicit import segments
 from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
-from factored_abs.model.closure import restricted
 from factored_abs.model.expr import Expr, Op, Variable
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.static.closure import restricted
+from factored_abs.model.static.intervals import Intervals, declared_interval
 from factored_abs.projection.bounds import Nature, Operators
 from factored_abs.projection.projection import Projection
 from factored_abs.projection.resolution import end_of, uncertain_draws

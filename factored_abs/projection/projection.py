@@ -18,17 +18,17 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget, OverBudgetError
 from factored_abs.errors import LimitError
 from factored_abs.explicit import segments
-from factored_abs.explicit.actions import LegalActions
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.search import Batches, DepthLimit, Frontier
 from factored_abs.explicit.states import StateSet
+from factored_abs.explicit.stepping.actions import LegalActions
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.limits import progress
 from factored_abs.model.distributions import step_distribution, totals
 from factored_abs.model.expr import REAL, Variable
-from factored_abs.model.intervals import Intervals, declared_interval, whole_interval
 from factored_abs.model.latents import fewer_latents
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.intervals import Intervals, declared_interval, whole_interval
 from factored_abs.projection.extremes import confined
 from factored_abs.projection.marginals import Marginals
 from factored_abs.projection.resolution import Resolution

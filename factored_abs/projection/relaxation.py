@@ -15,13 +15,13 @@ from factored_abs.budget import Budget
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.build import FALSE, ONE, TRUE, ZERO
-from factored_abs.model.concurrency import joint_action_count
 from factored_abs.model.distributions import Distribution, Outcome, step_distribution
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Type, Variable
-from factored_abs.model.intervals import Interval, Intervals, declared_interval, extremes
 from factored_abs.model.mdp import Model
-from factored_abs.model.terms import terms
-from factored_abs.model.validity import may_overflow, tabulated
+from factored_abs.model.static.concurrency import joint_action_count
+from factored_abs.model.static.intervals import Interval, Intervals, declared_interval, extremes
+from factored_abs.model.static.terms import terms
+from factored_abs.model.static.validity import may_overflow, tabulated
 from factored_abs.projection.marginals import Marginals
 from factored_abs.projection.multiplexing import multiplexed
 from factored_abs.projection.resolution import at_most, end_of

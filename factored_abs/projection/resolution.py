@@ -15,12 +15,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from factored_abs.model import build
-from factored_abs.model.closure import restricted
-from factored_abs.model.concurrency import joint_action_count, with_implied_limit
 from factored_abs.model.expr import Expr, Op, Role, Variable, walk
-from factored_abs.model.intervals import Interval, Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.model.polarity import without_idle_actions
+from factored_abs.model.static.closure import restricted
+from factored_abs.model.static.concurrency import joint_action_count, with_implied_limit
+from factored_abs.model.static.intervals import Interval, Intervals, declared_interval
+from factored_abs.model.static.polarity import without_idle_actions
 from factored_abs.words import grouped
 
 _ROWS = 100_000

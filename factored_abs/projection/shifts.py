@@ -15,8 +15,8 @@ from factored_abs.model import build
 from factored_abs.model.distributions import Distribution, step_distribution
 from factored_abs.model.expr import BOOL, REAL, Expr, Op, Variable, walk
 from factored_abs.model.functions import product
-from factored_abs.model.intervals import Intervals, declared_interval, whole_interval
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.intervals import Intervals, declared_interval, whole_interval
 
 Shift = dict[Variable, float]
 """For each state variable, the most that changing it alone can change something. None is zero."""

@@ -10,13 +10,13 @@ import numpy as np
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.explicit import segments
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.states import StateSet
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.model import build
-from factored_abs.model.closure import restricted
 from factored_abs.model.expr import Expr, Role, Variable
 from factored_abs.model.mdp import Model
-from factored_abs.model.terms import terms
+from factored_abs.model.static.closure import restricted
+from factored_abs.model.static.terms import terms
 from factored_abs.projection.marginals import INVALID, Marginals
 from factored_abs.projection.successors import Diagram, Successors
 from factored_abs.projection.unlisted import Unlisted, number_range

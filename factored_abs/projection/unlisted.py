@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factored_abs.arrays import Floats, Ints
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Expr, Variable, walk
-from factored_abs.model.intervals import Intervals
 from factored_abs.model.rows import cell
+from factored_abs.model.static.intervals import Intervals
 
 Columns = Mapping[Variable, int]
 """The place of each listed variable in a row."""

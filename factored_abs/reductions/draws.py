@@ -15,11 +15,11 @@ from dataclasses import replace
 
 from factored_abs.errors import Position
 from factored_abs.model import build
-from factored_abs.model.closure import closure
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, intern, walk
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.model.validity import draws_met, is_valid
+from factored_abs.model.static.closure import closure
+from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.validity import draws_met, is_valid
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Undecided

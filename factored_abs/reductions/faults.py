@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from factored_abs.model import build
 from factored_abs.model.mdp import Model
-from factored_abs.model.validity import draws_met, invalid_draw, is_always_invalid
+from factored_abs.model.static.validity import draws_met, invalid_draw, is_always_invalid
 from factored_abs.symbolic.starts import require_starts
 
 

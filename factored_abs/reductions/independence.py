@@ -20,12 +20,12 @@ from typing import NamedTuple
 
 from factored_abs.errors import Position
 from factored_abs.model import build
-from factored_abs.model.closure import closure, components, outputs
-from factored_abs.model.concurrency import with_implied_limit
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule, Starts
-from factored_abs.model.terms import monomials, terms
+from factored_abs.model.static.closure import closure, components, outputs
+from factored_abs.model.static.concurrency import with_implied_limit
+from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.terms import monomials, terms
 from factored_abs.reductions.reduction import Guarantee, Reduction
 
 _LARGEST_TERM = 2.0**40

@@ -13,10 +13,10 @@ from enum import Enum
 
 from factored_abs.errors import InputError
 from factored_abs.limits import checkpoint
-from factored_abs.model.closure import closure, outputs, restricted
-from factored_abs.model.concurrency import with_implied_limit
 from factored_abs.model.expr import Expr, Variable, walk
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.closure import closure, outputs, restricted
+from factored_abs.model.static.concurrency import with_implied_limit
 from factored_abs.reductions.draws import monitor_draws
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.constants import fold_constants

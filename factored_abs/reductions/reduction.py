@@ -12,7 +12,7 @@ from factored_abs.errors import InputError
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, Starts
-from factored_abs.model.ranges import box_of, within
+from factored_abs.model.static.ranges import box_of, within
 from factored_abs.reductions.findings import Finding
 from factored_abs.reductions.passes.rewriting import substituted
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from factored_abs.model.build import Substitution
-from factored_abs.model.closure import closure, outputs
-from factored_abs.model.concurrency import joint_action_count, with_implied_limit
 from factored_abs.model.mdp import Model
-from factored_abs.model.polarity import harmless_actions
-from factored_abs.model.validity import require_exact_start
+from factored_abs.model.static.closure import closure, outputs
+from factored_abs.model.static.concurrency import joint_action_count, with_implied_limit
+from factored_abs.model.static.polarity import harmless_actions
+from factored_abs.model.static.validity import require_exact_start
 from factored_abs.reductions.draws import monitor_draws
 from factored_abs.reductions.passes.symmetry import count_objects
 from factored_abs.reductions.pruning import prune

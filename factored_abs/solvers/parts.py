@@ -17,9 +17,9 @@ from factored_abs.limits import reserve
 from factored_abs.model import build
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model, Rule, Starts
-from factored_abs.model.ranges import Ranges
 from factored_abs.model.rows import valuation
-from factored_abs.model.validity import require_exact_start
+from factored_abs.model.static.ranges import Ranges
+from factored_abs.model.static.validity import require_exact_start
 from factored_abs.policies.evaluation.lookahead import Lookahead
 from factored_abs.policies.evaluation.values import Estimate, ValueFunction
 from factored_abs.policies.lifting import LiftedDeterministicPolicy, Lifting

@@ -13,10 +13,10 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.reals import continuous_variable
 from factored_abs.model import build
-from factored_abs.model.closure import restricted
 from factored_abs.model.expr import INT, REAL, walk
-from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.closure import restricted
+from factored_abs.model.static.intervals import extremes
 from factored_abs.options import option
 from factored_abs.policies.baselines import Noop
 from factored_abs.policies.evaluation.simulation import Simulator, standard_error

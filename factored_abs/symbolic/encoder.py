@@ -16,7 +16,7 @@ from functools import partial, reduce
 from factored_abs.model import build, functions
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Variable, walk
 from factored_abs.model.mdp import Model
-from factored_abs.model.validity import is_probability, is_valid
+from factored_abs.model.static.validity import is_probability, is_valid
 from factored_abs.symbolic.bdd import MOST_VALUES, Cases, Diagram, Diagrams, Undecided, balanced
 from factored_abs.symbolic.order import good_order
 

@@ -13,11 +13,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from factored_abs.model import build
-from factored_abs.model.closure import components
 from factored_abs.model.distributions import Distribution, Outcome, step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Variable, walk
 from factored_abs.model.mdp import Model
-from factored_abs.model.terms import terms
+from factored_abs.model.static.closure import components
+from factored_abs.model.static.terms import terms
 from factored_abs.symbolic.encoder import Diagram, Encoder
 
 _DRAWS = (Op.BERNOULLI, Op.DISCRETE)

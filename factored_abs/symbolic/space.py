@@ -18,7 +18,7 @@ from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Variable
 from factored_abs.model.mdp import Model
-from factored_abs.model.ranges import with_legal_ranges
+from factored_abs.model.static.ranges import with_legal_ranges
 from factored_abs.symbolic.bdd import node_budget
 from factored_abs.symbolic.encoder import Diagram, Encoder, Undecided
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from factored_abs.errors import InputError, LimitError
 from factored_abs.limits import checkpoint, reserve
 from factored_abs.model import build
-from factored_abs.model.closure import components
 from factored_abs.model.expr import INT, Expr, Op, Variable, walk
 from factored_abs.model.mdp import Model, Starts
 from factored_abs.model.naming import describe
 from factored_abs.model.rows import as_rows, cell
+from factored_abs.model.static.closure import components
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -270,7 +270,7 @@ def test_a_subtask_is_paid_its_pseudo_reward():
 
 def test_the_ground_matrix_is_not_built_where_solving_does_not_build_it(monkeypatch):
     problem = corpus_problem("competitions/IPPC2011/SysAdmin/MDP")
-    monkeypatch.delattr("factored_abs.explicit.rows.ContractedOperator.matrix")
+    monkeypatch.delattr("factored_abs.explicit.operators.rows.ContractedOperator.matrix")
     result = fa.abstract(
         problem, keep=["running(c1)", "running(c2)"], families="weighted,robust,game,interval"
     )

@@ -19,7 +19,7 @@ import factored_abs as fa
 from factored_abs.cli import cli
 from factored_abs.errors import LimitError
 from factored_abs.limits import limits
-from factored_abs.model.concurrency import with_implied_limit
+from factored_abs.model.static.concurrency import with_implied_limit
 from factored_abs.policies.greedy import FactoredQ, GreedyPolicy
 from factored_abs.projection.extremes import ReturnRange, confined
 from factored_abs.projection.relaxation import Relaxation

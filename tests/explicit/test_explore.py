@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 
 from factored_abs.explicit.explore import explore
-from factored_abs.explicit.rows import ContractedOperator
-from factored_abs.explicit.sampler import Sampler
-from factored_abs.explicit.step import SuccessorGenerator
+from factored_abs.explicit.operators.rows import ContractedOperator
+from factored_abs.explicit.stepping.sampler import Sampler
+from factored_abs.explicit.stepping.step import SuccessorGenerator
 from tests.models import corpus_problem, decode, encode, random_problem, seeds
 from tests.oracle.brute import Oracle
 

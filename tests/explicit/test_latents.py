@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from factored_abs.explicit.step import SuccessorGenerator
+from factored_abs.explicit.stepping.step import SuccessorGenerator
 from tests.models import problem_of
 
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.frontends.rddl.signatures import FUNCTIONS
 from factored_abs.model import build
 from factored_abs.model.expr import INT, Variable

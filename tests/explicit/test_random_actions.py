@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import factored_abs as fa
-from factored_abs.explicit import random_actions
-from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.explore import explore
+from factored_abs.explicit.stepping import random_actions
+from factored_abs.explicit.stepping.actions import LegalActions
 from tests.models import problem_of, random_problem, seeds
 
 COURSES = """

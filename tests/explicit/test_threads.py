@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from factored_abs import jit
-from factored_abs.explicit import contraction, operator, rows
 from factored_abs.explicit import explore as exploring
+from factored_abs.explicit.operators import contraction, operator, rows
 from factored_abs.explicit.table import KeyTable
 from tests.model.small import model_text
 from tests.models import problem_of

@@ -14,7 +14,7 @@ from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.pruned import pruned_first, pruning_of
 from factored_abs.model import build
 from factored_abs.model.naming import named
-from factored_abs.model.ranges import with_legal_ranges
+from factored_abs.model.static.ranges import with_legal_ranges
 from factored_abs.symbolic.space import EFFORT
 from tests.hierarchy.brute import BruteMaxq
 from tests.hierarchy.generator import random_hierarchy, with_starts

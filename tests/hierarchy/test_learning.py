@@ -12,7 +12,7 @@ from hypothesis import settings
 
 import factored_abs as fa
 from factored_abs.cli import cli
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS
 from factored_abs.hierarchy.learning import memory, runs

@@ -66,7 +66,7 @@ def from_gym(variables, values):
 
 def assert_gym_steps_like_us(simulator, model, rng, steps=4):
     """Each next value and reward that pyRDDLGym draws lies within the bounds that our model gives it."""
-    from factored_abs.model.narrowing import Evaluation
+    from factored_abs.model.static.narrowing import Evaluation
 
     simulator.reset()
     state = from_gym(model.variables, simulator.states)

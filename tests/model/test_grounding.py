@@ -11,9 +11,9 @@ from factored_abs.frontends.rddl.grounding.grounder import Grounder
 from factored_abs.frontends.rddl.load import expression
 from factored_abs.frontends.rddl.program import Kind
 from factored_abs.model import build
-from factored_abs.model.dbn import dbn
 from factored_abs.model.display import show
 from factored_abs.model.expr import Op, Role, Variable, walk
+from factored_abs.model.static.dbn import dbn
 from tests.model.small import domain_text, ground_step, model_text, numbers, objects
 from tests.models import problem_of, program_of, random_problem, seeds
 from tests.oracle.brute import Oracle

@@ -8,9 +8,9 @@ import pytest
 import factored_abs as fa
 from factored_abs.model import build
 from factored_abs.model.expr import INT, Variable
-from factored_abs.model.narrowing import narrow
-from factored_abs.model.polarity import harmless_actions
-from factored_abs.model.residue import without_residue
+from factored_abs.model.static.narrowing import narrow
+from factored_abs.model.static.polarity import harmless_actions
+from factored_abs.model.static.residue import without_residue
 from factored_abs.projection.relaxation import Relaxation
 from tests.models import problem_of
 

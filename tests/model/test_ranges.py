@@ -7,10 +7,11 @@ from hypothesis import given
 
 from factored_abs.errors import InputError
 from factored_abs.frontends.rddl.grounding import operators
-from factored_abs.model import build, functions, ranges
+from factored_abs.model import build, functions
 from factored_abs.model.expr import INT, Variable
 from factored_abs.model.mdp import Rule
-from factored_abs.model.narrowing import Evaluation, narrow
+from factored_abs.model.static import ranges
+from factored_abs.model.static.narrowing import Evaluation, narrow
 from tests.model.small import model_text, objects
 from tests.models import problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle

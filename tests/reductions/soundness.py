@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from factored_abs.dp.dispatch import optimise
-from factored_abs.explicit.actions import LegalActions
 from factored_abs.explicit.explore import explore
-from factored_abs.explicit.step import SuccessorGenerator
+from factored_abs.explicit.stepping.actions import LegalActions
+from factored_abs.explicit.stepping.step import SuccessorGenerator
 from factored_abs.model import build
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 
 import factored_abs as fa
-from factored_abs.model import polarity
+from factored_abs.model.static import polarity
 from factored_abs.reductions import shrinking
 from tests.models import problem_of, random_problem, seeds
 from tests.oracle.brute import Oracle

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 import factored_abs as fa
 from factored_abs.dp.dispatch import optimise
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.explore import explore
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.reductions.explain.verdicts import Kind, verdicts
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee

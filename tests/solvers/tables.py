@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from factored_abs.dp import implicit
 from factored_abs.dp.dispatch import optimise
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import Composition, SparseOperator
+from factored_abs.explicit.operators.operator import Composition, SparseOperator
 
 
 def random_table(seed, rewards, most_states=7):

@@ -26,7 +26,7 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import SparseOperator, reserve_matrix
+from factored_abs.explicit.operators.operator import SparseOperator, reserve_matrix
 from factored_abs.limits import progress, reserve
 from factored_abs.options import option
 

@@ -21,7 +21,7 @@ from factored_abs.abstraction.tables import rows_of, without_zeros
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import Operator
+from factored_abs.explicit.operators.operator import Operator
 from factored_abs.jit import kernel, lean_kernel
 from factored_abs.limits import memory_left, progress
 

@@ -20,7 +20,7 @@ from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import checkpoint
-from factored_abs.model.closure import closure
+from factored_abs.model.static.closure import closure
 
 _COST_OF_A_LEAF = 3e5
 

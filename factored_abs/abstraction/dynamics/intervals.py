@@ -21,7 +21,7 @@ from factored_abs.abstraction.tables import rows_of
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.explicit import segments
-from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.operators.operator import SparseOperator
 from factored_abs.jit import kernel
 from factored_abs.limits import reserve
 

@@ -20,7 +20,7 @@ from factored_abs.dp.greedy import greedy
 from factored_abs.dp.optimum import Optimum
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import Composition, SparseOperator
+from factored_abs.explicit.operators.operator import Composition, SparseOperator
 from factored_abs.jit import kernel
 
 

@@ -25,7 +25,7 @@ from factored_abs.dp.dispatch import optimise
 from factored_abs.dp.undiscounted import NoFiniteTotalError
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.operators.operator import SparseOperator
 from factored_abs.limits import checkpoint
 
 NEARLY_ONE = 1 - 1e-6

@@ -19,7 +19,7 @@ from factored_abs.abstraction.tables import choices_in, table_like
 from factored_abs.arrays import Ints
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.operators.operator import SparseOperator
 from factored_abs.explicit.search import Frontier
 from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import checkpoint

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named_state

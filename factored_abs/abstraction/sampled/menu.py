@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from factored_abs.arrays import Ints
-from factored_abs.explicit.actions import LegalActions, state_parts
-from factored_abs.model.concurrency import joint_action_count, with_implied_limit
+from factored_abs.explicit.stepping.actions import LegalActions, state_parts
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.concurrency import joint_action_count, with_implied_limit
 from factored_abs.policies.blocks import Guard
 
 _LONGEST, _EVOLVING = 255, 96

@@ -21,9 +21,9 @@ from factored_abs.abstraction.sampled.policy import SampledPolicy
 from factored_abs.abstraction.sampled.samples import Chosen, Plan, Samples, totals
 from factored_abs.arrays import Bools, Floats, Ints, Keys
 from factored_abs.errors import InputError
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import Layout
-from factored_abs.explicit.sampler import Sampler
+from factored_abs.explicit.stepping.evaluator import Evaluator
+from factored_abs.explicit.stepping.sampler import Sampler
 from factored_abs.explicit.table import KeyTable, distinct, first_places
 from factored_abs.limits import checkpoint
 from factored_abs.model.mdp import Model

@@ -21,9 +21,9 @@ from factored_abs.abstraction.sampled.samples import Chosen, Critic, Plan, Sampl
 from factored_abs.abstraction.sampled.sampling import Sampling
 from factored_abs.abstraction.sampled.screening import Promise, Screen
 from factored_abs.arrays import Floats
-from factored_abs.model.closure import closure, outputs
 from factored_abs.model.expr import Expr
-from factored_abs.model.terms import terms
+from factored_abs.model.static.closure import closure, outputs
+from factored_abs.model.static.terms import terms
 from factored_abs.policies.evaluation.simulation import standard_error
 from factored_abs.policies.evaluation.values import Estimate
 

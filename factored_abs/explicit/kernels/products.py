@@ -1,4 +1,4 @@
-"""Kernels on products of local distributions. ``explicit.products`` describes their keys."""
+"""Kernels on products of local distributions. ``explicit.operators.products`` describes their keys."""
 
 from __future__ import annotations
 

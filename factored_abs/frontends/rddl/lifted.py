@@ -24,7 +24,7 @@ from factored_abs.frontends.rddl.program import Fluent, Kind, Program
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Type, Variable, walk
 from factored_abs.model.mdp import Model, Starts
-from factored_abs.model.terms import monomials
+from factored_abs.model.static.terms import monomials
 from factored_abs.reductions.explain.decisions import EXOGENOUS
 from factored_abs.reductions.explain.explanation import Explanation, Link, unknown_name
 from factored_abs.reductions.explain.lifted import LiftedRelevance, LiftedVerdict

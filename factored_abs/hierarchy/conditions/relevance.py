@@ -15,8 +15,8 @@ from factored_abs.errors import Position
 from factored_abs.hierarchy.graph import Call, Leaf, Task, TaskGraph
 from factored_abs.hierarchy.interruption import endings
 from factored_abs.model import build
-from factored_abs.model.closure import closure
 from factored_abs.model.expr import Expr, Op, Variable
+from factored_abs.model.static.closure import closure
 
 Readers = Mapping[Variable, Variable | None]
 """Each relevant variable with one whose next value reads it, or ``None`` if a ``Read`` does."""

@@ -14,8 +14,8 @@ from factored_abs.hierarchy.discovery.effects import ActionEffects, fluent_of
 from factored_abs.hierarchy.discovery.ends import Ends
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
-from factored_abs.model.closure import components
 from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.static.closure import components
 from factored_abs.symbolic.encoder import Diagram, Undecided
 
 _MOST_CONTEXTS = 32

@@ -20,8 +20,8 @@ from factored_abs.hierarchy.discovery.movement import Movement, movements
 from factored_abs.hierarchy.discovery.subtasks import Binding, Child, Count, Subtask, TaskMaker
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
-from factored_abs.model.closure import closure, components
 from factored_abs.model.expr import INT, Variable
+from factored_abs.model.static.closure import closure, components
 from factored_abs.symbolic.encoder import Diagram
 
 _MOST_MOVEMENTS = 3

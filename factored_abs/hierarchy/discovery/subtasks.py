@@ -12,8 +12,8 @@ from factored_abs.hierarchy.discovery.ends import Ends
 from factored_abs.hierarchy.discovery.phrasing import MOST_CLAUSES, phrase
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.model import build
-from factored_abs.model.closure import closure
 from factored_abs.model.expr import Expr, Variable
+from factored_abs.model.static.closure import closure
 from factored_abs.symbolic.encoder import Diagram, Undecided
 
 _FEW_CLAUSES = 3

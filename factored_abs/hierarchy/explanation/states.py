@@ -14,10 +14,10 @@ from factored_abs.hierarchy.explanation.witnesses import contrast, within
 from factored_abs.hierarchy.explanation.wording import ending, facts, names, words
 from factored_abs.hierarchy.graph import Leaf, Task
 from factored_abs.model import build
-from factored_abs.model.dbn import primed
 from factored_abs.model.display import show
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.naming import named
+from factored_abs.model.static.dbn import primed
 
 _WIDTH = 60
 

@@ -24,8 +24,8 @@ from factored_abs.hierarchy.solving.ending import is_timed, solved_tasks
 from factored_abs.hierarchy.solving.tasks import EndlessTaskError
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.intervals import Intervals, declared_interval
 from factored_abs.options import option
 from factored_abs.policies.policy import Policy
 from factored_abs.reductions.reduction import Reduction

@@ -9,8 +9,8 @@ import numpy as np
 
 from factored_abs.arrays import Floats
 from factored_abs.errors import InputError, LimitError
-from factored_abs.explicit import faults
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.hierarchy.grounding import largest_reward
 from factored_abs.hierarchy.learning import maxq_q
 from factored_abs.hierarchy.learning.memory import new_memory

@@ -15,12 +15,12 @@ import numpy as np
 
 from factored_abs.arrays import Ints
 from factored_abs.errors import LimitError
-from factored_abs.explicit.actions import LegalActions
-from factored_abs.explicit.assembler import Code
-from factored_abs.explicit.evaluator import columns
 from factored_abs.explicit.layout import ANY_INTEGER, Field, place, words
-from factored_abs.explicit.sampler import Sampler
 from factored_abs.explicit.segments import offsets_of
+from factored_abs.explicit.stepping.actions import LegalActions
+from factored_abs.explicit.stepping.assembler import Code
+from factored_abs.explicit.stepping.evaluator import columns
+from factored_abs.explicit.stepping.sampler import Sampler
 from factored_abs.hierarchy.conditions.tables import Tables, table_name
 from factored_abs.hierarchy.definition import TaskDefinition, definitions
 from factored_abs.hierarchy.explanation import wording

@@ -20,7 +20,7 @@ from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit import segments
 from factored_abs.explicit.explore import explore
 from factored_abs.explicit.layout import ANY_INTEGER, Layout
-from factored_abs.explicit.operator import Operator, SparseOperator
+from factored_abs.explicit.operators.operator import Operator, SparseOperator
 from factored_abs.explicit.search import DepthLimit
 from factored_abs.explicit.states import StateSet
 from factored_abs.hierarchy.solving.search import Choices, Outcomes, search

@@ -16,12 +16,13 @@ from scipy.sparse import csr_array
 
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
-from factored_abs.explicit import faults, segments
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit import segments
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.search import DepthLimit
 from factored_abs.explicit.states import StateSet
-from factored_abs.explicit.step import SuccessorGenerator
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.evaluator import Evaluator
+from factored_abs.explicit.stepping.step import SuccessorGenerator
 from factored_abs.hierarchy.graph import Leaf
 from factored_abs.hierarchy.solving.absorption import Absorption
 from factored_abs.hierarchy.solving.search import Move, Outcomes, search

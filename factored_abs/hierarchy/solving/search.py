@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.explicit.operator import Operator, SparseOperator
+from factored_abs.explicit.operators.operator import Operator, SparseOperator
 from factored_abs.explicit.search import Batches, DepthLimit, Frontier
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.explicit.states import StateSet

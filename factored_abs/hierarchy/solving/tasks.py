@@ -18,10 +18,10 @@ import numpy as np
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.errors import InputError, LimitError
-from factored_abs.explicit.evaluator import Evaluator
-from factored_abs.explicit.operator import SparseOperator
+from factored_abs.explicit.operators.operator import SparseOperator
 from factored_abs.explicit.search import DepthLimit
 from factored_abs.explicit.states import StateSet
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.hierarchy.conditions.relevance import any_next_value
 from factored_abs.hierarchy.definition import TaskDefinition, definitions
 from factored_abs.hierarchy.graph import Leaf, Task, TaskGraph
@@ -40,11 +40,11 @@ from factored_abs.hierarchy.solving.semi_mdp import EndlessError, SemiMDP
 from factored_abs.hierarchy.solving.table import TaskTable, TimedTable
 from factored_abs.hierarchy.solving.timed import timed_table
 from factored_abs.hierarchy.stack import ENDED, STRANDED
-from factored_abs.model.closure import closure
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
+from factored_abs.model.static.closure import closure
 from factored_abs.options import option
 from factored_abs.symbolic.starts import start_distribution
 

@@ -19,7 +19,7 @@ from factored_abs.model import build
 from factored_abs.model.display import Piece, Printer
 from factored_abs.model.expr import REAL, Expr, Op, Type, Variable
 from factored_abs.model.mdp import Model
-from factored_abs.model.residue import without_residue
+from factored_abs.model.static.residue import without_residue
 from factored_abs.reductions.reduction import Reduction
 
 _ARGUMENTS = re.compile(r"(?<=\w\()@[\w,@-]+(?=\))")

@@ -15,9 +15,10 @@ from factored_abs.arrays import Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.dp.dispatch import optimise
 from factored_abs.errors import InputError
-from factored_abs.explicit import faults, segments
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.model import build
 from factored_abs.model.mdp import Model, Rule

@@ -11,16 +11,17 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.budget import Budget
-from factored_abs.explicit import faults, segments
-from factored_abs.explicit.actions import LegalActions
-from factored_abs.explicit.evaluator import Evaluator
-from factored_abs.explicit.step import SuccessorGenerator
+from factored_abs.explicit import segments
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.actions import LegalActions
+from factored_abs.explicit.stepping.evaluator import Evaluator
+from factored_abs.explicit.stepping.step import SuccessorGenerator
 from factored_abs.explicit.tabular import TableDynamics
 from factored_abs.limits import reserve
 from factored_abs.model import build
-from factored_abs.model.closure import closure, outputs
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.closure import closure, outputs
 
 _VALUES_AT_ONCE = 1 << 21
 

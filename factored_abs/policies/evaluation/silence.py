@@ -11,11 +11,11 @@ from factored_abs.budget import Budget, OverBudgetError
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.explore import explore
 from factored_abs.model import build
-from factored_abs.model.closure import closure, outputs, restricted
 from factored_abs.model.mdp import Model
-from factored_abs.model.narrowing import Box, Evaluation
-from factored_abs.model.ranges import interval_fixpoint
 from factored_abs.model.rows import bounding_box
+from factored_abs.model.static.closure import closure, outputs, restricted
+from factored_abs.model.static.narrowing import Box, Evaluation
+from factored_abs.model.static.ranges import interval_fixpoint
 from factored_abs.policies.baselines import Noop
 from factored_abs.policies.evaluation.chain import PolicyChain
 from factored_abs.policies.policy import Controller, DeterministicController, Policy

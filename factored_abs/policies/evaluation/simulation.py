@@ -14,13 +14,13 @@ import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.errors import InputError, LimitError
-from factored_abs.explicit.evaluator import Evaluator
-from factored_abs.explicit.sampler import Sampler
+from factored_abs.explicit.stepping.evaluator import Evaluator
+from factored_abs.explicit.stepping.sampler import Sampler
 from factored_abs.explicit.tabular import TableDynamics
 from factored_abs.limits import checkpoint, progress, reserve
-from factored_abs.model.intervals import extremes
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import named_action, named_state
+from factored_abs.model.static.intervals import extremes
 from factored_abs.model.values import Value
 from factored_abs.options import option
 from factored_abs.policies.evaluation.chain import episodic

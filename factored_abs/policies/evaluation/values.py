@@ -13,11 +13,11 @@ import numpy as np
 from factored_abs.arrays import Floats, Ints
 from factored_abs.budget import Budget, OverBudgetError
 from factored_abs.errors import InputError
-from factored_abs.explicit.evaluator import Evaluator
-from factored_abs.model.closure import restricted
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
+from factored_abs.model.static.closure import restricted
 from factored_abs.policies.evaluation.chain import NoTotalError, PolicyChain, episodic
 from factored_abs.policies.evaluation.lookahead import RelevantLookahead
 from factored_abs.policies.evaluation.simulation import Simulator, standard_error

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from factored_abs.errors import Position
-from factored_abs.model.closure import restricted
 from factored_abs.model.expr import Variable
+from factored_abs.model.static.closure import restricted
 from factored_abs.reductions.draws import monitors
 from factored_abs.reductions.explain.verdicts import Verdict
 from factored_abs.reductions.findings import Fact

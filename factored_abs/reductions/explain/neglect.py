@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context, Decimal
 
-from factored_abs.model.closure import closure, outputs
 from factored_abs.model.expr import Variable
+from factored_abs.model.static.closure import closure, outputs
 from factored_abs.reductions.explain.verdicts import Kind, Verdict
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.words import series

@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from factored_abs.errors import InputError
-from factored_abs.model.dbn import dbn
 from factored_abs.model.expr import Role, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.dbn import dbn
 from factored_abs.reductions import pruning
 from factored_abs.reductions.draws import monitors
 from factored_abs.reductions.explain.decisions import Coupling, decisions

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from factored_abs.model.display import show
 from factored_abs.model.mdp import Model
-from factored_abs.model.polarity import harmful_unless
+from factored_abs.model.static.polarity import harmful_unless
 from factored_abs.reductions.passes.symmetry import object_sets
 from factored_abs.reductions.shrinking import omits_harmful_actions
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import Enum
 
 from factored_abs.model import build
-from factored_abs.model.closure import closure, outputs
 from factored_abs.model.display import show
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.closure import closure, outputs
 from factored_abs.reductions.explain.paths import MOST_TRACED, Hop, Output, paths
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.pruning import Analysis, Pruning, Step

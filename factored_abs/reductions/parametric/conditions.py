@@ -19,7 +19,7 @@ from factored_abs.model import build
 from factored_abs.model.distributions import Distribution, Outcome, step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Role, Variable, walk
 from factored_abs.model.mdp import Model
-from factored_abs.model.terms import terms
+from factored_abs.model.static.terms import terms
 from factored_abs.reductions.parametric.formulas import (
     ALWAYS,
     NEVER,

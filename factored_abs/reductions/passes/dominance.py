@@ -14,12 +14,12 @@ from contextlib import suppress
 from functools import cache
 
 from factored_abs.model import build
-from factored_abs.model.closure import closure, restricted
 from factored_abs.model.distributions import step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
-from factored_abs.model.intervals import Intervals, declared_interval
-from factored_abs.model.terms import terms
-from factored_abs.model.validity import can_regroup
+from factored_abs.model.static.closure import closure, restricted
+from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.terms import terms
+from factored_abs.model.static.validity import can_regroup
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.rewriting import substituted
 from factored_abs.reductions.reduction import Guarantee, Reduction

@@ -14,8 +14,8 @@ from dataclasses import replace
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Rule
-from factored_abs.model.terms import terms
-from factored_abs.model.validity import can_regroup
+from factored_abs.model.static.terms import terms
+from factored_abs.model.static.validity import can_regroup
 from factored_abs.reductions.passes.algebra import Algebra
 from factored_abs.reductions.passes.rewriting import without_idle_rules
 from factored_abs.reductions.reduction import Reduction

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from factored_abs.model import build
 from factored_abs.model.expr import INT, REAL, Op, walk
-from factored_abs.model.narrowing import Evaluation
-from factored_abs.model.ranges import box_of, interval_fixpoint, start_bounds, within
+from factored_abs.model.static.narrowing import Evaluation
+from factored_abs.model.static.ranges import box_of, interval_fixpoint, start_bounds, within
 from factored_abs.reductions.passes.rewriting import without_idle_rules
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Context

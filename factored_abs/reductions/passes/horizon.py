@@ -15,10 +15,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from factored_abs.model import build
-from factored_abs.model.closure import closure, outputs
 from factored_abs.model.expr import INT, REAL, Expr, Op, Role, Variable, walk
-from factored_abs.model.narrowing import Evaluation
-from factored_abs.model.ranges import box_of, finite_ranges, start_bounds, within
+from factored_abs.model.static.closure import closure, outputs
+from factored_abs.model.static.narrowing import Evaluation
+from factored_abs.model.static.ranges import box_of, finite_ranges, start_bounds, within
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.bdd import MOST_VALUES

@@ -22,7 +22,7 @@ from functools import cache
 
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Op, Variable
-from factored_abs.model.terms import terms
+from factored_abs.model.static.terms import terms
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.encoder import Diagram, Undecided
 from factored_abs.symbolic.pieces import Cut, Piece, pieces

@@ -13,9 +13,9 @@ from dataclasses import replace
 from factored_abs.model import build
 from factored_abs.model.distributions import step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, walk
-from factored_abs.model.residue import without_residue
-from factored_abs.model.terms import terms
-from factored_abs.model.validity import can_regroup
+from factored_abs.model.static.residue import without_residue
+from factored_abs.model.static.terms import terms
+from factored_abs.model.static.validity import can_regroup
 from factored_abs.reductions.passes.edges import Simplifier
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.context import Context

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from factored_abs.model import build
-from factored_abs.model.closure import restricted
 from factored_abs.model.expr import BOOL, Draw, Expr, Type, Variable, walk
+from factored_abs.model.static.closure import restricted
 from factored_abs.reductions.passes.merging import MutexGroup, merged
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.symbolic.bdd import MOST_VALUES, Diagram, balanced

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from factored_abs.model import build
-from factored_abs.model.closure import closure, cycles, outputs
 from factored_abs.model.expr import BOOL, Expr, Variable
+from factored_abs.model.static.closure import closure, cycles, outputs
 from factored_abs.reductions.findings import Fact, Finding
 from factored_abs.reductions.passes.liveness import Liveness, LiveRegion, Reset
 from factored_abs.reductions.passes.merging import NONE, MutexGroup, merged

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from factored_abs.model import build
-from factored_abs.model.closure import restricted
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.static.closure import restricted
 
 
 def substituted(model: Model, replacements: Mapping[Variable, Expr]) -> Model:

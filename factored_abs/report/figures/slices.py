@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from factored_abs.errors import Position
-from factored_abs.model.dbn import dbn, primed
 from factored_abs.model.expr import Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.dbn import dbn, primed
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.sparse import block_diag
 
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.segments import offsets_of
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, reserve
 from factored_abs.model import build

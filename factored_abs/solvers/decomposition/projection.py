@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 from factored_abs.arrays import Floats, Ints
 from factored_abs.budget import Budget
 from factored_abs.explicit import segments
-from factored_abs.explicit.evaluator import Evaluator
 from factored_abs.explicit.layout import Layout
 from factored_abs.explicit.states import StateSet
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable

@@ -15,8 +15,8 @@ from factored_abs.arrays import Floats
 from factored_abs.errors import LimitError
 from factored_abs.limits import clock, limits, progress
 from factored_abs.model import build
-from factored_abs.model.concurrency import joint_action_count, with_implied_limit
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.concurrency import joint_action_count, with_implied_limit
 from factored_abs.policies.baselines import Noop, Random
 from factored_abs.policies.greedy import FactoredQ, GreedyPolicy
 from factored_abs.policies.policy import Policy

@@ -26,7 +26,7 @@ from factored_abs.model.expr import BOOL, INT, REAL, Expr, Role, Type, Variable
 from factored_abs.model.mdp import Model, Rule, Starts
 from factored_abs.model.origin import Origin
 from factored_abs.model.starts import started, starts_where
-from factored_abs.model.validity import require_valid_unread
+from factored_abs.model.static.validity import require_valid_unread
 from factored_abs.model.values import Value
 
 _NUMBERS = {"bool": BOOL, "int": INT, "real": REAL}

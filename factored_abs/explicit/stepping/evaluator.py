@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints
-from factored_abs.explicit.assembler import Code
 from factored_abs.explicit.layout import Field, RealField
+from factored_abs.explicit.stepping.assembler import Code
 from factored_abs.model.expr import REAL, Expr, Variable
 
 

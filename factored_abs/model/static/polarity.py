@@ -17,9 +17,9 @@ from typing import Any
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.latents import guards
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.static.intervals import Intervals, declared_interval
 
 _UP, _DOWN, _EITHER = (1,), (-1,), (1, -1)
 _FEWEST_ACTIONS = 8

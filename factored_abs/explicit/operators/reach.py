@@ -13,7 +13,7 @@ import numpy as np
 from factored_abs.arrays import Floats, Ints, Keys
 from factored_abs.explicit import segments
 from factored_abs.explicit.kernels import keys as kernels
-from factored_abs.explicit.products import Products
+from factored_abs.explicit.operators.products import Products
 from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.limits import checkpoint
 from factored_abs.model.expr import Variable

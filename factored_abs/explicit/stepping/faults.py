@@ -14,11 +14,11 @@ from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit.layout import ANY_INTEGER
 from factored_abs.model import build
 from factored_abs.model.expr import REAL
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model
 from factored_abs.model.naming import describe, named_action, spell
 from factored_abs.model.rows import valuation
-from factored_abs.model.validity import draws_met, inexact_integer, invalid_draw, is_valid, overflows
+from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.validity import draws_met, inexact_integer, invalid_draw, is_valid, overflows
 from factored_abs.options import option
 
 _USUAL_CAUSES = "look for a division by 0, or a function outside its domain"

@@ -16,7 +16,7 @@ from factored_abs.arrays import Floats, Ints, Keys
 from factored_abs.explicit import segments
 from factored_abs.explicit.kernels import operators as kernels
 from factored_abs.explicit.layout import Field, as_array
-from factored_abs.explicit.products import Products
+from factored_abs.explicit.operators.products import Products
 from factored_abs.explicit.table import KeyTable
 from factored_abs.jit import CORES, in_parts
 from factored_abs.limits import checkpoint, reserve

@@ -15,9 +15,9 @@ from factored_abs.errors import InputError, Position
 from factored_abs.model import build
 from factored_abs.model.build import FALSE, LARGEST_EXACT_INT, TRUE, ZERO
 from factored_abs.model.expr import INT, Expr, Op, Variable, walk
-from factored_abs.model.intervals import Interval, Intervals, declared_interval
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.model.residue import may_be_negative
+from factored_abs.model.static.intervals import Interval, Intervals, declared_interval
+from factored_abs.model.static.residue import may_be_negative
 
 _ROUNDING = 1e-9
 SUM_TOLERANCE = 1e-5

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from factored_abs.model import build
 from factored_abs.model.expr import REAL, Expr, Op, Variable, walk
-from factored_abs.model.intervals import Intervals, whole_interval
+from factored_abs.model.static.intervals import Intervals, whole_interval
 
 Bounds = tuple[float, float]
 Box = Mapping[Variable, Bounds]

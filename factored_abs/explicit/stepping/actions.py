@@ -14,16 +14,16 @@ import numpy as np
 from factored_abs.arrays import Ints, Keys
 from factored_abs.errors import InputError, LimitError
 from factored_abs.explicit import segments
-from factored_abs.explicit.assembler import Code
 from factored_abs.explicit.layout import Field, Layout, place, side_by_side, words
+from factored_abs.explicit.stepping.assembler import Code
 from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Variable, walk
-from factored_abs.model.intervals import Intervals, declared_interval
 from factored_abs.model.mdp import Model
-from factored_abs.model.narrowing import narrow
 from factored_abs.model.rows import bounding_box
+from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.narrowing import narrow
 
 MOST_JOINT_ACTIONS = 1 << 22
 """In one state."""

@@ -8,14 +8,14 @@ from itertools import accumulate
 import numpy as np
 
 from factored_abs.arrays import Bools, Floats, Ints
-from factored_abs.explicit import faults
-from factored_abs.explicit.assembler import Code
-from factored_abs.explicit.evaluator import columns
 from factored_abs.explicit.layout import ANY_INTEGER
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.assembler import Code
+from factored_abs.explicit.stepping.evaluator import columns
 from factored_abs.model import build
 from factored_abs.model.expr import REAL, Expr, Op, Role, Variable, walk
 from factored_abs.model.mdp import Model
-from factored_abs.model.validity import checked_step, is_valid
+from factored_abs.model.static.validity import checked_step, is_valid
 
 
 class Sampler:

@@ -10,9 +10,14 @@ import numpy as np
 
 from factored_abs.arrays import Floats, Ints, Keys
 from factored_abs.explicit import segments
-from factored_abs.explicit.contraction import Contraction, contraction_order, table_bytes, table_size
-from factored_abs.explicit.operator import Composition, Operator, SparseOperator, reserve_matrix
-from factored_abs.explicit.products import Products
+from factored_abs.explicit.operators.contraction import (
+    Contraction,
+    contraction_order,
+    table_bytes,
+    table_size,
+)
+from factored_abs.explicit.operators.operator import Composition, Operator, SparseOperator, reserve_matrix
+from factored_abs.explicit.operators.products import Products
 from factored_abs.explicit.table import KeyTable, first_places
 from factored_abs.jit import CORES, in_parts
 from factored_abs.limits import memory_left, progress, reserve

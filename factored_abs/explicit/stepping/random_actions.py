@@ -15,13 +15,13 @@ from types import SimpleNamespace
 import numpy as np
 
 from factored_abs.arrays import Bools, Ints
-from factored_abs.explicit import faults
-from factored_abs.explicit.actions import LegalActions, state_parts
-from factored_abs.explicit.evaluator import Evaluator
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.actions import LegalActions, state_parts
+from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.limits import checkpoint
-from factored_abs.model.concurrency import joint_action_count, with_implied_limit
 from factored_abs.model.expr import BOOL
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.concurrency import joint_action_count, with_implied_limit
 
 _FEW_PAIRS = 1 << 16
 """Joint actions times the classes of states that the preconditions tell apart. So few are listed once."""

@@ -8,18 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints, Keys
-from factored_abs.explicit import faults, segments
-from factored_abs.explicit.assembler import Code
+from factored_abs.explicit import segments
 from factored_abs.explicit.layout import ANY_INTEGER, ANY_REAL, Field, Layout, joined, side_by_side
-from factored_abs.explicit.products import Products
+from factored_abs.explicit.operators.products import Products
+from factored_abs.explicit.stepping import faults
+from factored_abs.explicit.stepping.assembler import Code
 from factored_abs.explicit.table import MOST_KEYS
 from factored_abs.model.build import ZERO
 from factored_abs.model.distributions import Distribution, step_distribution
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Variable, walk
 from factored_abs.model.latents import fewer_latents, variables_read
 from factored_abs.model.mdp import Model
-from factored_abs.model.residue import ROUNDOFF, without_residue
-from factored_abs.model.validity import checked_step
+from factored_abs.model.static.residue import ROUNDOFF, without_residue
+from factored_abs.model.static.validity import checked_step
 
 
 class Branches(NamedTuple):

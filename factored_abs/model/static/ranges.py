@@ -20,7 +20,7 @@ from factored_abs.budget import Budget, OverBudgetError
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Variable, walk
 from factored_abs.model.mdp import Model
-from factored_abs.model.narrowing import Bounds, Box, Evaluation, hull, narrow
+from factored_abs.model.static.narrowing import Bounds, Box, Evaluation, hull, narrow
 
 _NODES_FOR_SINGLE_VALUES = 20_000
 _MAX_SINGLE_VALUES = 256

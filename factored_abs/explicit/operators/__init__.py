@@ -1,0 +1,1 @@
+"""The expectation over next states: as a sparse matrix, or as a contraction of products."""

@@ -1,0 +1,1 @@
+"""One step of a model on batches of states: legal actions, exact outcomes and samples."""
