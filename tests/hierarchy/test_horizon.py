@@ -98,6 +98,14 @@ def test_listing_and_contraction_give_the_values_of_brute_force(discount, most_o
     assert solved >= 2
 
 
+@pytest.mark.parametrize("seed", [12, 15, 105777, 670865456])
+def test_a_random_root_that_cannot_end_has_the_timed_value_of_brute_force(seed):
+    problem = problem_of(random_hierarchy(seed), horizon=6)
+    brute = brute_force(problem)
+    assert math.isnan(brute.value())
+    assert fa.solve(problem, method="maxq").value == pytest.approx(timed_value(brute, 6), abs=1e-7)
+
+
 def farm(**overrides):
     """Selling pays at the market only, the walk there is slow, and the root never ends."""
     return fa.modify(

@@ -80,7 +80,7 @@ def test_taxi_is_learned_exactly(discount, value, conditions):
 
 @pytest.mark.parametrize("discount", [1.0, 0.9])
 def test_random_hierarchies_are_learned_within_their_entries(discount):
-    """At a constant rate, a few runs settle on a worse policy."""
+    """A few runs settle on a worse policy: the rate is constant, and tied children are chosen at random."""
     near = []
     for seed in range(settings.default.max_examples // 4):
         problem = problem_of(random_hierarchy(seed, discount))
@@ -91,7 +91,7 @@ def test_random_hierarchies_are_learned_within_their_entries(discount):
         tables = Prover(problem.model).tables(
             ALL_CONDITIONS if seed % 2 else frozenset(SUBSETS[seed * 7 // 2 % 32])
         )
-        run = anneal(tables, 300_000)
+        run = anneal(tables, 1_000_000)
         assert_reads_only_stored_entries(run, tables)
         near.append(run.curve[-10:].mean() == pytest.approx(expected, rel=0.05))
     assert np.mean(near) >= 0.75

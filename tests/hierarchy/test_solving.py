@@ -31,9 +31,10 @@ def brute_force(problem):
 
 
 def assert_agrees(problem, conditions, expected):
+    """Brute force has no horizon. Under one, a root that cannot end is planned instead: see test_horizon."""
     if math.isnan(expected):
         with pytest.raises(fa.InputError, match=r"cannot end|none of its children"):
-            solve_recursively(problem.model, conditions)
+            solve_recursively(fa.modify(problem, horizon=math.inf).model, conditions)
     else:
         assert solve_recursively(problem.model, conditions).value == pytest.approx(expected, abs=1e-7)
 
