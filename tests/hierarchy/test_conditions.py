@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import ALL_CONDITIONS, Condition
@@ -36,7 +36,7 @@ class Audit:
             s for s in oracle.legal_states if all(s[v.name] in ranges[v] for v in variables if v in ranges)
         ]
         self.brute = BruteMaxq(problem.program, self.prover.graph.goal_penalty, oracle=oracle)
-        self._checked = set()
+        self._checked, self._effort = set(), effort
         rows = encode(variables, self.brute.states).tolist()
         self.states = [build.Substitution.of_values(dict(zip(variables, row, strict=True))) for row in rows]
         self.column = cache(lambda expression: np.array([state(expression).tag for state in self.states]))
@@ -54,8 +54,14 @@ class Audit:
             if not isinstance(option.target, Leaf):
                 yield option.target, (*stack, call), self._closure((*stack, call), calls)
 
+    def children(self, task):
+        """Out of budget, the product keeps a child whose condition never holds. Brute force drops it."""
+        if self._effort == EFFORT:
+            return task.children
+        return [child for child in task.children if self.column(child.condition).any()]
+
     def choices(self, task, stack, visited):
-        for child, calls in zip(task.children, self.brute.children(stack[-1]), strict=True):
+        for child, calls in zip(self.children(task), self.brute.children(stack[-1]), strict=True):
             for call in dict.fromkeys(calls):
                 made = visited & self.brute.available(call) & np.array([c == call for c in calls])
                 if made.any():
@@ -89,7 +95,7 @@ class Audit:
         truths = defaultdict(list)
         for task, stack, visited in self.frames:
             solved = self.brute.solve(stack)
-            for j, child in enumerate(task.children):
+            for j, child in enumerate(self.children(task)):
                 values = np.stack([solved.completion[j], solved.pseudo_completion[j]], axis=1)
                 truths[child].append((visited & solved.callable[j], values))
             for option, call, made in self.choices(task, stack, visited):
@@ -183,6 +189,7 @@ def test_counts_are_those_of_listing_the_states(seed):
 @pytest.mark.parametrize("effort", [0, 60, 400, 2000])
 @settings(max_examples=settings().max_examples // 10)
 @given(seeds)
+@example(seed=5026)  # A child's condition holds in no state.
 def test_proofs_that_run_out_of_budget_only_keep_more(effort, seed):
     problem = problem_of(random_hierarchy(seed))
     audit = Audit(problem, effort=effort)
