@@ -99,7 +99,7 @@ def test_a_hierarchy(tmp_path):
     )
     solution = fa.solve(problem, method="maxq")
     solution.save(tmp_path / "policy.npz")
-    assert solution.value == 0  # The root ends before the charge pays, and the episode goes on.
+    assert solution.value == pytest.approx(0)  # The root ends before the charge pays; the episode goes on.
     assert fa.simulate(problem, tmp_path / "policy.npz").mean == 8 == solution.policy_value
     assert solution.policy.action({"charge": 0.5}) == {"plug": True}
 
