@@ -23,6 +23,7 @@ from factored_abs.policies.evaluation.simulation import Simulator, standard_erro
 from factored_abs.policies.evaluation.values import Estimate, ValueFunction
 from factored_abs.policies.planning import PlanningProblem
 from factored_abs.policies.product import Places
+from factored_abs.projection.extremes import ReturnRange
 from factored_abs.reductions.batches import Batch, batches, is_small
 from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.exact import ExactSolution, PartSolver, solution_of, solve_pruned
@@ -132,10 +133,8 @@ class Chains:
         listed, model = self.listed_value, self.simulated
         if model is None:
             return listed, listed
-        horizon, discount = model.horizon or math.inf, model.discount
-        steps = horizon if discount == 1 else (1 - discount**horizon) / (1 - discount)
-        ends = [*extremes(model, model.reward), *[0] * bool(model.terminations)]
-        return listed + (min(ends) and steps * min(ends)), listed + (max(ends) and steps * max(ends))
+        returns = ReturnRange(model)
+        return listed + returns.floor, listed + returns.ceiling
 
     def state_value(self, state: Ints, steps_left: int | None) -> float:
         listed = math.fsum(each.values(state, steps_left) for each in self.listed)
