@@ -12,6 +12,7 @@ def discover(problem: ModelLike) -> Discovery:
     Of a hierarchy that the problem has, only the ``starts`` count. The result's ``text`` is the block, which
     ``save("FILE.rddl")`` writes, and its ``problem`` is ready for ``maxq``, ``solve`` and ``learn``. Where
     there is no useful hierarchy, ``found`` is false and ``reason`` says why.
+    For a subtask or an approximation, the hierarchy and all its figures are those of that model.
 
     >>> import factored_abs as fa
     >>> discovery = fa.discover(fa.load("taxi"))

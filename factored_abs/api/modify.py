@@ -121,5 +121,5 @@ def _is_subtask(model: Model) -> bool:
     """Or a reduction of one. Only there does a factored model lose the hierarchy of the one before it."""
     if (step := model.reduction) is None:
         return False
-    has_lost = step.original.origin.hierarchy and not (model.origin.hierarchy or model.table)
+    has_lost = step.original.origin.hierarchy and not (step.model.origin.hierarchy or model.table)
     return bool(has_lost) or _is_subtask(step.original)

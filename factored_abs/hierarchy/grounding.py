@@ -34,7 +34,10 @@ _Arguments = tuple[Expr, ...]
 def ground_tasks(model: Model, space: StateSpace) -> TaskGraph:
     hierarchy = model.origin.hierarchy
     if hierarchy is None and model.written.origin.hierarchy:
-        raise InputError("a subtask has no hierarchy of its own; pass the model that it came from")
+        raise InputError(
+            "a subtask has no hierarchy of its own; pass the model that it came from, "
+            "or let 'discover' propose one"
+        )
     if hierarchy is None:
         raise InputError(
             f"domain '{model.domain}' has no hierarchy; add a file with a 'hierarchy' block, "

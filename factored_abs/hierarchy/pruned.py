@@ -66,16 +66,19 @@ def reachable_facts(model: Model) -> Expr:
     return build.all_of(fact for fact in pruning_of(model).assumptions if fact.reads <= kept)
 
 
-def unpruned(model: Model) -> Model:
-    """The model as written if this one is a pruning of it, and otherwise this one."""
-    written, origin = model, model.origin
-    while (step := written.reduction) and (
+def before_pruning(model: Model) -> Model:
+    """The model that this one is a pruning of: the one as written, a subtask or an approximation."""
+    earlier, origin = model, model.origin
+    while (step := earlier.reduction) and (
         isinstance(step, PlainPruning) or step.guarantee.implies(Guarantee.OPTIMAL)
     ):
-        written = step.original
-    if written.reduction:
-        return model
-    return written if written.origin is origin else replace(written, origin=origin)
+        earlier = step.original
+    return earlier if earlier.origin is origin else replace(earlier, origin=origin)
+
+
+def unpruned(model: Model) -> Model:
+    """The model as written if this one is a pruning of it, and otherwise this one."""
+    return model if (earlier := before_pruning(model)).reduction else earlier
 
 
 def pruned_first(model: Model, roots: Iterable[Expr] = (), *, deciding: bool = True) -> Model:

@@ -24,10 +24,11 @@ from factored_abs.hierarchy.discovery.proposals import Proposer
 from factored_abs.hierarchy.discovery.subtasks import Subtask, TaskMaker
 from factored_abs.hierarchy.discovery.writing import flat_text, hierarchy_text
 from factored_abs.hierarchy.graph import Leaf
-from factored_abs.hierarchy.pruned import has_many_exogenous, pruned_first, unpruned
+from factored_abs.hierarchy.pruned import before_pruning, has_many_exogenous, pruned_first
 from factored_abs.hierarchy.solving.solution import FlatOptimum, flat_optimum
 from factored_abs.model import build
 from factored_abs.model.mdp import Model
+from factored_abs.options import option
 from factored_abs.reductions.pruning import prune
 from factored_abs.reductions.reduction import Guarantee
 from factored_abs.result import Result
@@ -60,7 +61,7 @@ class Discovery(Result):
     value: float | None = None
     """The recursively optimal value, unless that is too hard to find."""
     policy_value: float | None = None
-    """What that policy earns in the model as written."""
+    """What that policy earns in ``problem``."""
     optimal: FlatOptimum = _UNKNOWN
     one_task: int | None = None
     """The entries that the five conditions leave if the root calls every action itself."""
@@ -86,12 +87,8 @@ def discover_hierarchy(model: Model, effort: int = 4 * EFFORT) -> Discovery:
             "subtasks are found from the effects of actions on variables, and a plain table or an abstract "
             "model has only numbered states; give a factored model"
         )
-    written = unpruned(replace(model, origin=replace(model.origin, hierarchy=None)))
-    if written.reduction:
-        raise InputError(
-            "a hierarchy is written for the whole model, and not for a subtask or an approximation; "
-            "give the model as written, or a pruning of it"
-        )
+    written = before_pruning(replace(model, origin=replace(model.origin, hierarchy=None)))
+    _require_names(written)
     # Under a horizon, any root that never ends lets pruning drop the rewards that no policy changes.
     pruned = pruned_first(
         loaded(written, flat_text(written, Menu([], []), "")),
@@ -103,6 +100,21 @@ def discover_hierarchy(model: Model, effort: int = 4 * EFFORT) -> Discovery:
         return _Search(written, pruned, menu, effort).result()
     except NoHierarchyError as error:
         return _nothing(written, menu, str(error))
+
+
+def _require_names(model: Model) -> None:
+    """A hierarchy is RDDL text, so it can name only the variables and actions of the model as written."""
+    if model.reduction and model.reduction.spans_steps:
+        raise InputError(
+            "the actions of this subtask are tasks, and a hierarchy ends in the domain's own actions; "
+            "give the model as written, or a task that calls only actions"
+        )
+    known = {*model.written.variables, *model.written.actions}
+    if made := [variable for variable in (*model.variables, *model.actions) if variable not in known]:
+        raise InputError(
+            f"a hierarchy cannot name '{made[0]}', which a reduction made; "
+            f"give the model as written, or one that was reduced with {option('no_prune')}"
+        )
 
 
 def _nothing(model: Model, menu: Menu, reason: str) -> Discovery:

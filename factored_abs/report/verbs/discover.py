@@ -38,6 +38,8 @@ def document(discovery: Discovery) -> doc.Document:
         answer += " This one saves entries by offering each action only in the states where it is useful."
     elif discovery.one_task is not None and discovery.one_task <= report.abstracted:
         answer += f" Its subtasks save no entries: the root alone would store {number(discovery.one_task)}."
+    if discovery.problem.reduction:
+        answer += " These figures are for the reduced model."
     blocks: list[doc.Block] = [
         doc.Listing(discovery.text),
         *_candidates(discovery),
