@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from factored_abs.abstraction.aggregation import Abstraction, Weighting
-from factored_abs.abstraction.budget import BY_DEFAULT, ON_REQUEST, SkippedError, TooCostlyError, allowance
+from factored_abs.abstraction.budget import allowance
 from factored_abs.abstraction.criteria.description import description, tree_over
 from factored_abs.abstraction.criteria.refinement import Refinement
 from factored_abs.abstraction.dynamics.intervals import IntervalMDP, interval_mdp
@@ -19,20 +19,18 @@ from factored_abs.abstraction.partition import Criterion
 from factored_abs.abstraction.plans import Memoryless
 from factored_abs.abstraction.reduction import as_reduction
 from factored_abs.abstraction.row import Row
+from factored_abs.abstraction.running import FamilyResults, FamilyRuns
 from factored_abs.arrays import Ints
-from factored_abs.errors import InputError, LimitError
+from factored_abs.errors import InputError
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.limits import is_interrupt, seconds_left
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
-from factored_abs.options import option
 from factored_abs.policies.policy import situation
 from factored_abs.policies.tree import Tree
-from factored_abs.result import Result
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison(Result):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Comparison(FamilyResults):
     """The blocks, and a row for each family.
 
     >>> import factored_abs as fa
@@ -42,20 +40,8 @@ class Comparison(Result):
     """
 
     abstraction: Abstraction
-    criterion: str
     families: Mapping[str, Row]
-    skipped: Mapping[str, str]
-    """Why each of the other families has no row."""
     optimal: float | None
-    seconds: Mapping[str, float]
-    """For what no one family is charged with: ``partition``, and ``check`` for the ground values."""
-    task: str | None = None
-    unfinished: tuple[str, ...] = ()
-    """The skipped families that the time limit or Ctrl-C stopped."""
-    ended_by: str | None = None
-    """``time`` or ``interrupt``, if the work ended early. The checks may then be missing."""
-    levels: int | None = None
-    """How many values of each real action were tried."""
 
     verb = "abstract"
     listed = True
@@ -130,58 +116,35 @@ def compare(
 
     Without ``check``, no ground value is found.
     """
-    began = time.perf_counter()
-    abstraction = Abstraction(ground, criterion.partition(ground), weighting)
-    abstraction.lumping  # noqa: B018  All families need it, so the first is not charged with it.
-    seconds = {"partition": time.perf_counter() - began, "check": 0.0}
-    rows, reasons, optimal, ended_by = dict[str, Row](), dict[str, str](), None, None
+    runs = FamilyRuns[Row](families, requested, effort)
+    rows, optimal = runs.rows, None
+    with runs.timing("partition"):
+        abstraction = Abstraction(ground, criterion.partition(ground), weighting)
+        abstraction.lumping  # noqa: B018  All families need it, so the first is not charged with it.
 
     def solve(name: str) -> None:
-        abstraction.budget = allowance(effort or (ON_REQUEST if requested else BY_DEFAULT))
-        try:
+        with runs.attempt(name) as abstraction.budget:
             rows[name] = _row(abstraction, name, families[name])
-        except (SkippedError, LimitError) as obstacle:
-            if isinstance(obstacle, LimitError) and seconds_left() <= 0:
-                raise
-            reasons[name] = why_skipped(obstacle, name, requested)
 
     # What is cheap comes first, so that an early end leaves as much as possible.
     quick = [name for name, family in families.items() if family in MEMORYLESS.values()]
-    try:
+    with runs.quietly():
         for name in quick:
             solve(name)
         if check:
-            began, optimal = time.perf_counter(), ground.optimum.value + ground.exogenous.mean
-            seconds["check"] += time.perf_counter() - began
+            with runs.timing("check"):
+                optimal = ground.optimum.value + ground.exogenous.mean
         for name in dict.fromkeys([*quick, *families]):
             if name not in quick:
                 solve(name)
             if check and name in rows:
-                began, plan = time.perf_counter(), rows[name].plan
-                twins = (
-                    r.plan for r in rows.values() if isinstance(r.plan, Memoryless) and r.plan.acts_as(plan)
-                )
-                rows[name].checked = next(twins, plan).value + ground.exogenous.mean
-                seconds["check"] += time.perf_counter() - began
-    except (LimitError, KeyboardInterrupt, SystemError) as error:
-        if not ((ended_by := early_end(error)) and rows):
-            raise
-    skipped = {name: reasons.get(name, unfinished_because(ended_by)) for name in families if name not in rows}
-    unfinished = tuple(name for name in skipped if name not in reasons)
-    ordered = {name: rows[name] for name in families if name in rows}
-    return Comparison(
-        abstraction, criterion.name, ordered, skipped, optimal, seconds, None, unfinished, ended_by
-    )
-
-
-def early_end(error: BaseException) -> str | None:
-    """``interrupt`` or ``time``, if the error is one of those."""
-    return "interrupt" if is_interrupt(error) else "time" if seconds_left() <= 0 else None
-
-
-def unfinished_because(ended_by: str | None) -> str:
-    cause = "it was interrupted" if ended_by == "interrupt" else "the time limit was reached"
-    return f"{cause} before it finished"
+                plan, plans = rows[name].plan, (row.plan for row in rows.values())
+                with runs.timing("check"):
+                    twins = (
+                        other for other in plans if isinstance(other, Memoryless) and other.acts_as(plan)
+                    )
+                    rows[name].checked = next(twins, plan).value + ground.exogenous.mean
+    return Comparison(abstraction=abstraction, criterion=criterion.name, optimal=optimal, **runs.fields())
 
 
 def _row(abstraction: Abstraction, name: str, family: Family) -> Row:
@@ -189,10 +152,3 @@ def _row(abstraction: Abstraction, name: str, family: Family) -> Row:
     if not isinstance(answer, Answer):
         raise InputError(f"the family '{name}' must return an Answer, not a {type(answer).__name__}")
     return Row(answer, abstraction, name, time.perf_counter() - began)
-
-
-def why_skipped(obstacle: Exception, name: str, requested: bool) -> str:
-    if not isinstance(obstacle, TooCostlyError):
-        return str(obstacle)
-    advice = f"; `{option('families', name)}` allows {ON_REQUEST / BY_DEFAULT:g} times the work"
-    return f"too costly: it needs {obstacle}{'' if requested else advice}"

@@ -12,16 +12,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from factored_abs.abstraction.budget import BY_DEFAULT, ON_REQUEST, SkippedError, allowance
-from factored_abs.abstraction.comparison import early_end, unfinished_because, why_skipped
 from factored_abs.abstraction.criteria.chosen import equation
 from factored_abs.abstraction.dynamics.intervals import IntervalMDP
 from factored_abs.abstraction.projected import FAMILIES, Projected, Shift
 from factored_abs.abstraction.row import FamilySolution
+from factored_abs.abstraction.running import FamilyResults, FamilyRuns
 from factored_abs.abstraction.sampled.reduction import as_reduction
-from factored_abs.errors import InputError, LimitError
+from factored_abs.errors import InputError
 from factored_abs.explicit.mdp import ExplicitMDP
-from factored_abs.limits import seconds_left
 from factored_abs.model.expr import Variable, walk
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import Value
@@ -32,7 +30,6 @@ from factored_abs.policies.evaluation.values import Estimate
 from factored_abs.policies.policy import Policy, situation
 from factored_abs.projection.projection import EFFORT, Projection
 from factored_abs.reductions.reduction import Reduction
-from factored_abs.result import Result
 from factored_abs.solvers.exogenous import separate
 
 if TYPE_CHECKING:
@@ -63,8 +60,8 @@ class UnlistedRow(FamilySolution):
         return self.checked
 
 
-@dataclass(frozen=True, eq=False)
-class UnlistedComparison(Result):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnlistedComparison(FamilyResults):
     """The blocks and a row for each family, as in a ``Comparison``, of a model that was not listed.
 
     >>> import factored_abs as fa
@@ -75,19 +72,12 @@ class UnlistedComparison(Result):
 
     original: Model
     """The model that was abstracted."""
-    criterion: str
     blocks: int
     families: Mapping[str, UnlistedRow]
-    skipped: Mapping[str, str]
-    seconds: Mapping[str, float]
     notes: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
     """More keys for the JSON report."""
     projected: Projected | None = None
-    task: str | None = None
-    unfinished: tuple[str, ...] = ()
-    ended_by: str | None = None
-    levels: int | None = None
     sampled: Round | None = None
     """The best round of sampling. It defines the blocks if there is no projection."""
 
@@ -178,46 +168,33 @@ def compare_projected(
     effort: float = EFFORT,
 ) -> UnlistedComparison:
     """A family may spend more if it was ``requested`` by name. Without ``check``, nothing is simulated."""
-    began, model, wanted = time.perf_counter(), reduction.original, list(families)
-    projected = project(reduction, kept, whole_reward=not wanted, effort=effort)
-    seconds = {"partition": time.perf_counter() - began, "check": 0.0}
+    runs, model = FamilyRuns[UnlistedRow](families, requested), reduction.original
+    with runs.timing("partition"):
+        projected = project(reduction, kept, whole_reward=not runs.wanted, effort=effort)
     unlistable = f"it needs the ground states; `{option('listed')}` lists them whatever it costs"
-    reasons = {name: unlistable for name in wanted if name not in FAMILIES}
-    rows, ended_by, simulated = dict[str, UnlistedRow](), None, list[tuple[BlockPolicy, Estimate | None]]()
-    try:
-        for name in (name for name in FAMILIES if name in wanted):
+    runs.reasons |= {name: unlistable for name in runs.wanted if name not in FAMILIES}
+    rows, simulated = runs.rows, list[tuple[BlockPolicy, Estimate | None]]()
+    with runs.quietly():
+        for name in (name for name in FAMILIES if name in runs.wanted):
             began = time.perf_counter()
-            try:
-                solved, numbers = FAMILIES[name](
-                    projected, allowance(ON_REQUEST if requested else BY_DEFAULT)
-                )
-            except (SkippedError, LimitError) as obstacle:
-                if seconds_left() <= 0:
-                    raise
-                reasons[name] = why_skipped(obstacle, name, requested)
+            with runs.attempt(name) as budget:
+                solved, numbers = FAMILIES[name](projected, budget)
+            if name in runs.reasons:
                 continue
             policy = solved.policy(reduction)
-            lifted, solved_at = policy.lifted(Reduction.behind(model)), time.perf_counter()
-            rows[name] = UnlistedRow(lifted, method=name, seconds=solved_at - began, **numbers)
+            lifted = policy.lifted(Reduction.behind(model))
+            rows[name] = UnlistedRow(lifted, method=name, seconds=time.perf_counter() - began, **numbers)
             if check:
-                twins = [earned for other, earned in simulated if other.acts_as(policy)]
-                simulated.append((policy, twins[0] if twins else simulated_value(policy)))
-                rows[name] = replace(rows[name], earned=simulated[-1][1])
-                seconds["check"] += time.perf_counter() - solved_at
-    except (LimitError, KeyboardInterrupt, SystemError) as error:
-        if not ((ended_by := early_end(error)) and rows):
-            raise
-    skipped = {name: reasons.get(name) or unfinished_because(ended_by) for name in wanted if name not in rows}
+                with runs.timing("check"):
+                    twins = [earned for other, earned in simulated if other.acts_as(policy)]
+                    simulated.append((policy, twins[0] if twins else simulated_value(policy)))
+                    rows[name] = replace(rows[name], earned=simulated[-1][1])
     return UnlistedComparison(
-        model,
-        ", ".join(variable.name for variable in kept) or "no variable",
-        len(projected.projection.blocks),
-        {name: rows[name] for name in wanted if name in rows},
-        skipped,
-        seconds,
+        original=model,
+        criterion=", ".join(variable.name for variable in kept) or "no variable",
+        blocks=len(projected.projection.blocks),
         projected=projected,
-        unfinished=tuple(name for name in skipped if name not in reasons),
-        ended_by=ended_by,
+        **runs.fields(),
     )
 
 

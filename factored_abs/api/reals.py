@@ -9,6 +9,7 @@ from functools import partial
 
 from factored_abs.abstraction.criteria.chosen import StateFunction
 from factored_abs.abstraction.criteria.ranking import Names
+from factored_abs.abstraction.running import Stop
 from factored_abs.abstraction.sampled import weighted
 from factored_abs.abstraction.sampled.features import Features
 from factored_abs.abstraction.unlisted import UnlistedComparison
@@ -105,7 +106,7 @@ def _on_levels(stepped: Model, prune: bool) -> Policy:
 
 def _on_bins(stepped: Model, prune: bool, home: Model) -> Policy | None:
     """On all the deciding variables, with as many bins as the samples can fill."""
-    reduction, stop = weighted.for_sampling(stepped, (), pruned=prune), weighted.Stop()
+    reduction, stop = weighted.for_sampling(stepped, (), pruned=prune), Stop()
     reals = sum(x.type is REAL for x in weighted.deciding_features(reduction.model, 0).expressions)
     bins = min(max(round(_USUAL_BLOCKS ** (1 / max(reals, 1))), 2), _MOST_BINS)
     best = weighted.improve(weighted.deciding_features(reduction.model, bins), stop, share=0.9)

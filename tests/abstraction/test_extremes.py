@@ -10,7 +10,9 @@ from hypothesis import given
 from pytest import approx  # noqa: PT013
 
 import factored_abs as fa
-from factored_abs.limits import checkpoint, limits
+from factored_abs.abstraction.budget import SkippedError
+from factored_abs.abstraction.projected import FAMILIES
+from factored_abs.limits import checkpoint, limits, seconds_left
 from tests.abstraction.brute import Case, random_case
 from tests.abstraction.test_families import abstract
 from tests.abstraction.test_models import model
@@ -113,3 +115,16 @@ def test_an_early_end_reports_the_families_that_finished(family, cause):
     assert "only what had finished" in " ".join(str(result).split())
     with limits(seconds=0.1), pytest.raises((fa.LimitError, SystemError)):
         abstract(case, [family])
+
+
+def test_a_projected_family_that_is_skipped_as_time_runs_out_keeps_the_others(monkeypatch):
+    def late(projected, budget):
+        time.sleep(seconds_left() + 0.01)
+        raise SkippedError("it does not apply")
+
+    taxi, keep = fa.load("taxi"), ["taxi-x", "taxi-y"]
+    fa.abstract(taxi, keep=keep, families="robust", listed=False, check=False)  # Loads the kernels.
+    monkeypatch.setitem(FAMILIES, "game", late)
+    with limits(seconds=2):
+        result = fa.abstract(taxi, keep=keep, families=["robust", "game"], listed=False, check=False)
+    assert (list(result.families), result.skipped) == (["robust"], {"game": "it does not apply"})

@@ -15,18 +15,19 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from factored_abs.abstraction.aggregation import uniform
-from factored_abs.abstraction.comparison import Comparison, compare, unfinished_because
+from factored_abs.abstraction.comparison import Comparison, compare
 from factored_abs.abstraction.criteria.chosen import by_values, keeping
 from factored_abs.abstraction.criteria.ranking import Dropped, Names, Ranking, ranking
 from factored_abs.abstraction.families import Family, robust
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.row import Row
+from factored_abs.abstraction.running import FamilyResults, Stop
 from factored_abs.abstraction.sampled.cuts import Cuts
 from factored_abs.abstraction.sampled.features import Features
 from factored_abs.abstraction.sampled.samples import Chosen
 from factored_abs.abstraction.sampled.sampling import Effort, Sampling
 from factored_abs.abstraction.sampled.search import Search, Trial, without
-from factored_abs.abstraction.sampled.weighted import NEEDS_LIST, Round, Stop
+from factored_abs.abstraction.sampled.weighted import NEEDS_LIST, Round
 from factored_abs.abstraction.unlisted import (
     UnlistedComparison,
     UnlistedRow,
@@ -80,7 +81,7 @@ class Point:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Selection(Result):
+class Selection(FamilyResults):
     """The variables to keep, a row for each family on their blocks, a curve of sizes, and a ranking.
 
     >>> import factored_abs as fa
@@ -91,23 +92,14 @@ class Selection(Result):
 
     original: Model
     chosen: Point
-    criterion: str
-    """The kept variables as one text, which ``keep`` takes."""
     curve: tuple[Point, ...]
     ranking: Ranking
-    families: Mapping[str, Row | UnlistedRow]
-    skipped: Mapping[str, str]
     optimal: float | None
     states: int | None
     """``None`` if they were not listed. Then ``blocks`` counts those that the samples met."""
     max_loss: float | None
     stopped_by: str
     """``loss`` if ``max_loss`` is certified, ``measured`` if it is only measured, ``time`` or ``blocks``."""
-    seconds: Mapping[str, float]
-    unfinished: tuple[str, ...] = ()
-    ended_by: str | None = None
-    task: str | None = None
-    levels: int | None = None
 
     verb = "selection"
 
@@ -194,7 +186,7 @@ def select(
         max_loss=max_loss,
         stopped_by="time" if stop.cause and stopped_by == "blocks" else stopped_by,
         seconds=seconds,
-        unfinished=tuple(name for name, why in skipped.items() if why == unfinished_because(stop.cause)),
+        unfinished=tuple(name for name, why in skipped.items() if why == stop.reason),
         ended_by=stop.cause,
     )
 
@@ -314,14 +306,14 @@ class _Selector:
             if others and self.stop.cause != "interrupt":
                 found = self._compare(chosen, others, check, _EFFORT_FOR_A_LOSS)
         if not isinstance(found, Result):
-            return {}, dict.fromkeys(others, found or unfinished_because(self.stop.cause))
+            return {}, dict.fromkeys(others, found or self.stop.reason)
         if "robust" in found.families:
             self._note_bounds(chosen, found.families)
         return found.families, dict(found.skipped)
 
     def ranking(self, best: Trial, check: bool, chosen: Trial, earned: Estimate | None) -> Ranking:
         """Against the optimum if that is cheap, and else against the best policy found."""
-        costs = Ranking(skipped=unfinished_because(self.stop.cause))
+        costs = Ranking(skipped=self.stop.reason)
         if self.stop.cause == "interrupt":
             return costs
         with self.stop.within(0.7):
@@ -330,7 +322,7 @@ class _Selector:
             if costs.skipped:
                 costs = Ranking.of(self._measured(best))
         if costs.skipped:
-            return Ranking(skipped=unfinished_because(self.stop.cause))
+            return Ranking(skipped=self.stop.reason)
         known = set(self.names.originals(self._deciding.model.variables))
         pruned = (
             Dropped(v.name, 0.0, "proved") for v in self._reduction.original.variables if v not in known

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from factored_abs.abstraction.comparison import early_end, unfinished_because
 from factored_abs.abstraction.criteria.chosen import equation
+from factored_abs.abstraction.running import Stop
 from factored_abs.abstraction.sampled.features import Features
 from factored_abs.abstraction.sampled.policy import SampledPolicy
 from factored_abs.abstraction.sampled.sampling import Effort, Sampling
@@ -20,7 +19,7 @@ from factored_abs.abstraction.unlisted import UnlistedComparison, UnlistedRow, s
 from factored_abs.errors import LimitError
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.stepping.evaluator import Evaluator
-from factored_abs.limits import limits, progress, seconds_left
+from factored_abs.limits import progress
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.rows import as_rows
@@ -86,24 +85,6 @@ class Round:
         )
 
 
-@dataclass
-class Stop:
-    """``time`` or ``interrupt``, once either has cut some work short."""
-
-    cause: str | None = None
-
-    @contextmanager
-    def within(self, share: float) -> Iterator[None]:
-        """The work inside ends quietly at Ctrl-C, or once it has taken this share of the time left."""
-        with limits(seconds=share * seconds_left()):
-            try:
-                yield
-            except (LimitError, KeyboardInterrupt, SystemError) as error:
-                if not (cause := early_end(error)):
-                    raise
-                self.cause = cause if self.cause != "interrupt" else self.cause
-
-
 def for_sampling(model: Model, roots: Iterable[Expr], *, pruned: bool = True) -> Reduction:
     """Without the actions that only cost, which would waste samples. No variable changes its meaning."""
     first = Reduction(model, model.open_if_real())
@@ -153,7 +134,16 @@ def deciding_features(model: Model, bins: int) -> Features:
 def nothing_yet(model: Model, criterion: str, skipped: Mapping[str, str]) -> UnlistedComparison:
     """For ``with_sampled`` to add to, where samples are all there is."""
     notes = ["The blocks are those that the samples met. Every figure is measured, and none is proved."]
-    return UnlistedComparison(model, criterion, 0, {}, skipped, {"partition": 0.0, "check": 0.0}, notes)
+    seconds = {"partition": 0.0, "check": 0.0}
+    return UnlistedComparison(
+        original=model,
+        criterion=criterion,
+        blocks=0,
+        families={},
+        skipped=skipped,
+        seconds=seconds,
+        notes=notes,
+    )
 
 
 def with_sampled(
@@ -192,7 +182,7 @@ def with_sampled(
         found,
         blocks=found.blocks or min((row.facts["blocks"] for row in rows.values()), default=0),
         families={name: rows[name] for name in dict.fromkeys([*order, *rows]) if name in rows},
-        skipped=skipped | dict.fromkeys(unfinished, unfinished_because(stop.cause)),
+        skipped=skipped | dict.fromkeys(unfinished, stop.reason),
         seconds=seconds,
         unfinished=(*found.unfinished, *unfinished),
         ended_by=stop.cause,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from factored_abs.errors import InputError
 from factored_abs.files import replacing
+from factored_abs.model.mdp import Model
 from factored_abs.options import option
 from factored_abs.report import document as doc
 from factored_abs.report.data import on_levels
@@ -24,6 +25,7 @@ from factored_abs.words import grouped
 if TYPE_CHECKING:
     from factored_abs.abstraction.comparison import Comparison
     from factored_abs.abstraction.row import Row
+    from factored_abs.abstraction.running import FamilyResults
     from factored_abs.abstraction.sampled.selection import Selection
     from factored_abs.abstraction.unlisted import UnlistedComparison, UnlistedRow
 
@@ -53,11 +55,18 @@ _MEANINGS = {
 _LONGEST_CRITERION = 70
 
 
-def _save_best(result: Comparison | UnlistedComparison | Selection, path: Path) -> None:
-    """The policy that earns the most, or the first if none was valued."""
-    if not (rows := list(result.families.values())):
+def _best(result: FamilyResults) -> str | None:
+    """The family whose policy earns the most, or the first if none was valued."""
+    earned = {
+        name: -math.inf if row.checked is None else row.checked for name, row in result.families.items()
+    }
+    return max(earned, key=earned.__getitem__, default=None)
+
+
+def _save_best(result: FamilyResults, path: Path) -> None:
+    if (best := _best(result)) is None:
         raise InputError(f"cannot write {path}: no family gave a policy")
-    max(rows, key=lambda row: -math.inf if row.checked is None else row.checked).policy.save(path)
+    result.families[best].policy.save(path)
 
 
 FORMATS: dict[str, Writer] = {**PICTURES, ".npz": _save_best}
@@ -65,11 +74,7 @@ FORMATS: dict[str, Writer] = {**PICTURES, ".npz": _save_best}
 
 def document(result: Comparison) -> doc.Document:
     model = result.abstraction.ground.reduction.original
-    subject = (
-        "a table"
-        if model.table
-        else " of ".join(code(name) for name in (result.task, model.written.name) if name)
-    )
+    title = f"Abstraction of {'a table' if model.table else subject(result, model)}"
     blocks: list[doc.Block] = [refinement.figure(result.refinement)] if result.refinement else []
     if result.families:
         rows = [_cells(name, row, result) for name, row in result.families.items()]
@@ -87,10 +92,14 @@ def document(result: Comparison) -> doc.Document:
     highlights: list[tuple[str, doc.Cell]] = [("states", result.states), ("blocks", result.blocks)]
     if result.optimal is not None:
         highlights.append((optimum_name(result), result.optimal))
-    return doc.Document(f"Abstraction of {subject}", _answer(result), blocks, highlights)
+    return doc.Document(title, _answer(result), blocks, highlights)
 
 
-def family_sections(result: Comparison | UnlistedComparison | Selection) -> list[doc.Block]:
+def subject(result: FamilyResults, model: Model) -> str:
+    return " of ".join(code(name) for name in (result.task, model.written.name) if name)
+
+
+def family_sections(result: FamilyResults) -> list[doc.Block]:
     alike = grouped(result.skipped, result.skipped.__getitem__)
     reasons = doc.Bullets([f"{', '.join(map(code, names))}: {why}." for why, names in alike.items()])
     meanings = doc.Bullets([_meaning(name, result.families[name].note) for name in result.families])
@@ -98,14 +107,11 @@ def family_sections(result: Comparison | UnlistedComparison | Selection) -> list
     return [*skipped, doc.Details("What the families mean", [meanings])]
 
 
-def drivers_sections(result: UnlistedComparison | Selection) -> list[doc.Block]:
+def drivers_sections(result: FamilyResults) -> list[doc.Block]:
     """Of the policy that earns the most."""
     from factored_abs.report.verbs.policy import drivers_section
 
-    earned = {
-        name: -math.inf if row.checked is None else row.checked for name, row in result.families.items()
-    }
-    best = max(earned, key=earned.__getitem__, default=None)
+    best = _best(result)
     return [drivers_section(result.families[best], f"the policy of {code(best)}")] if best else []
 
 
@@ -168,7 +174,7 @@ def _answer(result: Comparison) -> str:
     return " ".join([*sentences, *caveats(result)])
 
 
-def key(result: Comparison | UnlistedComparison | Selection) -> doc.Paragraph:
+def key(result: FamilyResults) -> doc.Paragraph:
     """What the terms of the table of families mean."""
     text = (
         "A block is an abstract state, and a family is a way to give the blocks rewards and transitions. "
@@ -184,20 +190,20 @@ def amount(value: float) -> str:
     return {math.inf: "infinity", -math.inf: "minus infinity"}.get(value) or number(value)
 
 
-def by_criterion(result: Comparison | UnlistedComparison) -> str:
+def by_criterion(result: FamilyResults) -> str:
     """A long list of names would bury the answer, so it comes after the table."""
     return f" by {code(result.criterion)}" * (len(result.criterion) <= _LONGEST_CRITERION)
 
 
-def criterion_sections(result: Comparison | UnlistedComparison) -> list[doc.Block]:
+def criterion_sections(result: FamilyResults) -> list[doc.Block]:
     return [] if by_criterion(result) else [doc.Paragraph(f"States are grouped by {code(result.criterion)}.")]
 
 
-def optimum_name(result: Comparison | Selection) -> str:
+def optimum_name(result: FamilyResults) -> str:
     return "optimal value" + " on the levels" * bool(result.levels)
 
 
-def caveats(result: Comparison | UnlistedComparison | Selection) -> list[str]:
+def caveats(result: FamilyResults) -> list[str]:
     cause = "The time limit was reached" if result.ended_by == "time" else "The run was interrupted"
     levels = f"All figures are for {result.levels} levels of each real action; other values may earn more."
     return [levels] * bool(result.levels) + [f"{cause}, so this is only what had finished."] * bool(

@@ -34,7 +34,7 @@ _CURVE = (
 
 
 def document(result: Selection) -> doc.Document:
-    subject = " of ".join(code(name) for name in (result.task, result.original.written.name) if name)
+    subject = abstract.subject(result, result.original)
     rows: list[list[doc.Cell]] = [
         [name, row.value, row.lower, row.upper, row.checked, _error(row), row.certified_loss]
         for name, row in result.families.items()

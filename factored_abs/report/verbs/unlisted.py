@@ -30,7 +30,7 @@ _BLOCKS_SHOWN = 200
 
 
 def document(result: UnlistedComparison) -> doc.Document:
-    subject = " of ".join(code(name) for name in (result.task, result.original.written.name) if name)
+    subject = abstract.subject(result, result.original)
     blocks: list[doc.Block] = []
     if result.families:
         rows = [_cells(name, row) for name, row in result.families.items()]
