@@ -13,10 +13,10 @@ import numpy as np
 from factored_abs.abstraction.tables import reachable_part, restricted
 from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.dispatch import optimise
-from factored_abs.dp.induction import stages
 from factored_abs.dp.optimum import for_steps_left
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.policies.controller import FiniteStateController
+from factored_abs.policies.evaluation.timed import values_by_steps_left
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Memoryless:
         with suppress(NoFiniteTotalError):
             return self.mdp.at_start(deque(self.values(), maxlen=1)[0])
         with suppress(NoFiniteTotalError):  # The fault may lie in a state that the policy never enters.
-            return optimise(reachable_part(restricted(self.mdp, self.choose(self._running, None)))).value
+            return optimise(reachable_part(self._followed)).value
         return -np.inf
 
     def choose(self, states: Ints, steps_left: int | None) -> Ints:
@@ -58,26 +58,15 @@ class Memoryless:
 
     def values(self) -> Iterator[Floats]:
         """What each state earns with 0, 1, ... steps left. The last also holds for more, or no horizon."""
-        mdp, running = self.mdp, self._running
-        if mdp.horizon is None:
-            yield optimise(restricted(mdp, self.choose(running, None))).values
-            return
-
-        def backup(later: Floats, steps_left: int) -> tuple[Floats, Ints]:
-            choices, values = self.choose(running, steps_left), np.zeros(mdp.size)
-            means = mdp.operator.expect(later)[mdp.rows[choices]]
-            values[running] = mdp.rewards[choices] + mdp.discount * means
-            return values, choices
-
-        yield np.zeros(mdp.size)
-        steps = stages(
-            backup, mdp.size, mdp.horizon, stationary_from=len(self.steps), doing="evaluating a policy"
-        )
-        yield from (values for values, _ in steps)
+        if self.mdp.horizon is None:
+            yield optimise(self._followed).values
+        else:
+            yield from values_by_steps_left(self.mdp, self.picks)
 
     @property
-    def _running(self) -> Ints:
-        return np.flatnonzero(np.diff(self.mdp.offsets))
+    def _followed(self) -> ExplicitMDP:
+        """With no horizon, the MDP that has only the policy's choices."""
+        return restricted(self.mdp, self.choose(np.flatnonzero(np.diff(self.mdp.offsets)), None))
 
 
 @dataclass(frozen=True, eq=False)

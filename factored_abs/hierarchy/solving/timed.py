@@ -6,21 +6,22 @@ steps so far did.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.dispatch import optimise
-from factored_abs.dp.induction import stages
-from factored_abs.dp.optimum import for_steps_left
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.segments import offsets_of
 from factored_abs.hierarchy.grounding import STEPS_IN_A_PENALTY
 from factored_abs.hierarchy.solving.execution import Listing
 from factored_abs.hierarchy.solving.table import TimedTable
 from factored_abs.hierarchy.stack import ENDED, STRANDED
+from factored_abs.policies.evaluation.timed import values_by_steps_left
 
 if TYPE_CHECKING:
     from factored_abs.hierarchy.solving.tasks import TaskSolver
@@ -61,14 +62,4 @@ def timed_table(root: TaskSolver, listing: Listing, horizon: int) -> tuple[Timed
 
 def _totals(mdp: ExplicitMDP, picks: Sequence[Ints], rewards: Floats) -> Floats:
     """What a plan earns of other rewards."""
-    assert mdp.horizon is not None
-    acting, values = np.flatnonzero(np.diff(mdp.offsets)), np.zeros(mdp.size)
-
-    def step(later: Floats, steps_left: int) -> tuple[Floats, Ints]:
-        earned, choices = np.zeros(mdp.size), mdp.offsets[acting] + for_steps_left(picks, steps_left)[acting]
-        earned[acting] = (rewards + mdp.discount * mdp.expect(later))[choices]
-        return earned, choices
-
-    for stage in stages(step, mdp.size, mdp.horizon, stationary_from=len(picks)):
-        values = stage[0]
-    return values
+    return deque(values_by_steps_left(replace(mdp, rewards=rewards), picks), maxlen=1)[0]

@@ -7,6 +7,7 @@ policy depend on. A *move* is a node with the policy's decision there; its outco
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from factored_abs.dp.dispatch import optimise
 from factored_abs.errors import InputError
 from factored_abs.explicit import segments
 from factored_abs.explicit.mdp import ExplicitMDP
+from factored_abs.explicit.search import Frontier
 from factored_abs.explicit.stepping import faults
 from factored_abs.explicit.stepping.evaluator import Evaluator
 from factored_abs.explicit.table import KeyTable, first_places
@@ -123,14 +125,13 @@ class _Listing:
         self._stages: list[tuple[Ints, Ints]] = []
         """For each step, the nodes that act, and their moves. If stationary, only those first met then."""
         self._starts = self._add(memory, states[:, chain.lookahead.columns])
-        active: Ints = np.unique(self._starts)
-        while len(active) and len(self._stages) != steps_left:
-            known = len(self._nodes)
-            moves = self._expand(active, steps_left and steps_left - len(self._stages))
-            if self._is_stationary:
-                active = np.arange(known, len(self._nodes))
-            else:
-                active = np.flatnonzero(np.bincount(self._matrix(moves).indices))
+        if self._is_stationary:
+            for layer in islice(Frontier(self._nodes), steps_left):
+                self._expand(np.arange(layer.start, layer.stop))
+        else:  # A node acts again at each step that reaches it.
+            active: Ints = np.arange(len(self._nodes))
+            while len(active) and len(self._stages) != steps_left:
+                active = np.flatnonzero(np.bincount(self._matrix(self._expand(active)).indices))
         self.rewards = np.concatenate(self._rewards)
 
     def values(self) -> Floats:
@@ -179,7 +180,7 @@ class _Listing:
         keys = np.hstack([np.zeros((len(states), 1), np.int64), memory, states])
         return self._nodes.add(keys.view(np.uint64))
 
-    def _expand(self, nodes: Ints, steps_left: int | None) -> Ints:
+    def _expand(self, nodes: Ints) -> Ints:
         """Record the moves of the nodes that are not terminal."""
         chain, split = self._chain, 1 + self._chain.policy.memory_size
         self._budget.spend(_COST_OF_A_STEP + len(nodes))
@@ -192,6 +193,7 @@ class _Listing:
         memory: Ints = keys[terminal == 0, 1:split]
         moves: Ints = np.empty(0, np.int32)
         if len(nodes):
+            steps_left = self._horizon and self._horizon - len(self._stages)
             actions, memory = chain.policy.decide(memory, states, steps_left)
             known = len(self._moves)
             moves = self._moves.add(
