@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, count
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -44,3 +45,14 @@ def series(texts: Sequence[str], shown: int, conjunction: str = "and") -> str:
     """
     parts = [*texts[:shown], f"{len(texts) - shown:,} more"] if len(texts) > shown else texts
     return f" {conjunction} ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def fresh(stem: str, taken: set[str]) -> str:
+    """The stem, numbered if it is taken. It is taken from then on.
+
+    >>> fresh("go", {"go", "go-2"})
+    'go-3'
+    """
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    taken.add(name := next(name for name in names if name not in taken))
+    return name

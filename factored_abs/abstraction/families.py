@@ -8,7 +8,6 @@ On one partition, with B for interval, A for robust, G for game, W for weighted 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -19,7 +18,6 @@ import numpy as np
 from factored_abs.abstraction.aggregation import Abstraction
 from factored_abs.abstraction.budget import SkippedError, TooCostlyError
 from factored_abs.abstraction.concepts import Concept, neutral, optimistic, pessimistic
-from factored_abs.abstraction.criteria.equality import NOISE
 from factored_abs.abstraction.dynamics.intervals import Intervals
 from factored_abs.abstraction.dynamics.sets import Dynamics, Game, Members, Solved
 from factored_abs.abstraction.dynamics.witness import explain, find_witness
@@ -31,6 +29,7 @@ from factored_abs.dp.optimum import Optimum
 from factored_abs.errors import InputError, LimitError, near_miss
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.options import option
+from factored_abs.projection.bounds import gap
 
 if TYPE_CHECKING:
     from factored_abs.abstraction.memory.beliefs import BeliefMDP
@@ -84,11 +83,6 @@ def bracket(
     low, high = extreme_cases(abstraction.shared(dynamics), abstraction.shared(above or dynamics))
     lower, upper = low.value - low.error, high.value + high.error
     return Answer(low.plan, lower=lower, upper=upper, certified_loss=gap(lower, upper))
-
-
-def gap(lower: float, upper: float) -> float:
-    """Zero if the bounds differ only by rounding."""
-    return 0.0 if math.isclose(lower, upper, rel_tol=NOISE) else max(0.0, upper - lower)
 
 
 def extreme_cases(below: Dynamics, above: Dynamics) -> tuple[Solved, Solved]:

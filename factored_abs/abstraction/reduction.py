@@ -13,7 +13,7 @@ from factored_abs.abstraction.concepts import neutral, optimistic
 from factored_abs.abstraction.dynamics import Game, Members
 from factored_abs.abstraction.dynamics.iteration import iterate
 from factored_abs.abstraction.dynamics.witness import find_witness
-from factored_abs.abstraction.families import gap, iterates_slowly
+from factored_abs.abstraction.families import iterates_slowly
 from factored_abs.abstraction.grouping import firsts, number, number_segments
 from factored_abs.arrays import Floats, Ints
 from factored_abs.dp.greedy import highest, near_best
@@ -23,6 +23,7 @@ from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, REAL, Expr, Variable
 from factored_abs.model.rows import as_numbers
+from factored_abs.projection.bounds import gap
 from factored_abs.reductions.reduction import Guarantee, Reduction
 
 _TIE = 1e-9

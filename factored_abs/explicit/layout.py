@@ -55,6 +55,14 @@ def words(fields: Iterable[Field]) -> int:
     return 1 + max((field.word for field in fields), default=0)
 
 
+def mask_of(fields: Iterable[Field], width: int) -> Keys:
+    """A key of ``width`` words in which just these fields' bits are set."""
+    mask = np.zeros(width, np.uint64)
+    for field in fields:
+        mask[field.word] |= field.mask
+    return mask
+
+
 def as_array(fields: Iterable[Field]) -> Ints:
     """Fields as a kernel takes them: a row of word, shift, bits and low for each."""
     return np.array(list(fields), np.int64).reshape(-1, 4)

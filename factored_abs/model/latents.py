@@ -12,7 +12,7 @@ from collections.abc import Container, Mapping, Sequence
 from factored_abs.model import build
 from factored_abs.model.distributions import Distribution, Outcome, StepDistribution, choose
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
-from factored_abs.model.static.validity import nodes_above
+from factored_abs.model.static.validity import nodes_above, where_met
 
 _MOST_OUTCOMES = 64
 _MOST_NEW_NODES = 20_000
@@ -92,14 +92,8 @@ def _mean(root: Expr, varying: Container[Expr], cases: Sequence[tuple[build.Subs
 
 
 def _where_needed(latents: Mapping[Variable, Distribution], roots: Sequence[Expr]) -> dict[Variable, Expr]:
-    unsettled = nodes_above(roots, latents)
-    ways: dict[Expr, list[Expr]] = defaultdict(list, {root: [build.TRUE] for root in roots})
-    for node in reversed(unsettled):
-        reached = build.any_of(ways[node])
-        for arg, guard in zip(node.args, guards(node, unsettled), strict=True):
-            if arg in unsettled:
-                ways[arg].append(build.all_of([reached, guard]))
-    return {latent: build.any_of(ways[latent]) for latent in latents}
+    met = where_met(roots, latents, guards)
+    return {latent: met.get(latent, build.FALSE) for latent in latents}
 
 
 def _only_if(needed: Expr, outcomes: Distribution) -> Distribution:

@@ -6,13 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import rounded
 from factored_abs.abstraction.partition import Criterion, Partition, name_of
 from factored_abs.arrays import numbered
 from factored_abs.errors import Position, Source
+from factored_abs.explicit.layout import mask_of
 from factored_abs.explicit.table import KeyTable
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, REAL, Expr, Variable
@@ -32,9 +31,7 @@ def state_expression(model: Model, text: str, option: str) -> Expr:
 def keeping(ground: Ground, variables: Sequence[Variable]) -> Partition:
     """States share a block if they agree on the variables."""
     states = ground.mdp.states
-    mask = np.zeros(states.layout.width, np.uint64)
-    for field in (states.layout.fields[variable] for variable in variables):
-        mask[field.word] |= field.mask
+    mask = mask_of((states.layout.fields[variable] for variable in variables), states.layout.width)
     blocks = Partition(KeyTable(len(mask)).add(states.table.keys & mask), kept=tuple(variables))
     return _described(blocks, ground, {variable.name: variable for variable in variables})
 

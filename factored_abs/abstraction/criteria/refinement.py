@@ -20,7 +20,7 @@ from factored_abs.abstraction.budget import allowance, sweeps
 from factored_abs.abstraction.criteria.equality import NOISE
 from factored_abs.abstraction.criteria.ranking import Ranking, ranking
 from factored_abs.abstraction.dynamics.sets import Members, extremes
-from factored_abs.abstraction.families import extreme_cases, gap
+from factored_abs.abstraction.families import extreme_cases
 from factored_abs.abstraction.ground import Ground
 from factored_abs.abstraction.grouping import number
 from factored_abs.abstraction.partition import Criterion, Partition
@@ -32,6 +32,7 @@ from factored_abs.explicit import segments
 from factored_abs.jit import kernel
 from factored_abs.limits import checkpoint, progress, seconds_left
 from factored_abs.options import option
+from factored_abs.projection.bounds import gap
 
 _GROWTH = 0.2
 """The share of the blocks that one round may split."""

@@ -238,8 +238,7 @@ class _Selector:
         policy = trial.policy
         with self.stop.within(0.5):
             own = Evaluation(policy.model, policy).at_start() if self._ground else simulated_value(policy)
-            share = self._share.estimate
-            return own and Estimate(own.mean + share.mean, math.hypot(own.stderr, share.stderr))
+            return own and own.plus(self._share.estimate)
         return None
 
     def shift(self) -> float:
@@ -253,8 +252,7 @@ class _Selector:
         kept = tuple(variable.name for variable in self.names.originals(self.variables(trial.chosen)))
         (loss, error), value, stderr = best.over(trial), None, None
         if valued:
-            more = trial.over(anchor)
-            value, stderr = valued.mean + more.mean, math.hypot(valued.stderr, more.stderr)
+            value, stderr = valued.plus(trial.over(anchor))
             if self.optimal is not None:
                 loss, error = gap(value, self.optimal), stderr
         bounds = self._bounds.get(frozenset(trial.chosen)) or ()

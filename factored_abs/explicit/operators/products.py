@@ -14,7 +14,7 @@ import numpy as np
 from factored_abs.arrays import Floats, Ints, Keys
 from factored_abs.explicit import segments
 from factored_abs.explicit.kernels import products as kernels
-from factored_abs.explicit.layout import Field, Layout, as_array, place, words
+from factored_abs.explicit.layout import Field, Layout, as_array, mask_of, place, words
 from factored_abs.explicit.table import KeyTable
 from factored_abs.limits import reserve
 from factored_abs.model.expr import REAL, Variable
@@ -88,11 +88,7 @@ class Products:
         return keys[:, : self.layout.width]
 
     def mask(self, fields: Sequence[Field]) -> Keys:
-        """A key in which just these fields' bits are set."""
-        mask = np.zeros(self.width, np.uint64)
-        for field in fields:
-            mask[field.word] |= field.mask
-        return mask
+        return mask_of(fields, self.width)
 
     def _pool(self, variables: Sequence[Variable] | None) -> tuple[Ints, Keys]:
         """All records end to end, and for each variable its two fields, its first word and its slots."""

@@ -12,6 +12,7 @@ from factored_abs.explicit.segments import offsets_of
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, INT, REAL, Expr, Op, Role, Variable, intern, walk
 from factored_abs.model.static.terms import terms
+from factored_abs.model.static.validity import nodes_above
 
 _OPERATIONS = {
     Op.ADD: repair.ADD,
@@ -34,11 +35,7 @@ _COMPARISONS = (Op.EQUAL, Op.LESS, Op.LESS_EQUAL)
 
 def _readers(sources: Collection[Expr], roots: Sequence[Expr]) -> set[Expr]:
     """The sources, and the nodes under the roots that read one."""
-    acting = set(sources)
-    for node in walk(roots):
-        if not acting.isdisjoint(node.args):
-            acting.add(node)
-    return acting
+    return {*sources, *nodes_above(roots, set(sources))}
 
 
 def constraints_of(condition: Expr, actions: Sequence[Variable]) -> tuple[dict[Variable, Expr], list[Expr]]:

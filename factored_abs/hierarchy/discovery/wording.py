@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ from factored_abs.model.display import Printer
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Type, Variable, walk
 from factored_abs.model.hierarchy import joint_name
 from factored_abs.model.mdp import Model
+from factored_abs.words import fresh
 
 _MARK = re.compile("<<([^ ]+) ([^ ]+?)>>")
 _QUANTIFIERS = {Op.AND: "forall", Op.OR: "exists", Op.ADD: "sum"}
@@ -58,12 +58,6 @@ def parameter_names(text: str) -> list[str]:
         else mark[1]
         for mark in _MARK.finditer(text)
     ]
-
-
-def fresh(stem: str, taken: set[str]) -> str:
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    taken.add(name := next(name for name in names if name not in taken))
-    return name
 
 
 class Wording(Printer):

@@ -17,7 +17,6 @@ from factored_abs.hierarchy.discovery.wording import (
     Object,
     Wording,
     filled,
-    fresh,
     parameter_names,
     template,
 )
@@ -27,6 +26,7 @@ from factored_abs.model.expr import INT, Expr, Type, Variable
 from factored_abs.model.hierarchy import NOOP
 from factored_abs.model.mdp import Model
 from factored_abs.symbolic.encoder import among
+from factored_abs.words import fresh
 
 _WIDTH = 78
 _PRIZE_FOR_A_PENALTY = -0.001

@@ -6,15 +6,12 @@ outcome is explained, and speaks for the others.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 from factored_abs.errors import Position
 from factored_abs.hierarchy.conditions.tables import Condition
 from factored_abs.model.values import Value
-
-_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -35,10 +32,3 @@ class Reason:
     """Whether it says only what a reader expects, so that a short report can leave it out."""
     alike: int = 0
     """How many more ground tasks, tables or variables fare the same."""
-
-
-def groups(items: Iterable[_Item], signature: Callable[[_Item], Hashable]) -> list[list[_Item]]:
-    found: dict[Hashable, list[_Item]] = {}
-    for item in items:
-        found.setdefault(signature(item), []).append(item)
-    return list(found.values())

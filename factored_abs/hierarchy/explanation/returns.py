@@ -8,7 +8,7 @@ from itertools import islice
 
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.tables import Condition, Table, Tables, table_name
-from factored_abs.hierarchy.explanation.reason import Reason, groups
+from factored_abs.hierarchy.explanation.reason import Reason
 from factored_abs.hierarchy.explanation.witnesses import Step, last_step, unequal_lengths
 from factored_abs.hierarchy.explanation.wording import ending, facts, names
 from factored_abs.hierarchy.graph import Call, Leaf, Option, Task
@@ -17,6 +17,7 @@ from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.naming import named
 from factored_abs.symbolic.encoder import Undecided
 from factored_abs.symbolic.space import State
+from factored_abs.words import grouped
 
 _MOST_CHECKED = 32
 """Of more tables that a condition does not shrink, only the first is explained."""
@@ -41,9 +42,11 @@ def sites(prover: Prover, tables: Tables, condition: Condition) -> list[Site]:
 
 def _reasons(every: list[Site]) -> Iterator[Reason]:
     """The sites of one child as written share a reason if they share its verdict."""
-    for alike in groups(every, lambda site: (site.call.declaration, site.holds, site.is_read)):
+    for alike in grouped(every, lambda site: (site.call.declaration, site.holds, site.is_read)).values():
         checked = alike if len(alike) <= _MOST_CHECKED and not alike[0].holds else alike[:1]
-        for reason, *others in groups((site.reason() for site in checked), lambda reason: reason.holds):
+        for reason, *others in grouped(
+            (site.reason() for site in checked), lambda reason: reason.holds
+        ).values():
             yield replace(reason, alike=len(others) + (len(alike) - 1) * alike[0].holds)
 
 

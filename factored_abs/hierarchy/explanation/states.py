@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from factored_abs.hierarchy.conditions.prover import Prover
 from factored_abs.hierarchy.conditions.relevance import Read, reads
 from factored_abs.hierarchy.conditions.tables import Condition, Tables, table_name
-from factored_abs.hierarchy.explanation.reason import Reason, groups
+from factored_abs.hierarchy.explanation.reason import Reason
 from factored_abs.hierarchy.explanation.witnesses import contrast, within
 from factored_abs.hierarchy.explanation.wording import ending, facts, names, words
 from factored_abs.hierarchy.graph import Leaf, Task
@@ -18,7 +18,7 @@ from factored_abs.model import build
 from factored_abs.model.display import show
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.naming import named
-from factored_abs.words import series
+from factored_abs.words import grouped, series
 
 _WIDTH, _REWARD_WIDTH = 60, 120
 
@@ -28,7 +28,7 @@ def subtask_reasons(prover: Prover, tables: Tables) -> Iterator[Reason]:
     for task, *others in _alike(tables.graph.tasks, lambda task: len(prover.relevant[task]) < everything):
         yield replace(_drops(prover, task), alike=len(others))
         below = {v for o in task.options if isinstance(o.target, Task) for v in prover.relevant[o.target]}
-        for variable, *siblings in groups(prover.relevant[task], lambda variable: variable.fluent):
+        for variable, *siblings in grouped(prover.relevant[task], lambda variable: variable.fluent).values():
             reason = replace(task_keeps(prover, task, variable), alike=len(siblings))
             yield replace(reason, routine=variable in below)  # The lowest task that keeps it speaks for all.
 
@@ -40,9 +40,9 @@ def leaf_reasons(prover: Prover, tables: Tables) -> Iterator[Reason]:
         reward = leaf.model.reward
         return reward if sharers[reward] > 1 else tuple(action.fluent for action in leaf.action)
 
-    for leaf, *others in groups(
+    for leaf, *others in grouped(
         tables.graph.leaves, lambda leaf: (kind(leaf), Condition.LEAF in tables.values[leaf].conditions)
-    ):
+    ).values():
         reward, position, table = leaf.model.reward, leaf.model.reward_position, tables.values[leaf]
         holds = Condition.LEAF in table.conditions
         whose, alike = ([leaf, *others], 0) if sharers[reward] > 1 else ([leaf], len(others))
@@ -53,7 +53,7 @@ def leaf_reasons(prover: Prover, tables: Tables) -> Iterator[Reason]:
         text = f"The reward of {names(whose)} " + (f"{needs}{formula}." if key else f"is always `{written}`.")
         yield Reason(Condition.LEAF, table_name(leaf), holds or None, text, position, alike=alike)
         variables = [part for part in table.key if isinstance(part, Variable)]
-        for variable, *siblings in groups(variables, lambda variable: variable.fluent):
+        for variable, *siblings in grouped(variables, lambda variable: variable.fluent).values():
             yield replace(leaf_keeps(prover, leaf, variable), alike=len(siblings))
 
 
@@ -100,11 +100,11 @@ def _has_unreachable_states(prover: Prover, task: Task) -> bool:
     return space.attempt(None, lambda: (space.where(running) & ~prover.reachable[task]).satisfiable(), False)
 
 
-def _alike(tasks: Sequence[Task], verdict: Callable[[Task], bool]) -> list[list[Task]]:
+def _alike(tasks: Sequence[Task], verdict: Callable[[Task], bool]) -> Iterable[list[Task]]:
     """The bindings of one task that are interrupted alike, and have the same verdict."""
-    return groups(
+    return grouped(
         tasks, lambda t: (t.declaration.name, verdict(t), *(end.position for end in t.interruptions))
-    )
+    ).values()
 
 
 def _drops(prover: Prover, task: Task) -> Reason:

@@ -15,7 +15,7 @@ import numpy as np
 
 from factored_abs.arrays import Ints
 from factored_abs.errors import LimitError
-from factored_abs.explicit.layout import ANY_INTEGER, Field, place, words
+from factored_abs.explicit.layout import ANY_INTEGER, Field, mask_of, place, words
 from factored_abs.explicit.segments import offsets_of, owners
 from factored_abs.explicit.stepping.actions import LegalActions
 from factored_abs.explicit.stepping.assembler import Code
@@ -82,18 +82,14 @@ class TableLayout:
         self, variables: Sequence[Variable], tasks: Sequence[TaskDefinition], steps: Sequence[Sampler] = ()
     ) -> tuple[Graph, Programs]:
         """A program for each of the leaves' ``steps``, and a last one for what is asked of a state."""
-        masks = np.zeros((len(self.keys), words(self.fields)), np.uint64)
-        for table, key in enumerate(self.keys):
-            for field in map(self.fields.__getitem__, key):
-                masks[table, field.word] |= field.mask
+        width = words(self.fields)
+        masks = np.array([mask_of(map(self.fields.__getitem__, key), width) for key in self.keys], np.uint64)
         facts = [
             *self.zeros,
             *(target for task in tasks for target in _targets(task)),
             *(fact for task in tasks for fact in (task.ends, task.pseudo_reward)),
         ]
-        view = Code(
-            columns(variables), facts, [*zip(self.features, self.fields, strict=True)], masks.shape[1]
-        )
+        view = Code(columns(variables), facts, [*zip(self.features, self.fields, strict=True)], width)
         groups = declared_names(tasks)
         graph = Graph(
             offsets_of(np.array([len(task.calls) for task in tasks])),

@@ -232,9 +232,7 @@ class _Step:
                 ends = np.column_stack([ends, execution.after(following, ends)])
                 found.append((some[part], rewards, np.diff(offsets), ends, weights))
         rows, rewards, counts, ends, weights = map(np.concatenate, zip(*found, strict=True))
-        order, offsets = np.argsort(rows), segments.offsets_of(counts)
-        offsets, picked = segments.spans(offsets[order], offsets[order + 1])
-        return Outcomes(rewards[order], offsets, ends[picked], weights[picked])
+        return Outcomes(rewards, segments.offsets_of(counts), ends, weights).of(np.argsort(rows))
 
 
 @dataclass(frozen=True, eq=False)

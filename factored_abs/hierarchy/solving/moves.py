@@ -109,9 +109,7 @@ class TaskMove:
             old, new = self._known, self._run(self._starts.values(slice(len(self._known.rewards), None)))
             new = new._replace(offsets=new.offsets[1:] + old.offsets[-1])
             self._known = Outcomes._make(map(np.concatenate, zip(old, new, strict=True)))
-        rewards, offsets, ends, weights = self._known
-        offsets, picked = segments.spans(offsets[rows], offsets[rows + 1])
-        return Outcomes(rewards[rows], offsets, ends[picked], weights[picked])
+        return self._known.of(rows)
 
     def _run(self, starts: Ints) -> Outcomes:
         places = self._policy.locate(starts[:, self._read])
@@ -148,9 +146,7 @@ class FunnelMove:
             return self.move(states)
         keys = states[:, key] if key else np.zeros((len(states), 1))
         _, first, rows = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        _, offsets, ends, weights = self.move(states[first])
-        offsets, picked = segments.spans(offsets[rows], offsets[rows + 1])
-        return Outcomes(self.values(states), offsets, ends[picked], weights[picked])
+        return self.move(states[first]).of(rows)._replace(rewards=self.values(states))
 
 
 class FramedMove:

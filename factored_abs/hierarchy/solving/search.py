@@ -14,7 +14,7 @@ from factored_abs.budget import Budget
 from factored_abs.explicit.mdp import ExplicitMDP
 from factored_abs.explicit.operators.operator import Operator, SparseOperator
 from factored_abs.explicit.search import Batches, DepthLimit, Frontier
-from factored_abs.explicit.segments import offsets_of
+from factored_abs.explicit.segments import offsets_of, spans
 from factored_abs.explicit.states import StateSet
 from factored_abs.limits import reserve
 
@@ -37,6 +37,11 @@ class Outcomes(NamedTuple):
     states: Ints
     weights: Floats
     """Probabilities, discounted for each step but the first."""
+
+    def of(self, rows: Ints) -> Outcomes:
+        """Those of some of the states, in that order."""
+        offsets, picked = spans(self.offsets[rows], self.offsets[rows + 1])
+        return Outcomes(self.rewards[rows], offsets, self.states[picked], self.weights[picked])
 
 
 class Move(Protocol):

@@ -206,8 +206,7 @@ def _earned_apart(pruned: Model, policy: HierarchicalPolicy) -> Estimate | None:
     if not policy.deciding:
         return None
     own = Evaluation(replace(policy.model, reward=pruned.reward), policy).at_start()
-    share = exogenous_share(pruned, pruned.horizon)
-    return Estimate(own.mean + share.mean, math.hypot(own.stderr, share.stderr))
+    return own.plus(exogenous_share(pruned, pruned.horizon))
 
 
 def _require_legal_runs(prover: Prover, solver: RecursiveSolver) -> None:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from factored_abs.model.expr import Expr, Type, Variable, walk
 from factored_abs.model.mdp import Model
 from factored_abs.model.values import ground_name
-from factored_abs.words import grouped
+from factored_abs.words import fresh, grouped
 
 _RESERVED = """
     action-fluent action-preconditions argmax argmin bool case cdfs cholesky col cpfs default derived-fluent
@@ -65,7 +65,7 @@ class Names:
 
     def fresh(self, wish: str) -> str:
         """A fluent's name like ``wish`` that nothing has yet."""
-        return _unique(_identifier(wish), self._taken)
+        return fresh(_identifier(wish), self._taken)
 
     def type(self, type: Type) -> str:
         return self._type_names.get(type, type.name)
@@ -84,11 +84,11 @@ class Names:
         written = [type for type in model.origin.types if type in used]
         types, values = set(_RESERVED), set[str]()
         for type in dict.fromkeys([*written, *used]):  # The original's types have first choice of names.
-            self._type_names[type] = _unique(_identifier(type.name), types)
+            self._type_names[type] = fresh(_identifier(type.name), types)
             left = [label for label in type.labels if label in used[type]]
             stems = [label.removeprefix("@") if type in written else _identifier(label) for label in left]
             self.labels[type] = {
-                label: "@" + _unique(stem, values) for label, stem in zip(left, stems, strict=True)
+                label: "@" + fresh(stem, values) for label, stem in zip(left, stems, strict=True)
             }
         return values
 
@@ -122,10 +122,3 @@ def _identifier(text: str) -> str:
     """
     stem = re.sub(r"[^A-Za-z0-9-]+", "_", text).strip("_-")
     return stem if stem[:1].isalpha() else f"n{stem}"
-
-
-def _unique(stem: str, taken: set[str]) -> str:
-    numbered = (f"{stem}-{number}" for number in itertools.count(2))
-    name = next(name for name in itertools.chain([stem], numbered) if name not in taken)
-    taken.add(name)
-    return name

@@ -232,14 +232,21 @@ def can_regroup(model: Model, terms: Sequence[Expr]) -> bool:
     return len(sizes) < 3 or sizes[-2] <= _HUGE * sizes[0]
 
 
-def where_met(roots: Sequence[Expr], targets: Container[Expr]) -> dict[Expr, Expr]:
-    """For each target below the roots, the condition under which evaluating them needs its value."""
+def where_met(
+    roots: Sequence[Expr],
+    targets: Container[Expr],
+    guards: Callable[[Expr, Container[Expr]], Sequence[Expr]] | None = None,
+) -> dict[Expr, Expr]:
+    """For each target below the roots, the condition under which evaluating them needs its value.
+
+    ``guards`` says where a node needs each of its arguments, given the nodes that read a target.
+    """
     above = nodes_above(roots, targets)
     ways: dict[Expr, list[Expr]] = defaultdict(list, {root: [TRUE] for root in roots})
     met = {}
     for node in reversed(above):
         met[node] = build.any_of(ways[node])
-        for arg, guard in zip(node.args, _guards(node, above), strict=True):
+        for arg, guard in zip(node.args, (guards or _guards)(node, above), strict=True):
             if arg in above:
                 ways[arg].append(build.all_of([met[node], guard]))
     return {node: met[node] for node in above if node in targets}

@@ -32,6 +32,10 @@ class Estimate(NamedTuple):
     mean: float
     stderr: float = 0.0
 
+    def plus(self, other: Estimate) -> Estimate:
+        """The sum with an independent estimate."""
+        return Estimate(self.mean + other.mean, math.hypot(self.stderr, other.stderr))
+
 
 class ValueFunction(ABC):
     """V and Q in ``model``. A state is an array of one row, and ``None`` steps left are without end."""

@@ -19,6 +19,7 @@ from factored_abs.model import build
 from factored_abs.model.expr import BOOL, REAL, Draw, Expr, Op, Variable, walk
 from factored_abs.model.mdp import Model
 from factored_abs.symbolic.pieces import shared_nodes
+from factored_abs.words import grouped
 
 Attributes = Mapping[tuple[str | None, ...], Variable]
 """An object's variables, by their fluent and their arguments with ``None`` for the object."""
@@ -85,10 +86,7 @@ def _objects(model: Model) -> dict[str, Attributes]:
 
 def _grouped(keys: Mapping[str, Hashable]) -> list[list[str]]:
     """The sets of two or more names that have the same key."""
-    groups = defaultdict(list)
-    for name, key in keys.items():
-        groups[key].append(name)
-    return [names for names in groups.values() if len(names) > 1]
+    return [names for names in grouped(keys, keys.__getitem__).values() if len(names) > 1]
 
 
 def _with_the_same_parents(model: Model, objects: Mapping[str, Attributes]) -> list[list[str]]:

@@ -20,6 +20,7 @@ from factored_abs.symbolic.bdd import MOST_VALUES, Diagram, balanced
 from factored_abs.symbolic.context import Context
 from factored_abs.symbolic.pieces import shared_nodes
 from factored_abs.symbolic.space import Constraint
+from factored_abs.words import grouped
 
 _LARGEST_GROUP = MOST_VALUES - 1
 _LARGE_GROUP = 64
@@ -52,10 +53,7 @@ def _flags(context: Context, variables: Sequence[Variable]) -> list[Variable]:
 
 def _candidates(flags: Sequence[Variable]) -> Iterator[list[Variable]]:
     """Larger groups first."""
-    fluents = defaultdict(list)
-    for variable in flags:
-        fluents[variable.fluent].append(variable)
-    for groundings in fluents.values():
+    for groundings in grouped(flags, lambda variable: variable.fluent).values():
         places = range(len(groundings[0].arguments))
         for shared in (chosen for count in places for chosen in itertools.combinations(places, count)):
             groups = defaultdict(list)
