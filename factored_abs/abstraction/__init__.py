@@ -6,5 +6,5 @@
 4. The solution concept: pessimistic, neutral or optimistic about which of those happens (``concepts``).
 
 ``families`` names the combinations that the literature has, and ``comparison`` sets them side by side.
-``reduction`` makes the abstract MDP a model of its own.
+``running`` gives them their budgets. ``reduction`` makes the abstract MDP a model of its own.
 """

@@ -19,7 +19,7 @@ from factored_abs.model.display import show
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Type, Variable
 from factored_abs.model.hierarchy import NOOP, Bindings, Callee, Formula, Hierarchy, Subtask, joint_name
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.intervals import Intervals
 from factored_abs.model.static.validity import inexact_integer, may_overflow, tabulator
 from factored_abs.model.values import ground_name
 from factored_abs.symbolic.space import StateSpace
@@ -66,7 +66,7 @@ def largest_reward(model: Model) -> float:
     """A bound on the size of one step's reward."""
     if model.table:
         return float(abs(model.table.rewards).max(initial=0))
-    intervals = Intervals({v: declared_interval(model, v) for v in model.reward.reads})
+    intervals = Intervals.declared(model, model.reward.reads)
     return float(max(abs(end.tag) for end in intervals(model.reward)))
 
 
@@ -170,7 +170,7 @@ class _Grounding:
         if type is not INT:
             return [build.FALSE, build.TRUE] if type is BOOL else build.constants_of(type)
         model = self._space.model
-        intervals = Intervals({v: declared_interval(model, v) for node in nodes for v in node.reads})
+        intervals = Intervals.declared(model, (v for node in nodes for v in node.reads))
         ends = [end.tag for node in nodes for end in intervals(node)] or [0]
         if not max(ends) - min(ends) < MOST_CALLS:
             advice = "bound it in state-invariants or action-preconditions"

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from factored_abs.model import build
-from factored_abs.model.expr import Expr, Op, Role, Variable, walk
+from factored_abs.model.expr import Expr, Role, Variable, walk
 from factored_abs.model.hierarchy import Hierarchy
-from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.mdp import Model, Rule, conjuncts
 from factored_abs.model.static.closure import restricted
 from factored_abs.model.static.ranges import box_of, within
 from factored_abs.reductions.findings import Fact
@@ -152,9 +152,8 @@ def pruned_around(written: Model, roots: Iterable[Expr], *, deciding: bool = Fal
         spared += recoded
     kept = frozenset(pruning.model.variables).intersection(written.variables)  # No monitor of a draw.
     model = restricted(pruning.model, kept)
-    declared = [Rule(p, r.position) for r in written.invariants for p in build.operands(r.condition, Op.AND)]
     proved = [fact for fact in dict.fromkeys(facts) if fact.reads <= kept]
-    rules = dict.fromkeys([*declared, *map(Rule, proved), *model.invariants])
+    rules = dict.fromkeys([*conjuncts(written.invariants), *map(Rule, proved), *model.invariants])
     # Pruning drops the preconditions that an action's range implies, and a child may lie outside that range.
     limits = within(box_of({a: model.ranges[a] for a in model.actions if a in model.ranges}))
     smaller = replace(

@@ -33,7 +33,7 @@ from factored_abs.model.functions import LARGEST_FLOAT
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.rows import as_numbers
 from factored_abs.model.static.implied import action_box
-from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.intervals import Intervals
 from factored_abs.policies.linear import NearestLegal
 
 Mask = NDArray[np.int8]
@@ -50,7 +50,7 @@ def action_space(model: Model, state: Ints, most_numbered: int) -> Numbered | Fa
         return Tabled(model, state)
     if not model.has_finite_actions:
         return Boxed(model, state)
-    anywhere = Intervals({variable: declared_interval(model, variable) for variable in model.variables})
+    anywhere = Intervals.declared(model, model.variables)
     relaxed = replace(model, transitions={}, preconditions=(Rule(anywhere(model.applicable)[1]),))
     with suppress(LimitError):
         legal = LegalActions(relaxed, most=4 * most_numbered)

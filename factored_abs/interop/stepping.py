@@ -15,9 +15,9 @@ from factored_abs.explicit.stepping.assembler import Code
 from factored_abs.explicit.stepping.evaluator import columns
 from factored_abs.explicit.stepping.sampler import Sampler
 from factored_abs.explicit.tabular import TableDynamics
-from factored_abs.model import build
 from factored_abs.model.expr import Expr
 from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.static.concurrency import limit_conditions
 from factored_abs.symbolic.starts import sample_starts
 
 _STARTS_AT_ONCE = 256
@@ -25,11 +25,8 @@ _STARTS_AT_ONCE = 256
 
 def with_all_limits(model: Model) -> Model:
     """The model with ``max_actions`` as one more precondition."""
-    if model.max_actions is None or model.max_actions >= len(model.actions):
-        return model
-    idle = (build.at_default(action) for action in model.actions)
-    few = build.less_equal(build.add(map(build.negate, idle)), build.constant(model.max_actions))
-    return replace(model, preconditions=(*model.preconditions, Rule(few)))
+    limits = tuple(map(Rule, limit_conditions(model)))
+    return replace(model, preconditions=(*model.preconditions, *limits)) if limits else model
 
 
 class Runner:

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from factored_abs.errors import InputError, Position
-from factored_abs.model.build import TRUE, Substitution, all_of, any_of
-from factored_abs.model.expr import BOOL, REAL, Expr, Variable, has_sample, walk
+from factored_abs.model.build import TRUE, Substitution, all_of, any_of, operands
+from factored_abs.model.expr import BOOL, REAL, Expr, Op, Variable, has_sample, walk
 from factored_abs.model.origin import Origin
 
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ class Rule:
 
     condition: Expr
     position: Position | None = None
+
+
+def conjuncts(rules: Iterable[Rule]) -> list[Rule]:
+    """A rule for each part of a conjunction, at the line of the whole."""
+    return [Rule(part, rule.position) for rule in rules for part in operands(rule.condition, Op.AND)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +133,11 @@ class Model:
     def is_continuous(self) -> bool:
         """Whether it has a real action, or a draw with too many outcomes to list."""
         return any(action.type is REAL for action in self.actions) or has_sample(self.outputs)
+
+    @property
+    def binding_limit(self) -> int | None:
+        """``max_actions``, if there are more action variables than that."""
+        return None if self.max_actions is None or self.max_actions >= len(self.actions) else self.max_actions
 
     @property
     def has_reals(self) -> bool:

@@ -12,7 +12,7 @@ from factored_abs.model import build
 from factored_abs.model.discounting import duration
 from factored_abs.model.mdp import Model
 from factored_abs.model.static.concurrency import with_implied_limit
-from factored_abs.model.static.intervals import Intervals, declared_interval, extremes
+from factored_abs.model.static.intervals import Intervals, extremes
 from factored_abs.model.static.narrowing import Box, Evaluation, narrow
 from factored_abs.model.static.ranges import box_of, interval_fixpoint, start_bounds
 from factored_abs.model.static.terms import terms
@@ -62,7 +62,7 @@ def _reward_range(model: Model) -> tuple[float, float]:
         return low, high
     idle = build.Substitution.of_values({action: action.default for action in acting})
     parts, places = terms(model.reward), {action: place for place, action in enumerate(acting)}
-    intervals = Intervals({variable: declared_interval(model, variable) for variable in model.reward.reads})
+    intervals = Intervals.declared(model, model.reward.reads)
     ends = np.array(
         [[end.tag for end in (*intervals(part), *intervals(idle(part)))] for part in parts], float
     )

@@ -13,7 +13,7 @@ from factored_abs.model.expr import Op, Variable
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.naming import describe
 from factored_abs.model.rows import valuation
-from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.intervals import Intervals
 from factored_abs.options import option
 from factored_abs.policies.policy import actions_as_written
 from factored_abs.projection.projection import Projection
@@ -67,7 +67,7 @@ def obstacle(model: Model, projection: Projection) -> Obstacle | None:
 def _undecided(model: Model, known: dict[Variable, float]) -> dict[Rule, frozenset[Variable]]:
     """The preconditions that may fail, with the variables that they still read. None if one surely does."""
     fix, found = build.Substitution.of_values(known), {}
-    intervals = Intervals({v: declared_interval(model, v) for v in model.applicable.reads - known.keys()})
+    intervals = Intervals.declared(model, model.applicable.reads - known.keys())
     for rule in model.preconditions:
         if (rest := fix(rule.condition)) is build.FALSE:
             return {}

@@ -18,7 +18,7 @@ from factored_abs.model.distributions import Distribution, Outcome, step_distrib
 from factored_abs.model.expr import BOOL, INT, Expr, Op, Role, Type, Variable
 from factored_abs.model.mdp import Model
 from factored_abs.model.static.concurrency import joint_action_count
-from factored_abs.model.static.intervals import Interval, Intervals, declared_interval, extremes
+from factored_abs.model.static.intervals import Interval, Intervals, extremes
 from factored_abs.model.static.terms import terms
 from factored_abs.model.static.validity import may_overflow, tabulated
 from factored_abs.projection.multiplexing import multiplexed
@@ -101,7 +101,7 @@ class Relaxation:
         for variable in sorted(node.reads, key=lambda read: (read.role is Role.STATE, read.index)):
             if variable not in self.latents and self._fits(known | {variable}):
                 known.add(variable)
-        return Intervals({free: declared_interval(self.model, free) for free in node.reads - known})(node)
+        return Intervals.declared(self.model, node.reads - known)(node)
 
     def _possible(self, condition: Expr, kept: Sequence[Variable] = ()) -> Expr:
         return self._interval(condition, kept)[1]

@@ -19,7 +19,7 @@ from factored_abs.model.expr import Expr, Op, Role, Variable, walk
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.static.closure import restricted
 from factored_abs.model.static.concurrency import joint_action_count, with_implied_limit
-from factored_abs.model.static.intervals import Interval, Intervals, declared_interval
+from factored_abs.model.static.intervals import Interval, Intervals
 from factored_abs.model.static.polarity import without_idle_actions
 from factored_abs.words import grouped
 
@@ -61,7 +61,7 @@ class Resolution:
         return cls(model, useful, tuple(sorted(cased)), tuple(v for v in dropped if v not in cased), cases)
 
     def intervals(self) -> Intervals:
-        return Intervals({variable: declared_interval(self.model, variable) for variable in self.unlisted})
+        return Intervals.declared(self.model, self.unlisted)
 
     def with_corners(self) -> tuple[Model, list[Variable]]:
         """The model with a boolean that picks the end of each uncertain probability, if there are few."""

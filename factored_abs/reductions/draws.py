@@ -20,7 +20,7 @@ from factored_abs.model import build
 from factored_abs.model.expr import BOOL, REAL, Expr, Op, Variable, intern, walk
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.static.closure import closure
-from factored_abs.model.static.intervals import Intervals, declared_interval, whole_interval
+from factored_abs.model.static.intervals import Intervals, whole_interval
 from factored_abs.model.static.narrowing import narrow
 from factored_abs.model.static.ranges import interval_fixpoint, start_bounds
 from factored_abs.model.static.validity import draws_met, is_valid
@@ -90,7 +90,7 @@ def is_surely_met(model: Model, condition: Expr) -> bool:
 
 def valid_by_intervals(model: Model) -> Callable[[Expr], bool]:
     """A test for draws whose parameters are valid in every state that a run can be in."""
-    bounds = Intervals({v: declared_interval(model, v) for v in (*model.variables, *model.actions)})
+    bounds = Intervals.declared(model, (*model.variables, *model.actions))
     defined: set[Expr] = set()
 
     @cache

@@ -21,10 +21,10 @@ from typing import NamedTuple
 from factored_abs.errors import Position
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Draw, Expr, Op, Variable, has_sample, walk
-from factored_abs.model.mdp import Model, Rule, Starts
+from factored_abs.model.mdp import Model, Rule, Starts, conjuncts
 from factored_abs.model.static.closure import closure, components, outputs
 from factored_abs.model.static.concurrency import with_implied_limit
-from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.intervals import Intervals
 from factored_abs.model.static.terms import monomials, terms
 from factored_abs.reductions.reduction import Guarantee, Reduction
 
@@ -264,7 +264,7 @@ class Structure:
 
     @cached_property
     def _bounds(self) -> Intervals:
-        return Intervals({v: declared_interval(self.model, v) for v in self.model.reward.reads})
+        return Intervals.declared(self.model, self.model.reward.reads)
 
     def _size(self, factor: Expr) -> float:
         ends = () if factor.type is BOOL else self._bounds(factor)
@@ -284,8 +284,7 @@ class Structure:
 
     @cached_property
     def _limit_binds(self) -> bool:
-        limit = self.model.max_actions
-        if limit is None or limit >= len(self.model.actions):
+        if (limit := self.model.binding_limit) is None:
             return False
         return (with_implied_limit(replace(self.model, max_actions=None)).max_actions or 0) > limit
 
@@ -441,9 +440,9 @@ class Structure:
     @cached_property
     def _start_conditions(self) -> dict[Variable, Expr]:
         """For each variable, the conjuncts of the condition on the starts that are connected to it."""
-        conjuncts = build.operands(self.model.starts.condition, Op.AND)
-        groups = components([conjunct.reads for conjunct in conjuncts])
-        joined = (build.all_of(conjuncts[index] for index in group) for group in groups)
+        parts = build.operands(self.model.starts.condition, Op.AND)
+        groups = components([part.reads for part in parts])
+        joined = (build.all_of(parts[index] for index in group) for group in groups)
         return {variable: condition for condition in joined for variable in condition.reads}
 
 
@@ -465,8 +464,7 @@ def _can_change(model: Model) -> bool:
 
 def _conjuncts(rules: Iterable[Rule], model: Model) -> list[Rule]:
     """Without the limits that cannot bind, such as at most six of six booleans."""
-    split = (Rule(each, rule.position) for rule in rules for each in build.operands(rule.condition, Op.AND))
-    return [rule for rule in split if not _is_slack(rule.condition, model)]
+    return [rule for rule in conjuncts(rules) if not _is_slack(rule.condition, model)]
 
 
 def _is_slack(condition: Expr, model: Model) -> bool:
@@ -475,7 +473,7 @@ def _is_slack(condition: Expr, model: Model) -> bool:
         return False
     if any(variable.type is not BOOL and variable not in model.transitions for variable in reads):
         return False
-    return Intervals({v: declared_interval(model, v) for v in reads})(condition)[0] is build.TRUE
+    return Intervals.declared(model, reads)(condition)[0] is build.TRUE
 
 
 def _few_ancestors(model: Model, root: Expr) -> frozenset[Variable] | None:

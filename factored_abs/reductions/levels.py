@@ -8,7 +8,7 @@ from dataclasses import replace
 from factored_abs.errors import InputError
 from factored_abs.model import build
 from factored_abs.model.expr import REAL, Expr, Op, Role, Type, Variable
-from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.mdp import Model, Rule, conjuncts
 from factored_abs.model.static.implied import action_box, implied_bounds
 from factored_abs.model.static.intervals import Interval, Intervals, whole_interval
 from factored_abs.options import option
@@ -30,8 +30,7 @@ def levelled(model: Model, levels: int | None) -> Model:
         raise InputError(f"{option('levels')} must be between 2 and {_MOST_LEVELS:,}, not {levels}")
     if levels is None or not any(action.type is REAL for action in model.actions):
         return model
-    is_limited = model.max_actions is not None and model.max_actions < len(model.actions)
-    rules = [Rule(x, r.position) for r in model.preconditions for x in build.operands(r.condition, Op.AND)]
+    is_limited, rules = model.binding_limit is not None, conjuncts(model.preconditions)
     implied, box = set[Expr](), _bounds(model)
     made, decoding, ordered = dict[Variable, Variable](), dict[Variable, Expr](), list[Rule]()
     for action in (action for action in model.actions if action.type is REAL):

@@ -101,7 +101,7 @@ def has_few_actions(model: Model, most: int) -> bool:
         return True
     if sum(sizes) - len(sizes) > _FEW_CHANGES:
         return False
-    in_some_state = Intervals({v: declared_interval(model, v) for v in model.variables})(model.applicable)[1]
+    in_some_state = Intervals.declared(model, model.variables)(model.applicable)[1]
     search = _Search(replace(model, preconditions=(Rule(in_some_state),)), Layout({}), 4 * most)
     try:
         return len(search(np.zeros((1, Layout({}).width), np.uint64))[0]) <= most

@@ -17,6 +17,7 @@ from factored_abs.limits import checkpoint
 from factored_abs.model import build
 from factored_abs.model.expr import Expr, Variable
 from factored_abs.model.mdp import Model
+from factored_abs.model.static.concurrency import limit_conditions
 
 _BATCH = machine.LANES - 8
 """Not a power of two, since the kernel reads down the columns of its inputs."""
@@ -49,9 +50,7 @@ class ActionChooser:
         self._model, self._most_tried = model, most_tried
         unary, joint = constraints_of(model.applicable, model.actions)
         groups = [limit_weights(constraint) for constraint in joint]
-        if model.max_actions is not None and model.max_actions < len(model.actions):
-            changed = (build.negate(build.at_default(a)) for a in model.actions)
-            joint.append(build.less_equal(build.add(changed), build.constant(model.max_actions)))
+        joint += limit_conditions(model)
         options = [list(_options(model, a, unary[a], most_values)) for a in model.actions]
         self._circuit, inputs = assemble(joint, model.actions, options)
         self._inputs = Evaluator(model.variables, inputs)

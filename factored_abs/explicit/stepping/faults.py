@@ -18,7 +18,7 @@ from factored_abs.model.expr import REAL, Expr, Op, intern
 from factored_abs.model.mdp import Model, Rule
 from factored_abs.model.naming import describe, named_action, spell
 from factored_abs.model.rows import as_numbers, default_row, valuation
-from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.intervals import Intervals
 from factored_abs.model.static.validity import draws_met, inexact_integer, invalid_draw, is_valid, overflows
 from factored_abs.options import option
 from factored_abs.reductions.reduction import Guarantee
@@ -72,7 +72,7 @@ def no_action_found(model: Model, state: Ints) -> InputError | LimitError:
 
 def _hopeless(model: Model, state: Ints) -> list[Rule]:
     in_state = build.Substitution.of_values(valuation(model.variables, state))
-    best_case = Intervals({action: declared_interval(model, action) for action in model.actions})
+    best_case = Intervals.declared(model, model.actions)
     return [rule for rule in model.preconditions if best_case(in_state(rule.condition))[1] is build.FALSE]
 
 

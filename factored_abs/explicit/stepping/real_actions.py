@@ -17,9 +17,7 @@ from factored_abs.arrays import Bools, Floats, Ints
 from factored_abs.explicit.stepping import faults
 from factored_abs.explicit.stepping.action_bounds import ActionBounds
 from factored_abs.explicit.stepping.random_actions import RandomActions
-from factored_abs.model import build
-from factored_abs.model.expr import Op
-from factored_abs.model.mdp import Model, Rule
+from factored_abs.model.mdp import Model, Rule, conjuncts
 from factored_abs.model.rows import as_rows
 from factored_abs.model.static.closure import components
 from factored_abs.model.static.concurrency import most_joint_actions
@@ -76,9 +74,9 @@ class GroupedActions:
 
 def _groups(model: Model) -> list[Model]:
     """The model with each group's action variables, and the preconditions on them."""
-    if model.max_actions is not None and model.max_actions < len(model.actions):
+    if model.binding_limit is not None:
         return [model]
-    rules = [Rule(c, r.position) for r in model.preconditions for c in build.operands(r.condition, Op.AND)]
+    rules = conjuncts(model.preconditions)
     actions, count = frozenset(model.actions), len(model.actions)
     members = [*({action} for action in model.actions), *(rule.condition.reads & actions for rule in rules)]
     return [

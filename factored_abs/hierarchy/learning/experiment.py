@@ -25,7 +25,7 @@ from factored_abs.hierarchy.solving.tasks import EndlessTaskError
 from factored_abs.limits import progress
 from factored_abs.model.expr import Expr
 from factored_abs.model.mdp import Model
-from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.intervals import Intervals
 from factored_abs.options import option
 from factored_abs.policies.policy import Policy
 from factored_abs.reductions.reduction import Reduction
@@ -226,5 +226,5 @@ class Experiment:
 
 def _count_values(model: Model, feature: Expr) -> int:
     """An upper bound, which is ``math.inf`` for an integer with no known bounds."""
-    low, high = Intervals({v: declared_interval(model, v) for v in feature.reads})(feature)
+    low, high = Intervals.declared(model, feature.reads)(feature)
     return int(size) if (size := high.tag - low.tag + 1) < math.inf else cast(int, math.inf)

@@ -61,3 +61,11 @@ def _flags(total: Expr) -> set[Variable]:
     return {
         term for term in terms if isinstance(term, Variable) and term.role is Role.ACTION and not term.default
     }
+
+
+def limit_conditions(model: Model) -> list[Expr]:
+    """``max_actions`` as a condition on the action, if it binds."""
+    if (limit := model.binding_limit) is None:
+        return []
+    changed = (build.negate(build.at_default(action)) for action in model.actions)
+    return [build.less_equal(build.add(changed), build.constant(limit))]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -36,6 +36,11 @@ class Intervals:
         self._known: dict[Expr, Interval] = dict(ranges)
         self._partial: set[Expr] = set()
         """The nodes with something below them that may give NaN, if only in a branch that is not taken."""
+
+    @classmethod
+    def declared(cls, model: Model, variables: Iterable[Variable]) -> Intervals:
+        """Where these variables may take any value of their ``declared_interval``."""
+        return cls({variable: declared_interval(model, variable) for variable in variables})
 
     def __call__(self, root: Expr) -> Interval:
         known = self._known
@@ -206,5 +211,5 @@ def _greatest(values: Sequence[Expr]) -> Expr:
 
 def extremes(model: Model, node: Expr) -> tuple[float, float]:
     """Two numbers that an expression lies between, in any state and under any action."""
-    low, high = Intervals({variable: declared_interval(model, variable) for variable in node.reads})(node)
+    low, high = Intervals.declared(model, node.reads)(node)
     return (-math.inf if math.isnan(low.tag) else low.tag), (math.inf if math.isnan(high.tag) else high.tag)

@@ -19,7 +19,7 @@ from factored_abs.model import build
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 from factored_abs.model.latents import guards
 from factored_abs.model.mdp import Model, Rule
-from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.intervals import Intervals
 
 _UP, _DOWN, _EITHER = (1,), (-1,), (1, -1)
 _FEWEST_ACTIONS = 8
@@ -58,9 +58,7 @@ def harmless_actions(model: Model) -> dict[Variable, Expr]:
 class _Effects:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._intervals = Intervals(
-            {v: declared_interval(model, v) for v in (*model.variables, *model.actions)}
-        )
+        self._intervals = Intervals.declared(model, (*model.variables, *model.actions))
         self._objectives = [(model.reward, 1), (model.applicable, 1)]
         self._unsettled: dict[Expr, None] = {}
         """The nodes that the state alone does not decide, arguments first."""

@@ -17,7 +17,7 @@ from factored_abs.model import build
 from factored_abs.model.distributions import step_distribution
 from factored_abs.model.expr import BOOL, Expr, Op, Variable, walk
 from factored_abs.model.static.closure import closure, restricted
-from factored_abs.model.static.intervals import Intervals, declared_interval
+from factored_abs.model.static.intervals import Intervals
 from factored_abs.model.static.terms import terms
 from factored_abs.model.static.validity import can_regroup
 from factored_abs.reductions.findings import Fact, Finding
@@ -93,7 +93,7 @@ def _never_pays(context: Context, action: Variable, rewards: Sequence[Expr]) -> 
     idle = build.Substitution.of_values({action: action.default})(taken)
     if action.type is BOOL:
         taken = build.Substitution.of_values({action: 1 - action.default})(taken)
-    bounds = Intervals({v: declared_interval(context.model, v) for v in taken.reads | idle.reads})
+    bounds = Intervals.declared(context.model, taken.reads | idle.reads)
     if build.less_equal(bounds(taken)[1], bounds(idle)[0]) is build.TRUE:
         return True
     with suppress(Undecided), (encoder := context.encoder).attempt(_EFFORT_FOR_AN_ACTION):

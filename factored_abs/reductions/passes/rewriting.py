@@ -14,11 +14,9 @@ from factored_abs.model.static.closure import restricted
 def substituted(model: Model, replacements: Mapping[Variable, Expr]) -> Model:
     """The model without some state or action variables, and with these expressions in their place."""
     actions = tuple(action for action in model.actions if action not in replacements)
-    limit = model.max_actions
     model = restricted(model, (variable for variable in model.variables if variable not in replacements))
-    model = replace(
-        model, actions=actions, max_actions=None if limit is None or limit >= len(actions) else limit
-    )
+    model = replace(model, actions=actions)
+    model = replace(model, max_actions=model.binding_limit)
     return without_idle_rules(model.rewrite(build.Substitution(replacements)))
 
 
