@@ -21,8 +21,8 @@ from factored_abs.policies.circuits.step import Singles, Step
 from factored_abs.symbolic.starts import sample_starts
 
 _DEPTH, _HIDDEN = 4, (32, 16)
-_FEW_INPUTS, _LOW_COST = 400, 5e4
-"""Past either, the inputs cover fewer steps."""
+_FEW_INPUTS, _LOW_COST = 400, 1.5e4
+"""Past either, the inputs cover fewer steps, since more episodes then help more than a further step."""
 _MOST_INPUTS = 1100
 _MOST_DISCOUNT, _MOST_STEPS, _TRACE = 0.96, 200, 0.6
 _RATE, _BATCH, _USES, _MEMORY = 0.01, 256, 3, 20_000

@@ -42,8 +42,8 @@ _ROLLOUTS = Rollouts(actions=4, samples=4, steps=4, margin=1.25)
 """Its margin is in units of the network's error."""
 _MOST_COST = 4e6
 _MORE_COST = 3
-_STILL_TO_LEARN = 0.15
-"""More training is expected to add this share of what training has gained."""
+_STILL_TO_LEARN = 0.4
+"""More training is expected to add this share of what it has gained, over the square of its turns so far."""
 _FEWEST_EPISODES = 8
 """A rung's time must allow for these."""
 
@@ -58,9 +58,14 @@ class Ladder:
         self._untried = list(_FIRST)
         self._leads: dict[Rung, float] = {}
         """Over the race's incumbent, of the rungs that can take more effort."""
-        self._patience, self._first_seconds = 2, 0.0
+        self._patience, self._first_seconds, self._turns = 2, 0.0, 0
         self._untrained: float | None = None
         """What the network earned before any training."""
+
+    @property
+    def is_promising(self) -> bool:
+        """Whether more training is expected to put the value network ahead."""
+        return self._leads.get(_LEARNING, 0) > 0
 
     def climb(self, race: PolicyRace, seconds: float) -> None:
         """Go on from where the last call stopped, with as many rungs as the time allows."""
@@ -70,7 +75,7 @@ class Ladder:
             if (left := deadline - clock.now()) <= seconds / 5:
                 return
             self._rungs -= 1
-            if is_first and race.incumbent and isinstance(race.incumbent.policy, NetworkPolicy):
+            if is_first and _is_led_by_a_network(race):
                 # The lookaheads can wait. One of them could beat a half-trained network by luck.
                 self._enter(race, _LEARNING, left)
                 continue
@@ -101,21 +106,21 @@ class Ladder:
     def _learn(self, race: PolicyRace, trainer: Trainer, seconds: float) -> bool:
         """Once every kind has had a turn, a part of the time is kept for rollouts."""
         deadline = clock.now() + seconds
-        best = race.incumbent.policy if race.incumbent else None
-        if best and not isinstance(best, NetworkPolicy):
-            trainer.also_start_at(_visited(race, best))
+        if race.incumbent and not _is_led_by_a_network(race):
+            trainer.also_start_at(_visited(race, race.incumbent.policy))
         if self._untrained is None:
             self._untrained = _earned(race, trainer.policy)
         greedy = trainer.train((0.85 if self._untried else 0.72) * seconds, self._episodes)
-        hope = _STILL_TO_LEARN * max(_earned(race, greedy) - self._untrained, 0)
-        share = 0.05 if isinstance(best, NetworkPolicy) else 0.15
-        has_won = race.challenge(greedy, "greedy on learned values", share * seconds)
-        self._leads[_LEARNING] = lead = race.lead + hope
+        self._turns += 1
+        hope = _STILL_TO_LEARN * max(_earned(race, greedy) - self._untrained, 0) / self._turns**2
+        for_trials = 0.05 * seconds if _is_led_by_a_network(race) else max(0.15 * seconds, deadline - clock.now())
+        has_won = race.challenge(greedy, "greedy on learned values", for_trials)
+        self._leads[_LEARNING] = race.lead + hope
         if has_won:
             self._shift(race.lead)
         rolling = replace(greedy, rollouts=_ROLLOUTS._replace(margin=_ROLLOUTS.margin * trainer.error))
         left = deadline - clock.now()
-        if not self._untried and lead > 0 and rolling.cost <= self._affordable(left):
+        if not self._untried and _is_led_by_a_network(race) and rolling.cost <= self._affordable(left):
             has_won |= race.challenge(rolling, "rollouts on learned values", left)
         return has_won
 
@@ -149,6 +154,10 @@ class Ladder:
     @cached_property
     def _trainer(self) -> Trainer | None:
         return Trainer.of(self._reduction.original, self._step, self._steps) if self._step else None
+
+
+def _is_led_by_a_network(race: PolicyRace) -> bool:
+    return race.incumbent is not None and isinstance(race.incumbent.policy, NetworkPolicy)
 
 
 def _earned(race: PolicyRace, policy: Policy) -> float:

@@ -89,6 +89,8 @@ class AnytimeSearch:
                 self._stage(improve, share, overrun=1.5)
             elif improve != self._climb:
                 self._stage(improve, share / 3)
+            elif self._ladder.is_promising:
+                self._stage(improve, 0.7 * share, overrun=1.5)
         self._narrow()
 
     def _stage(self, work: Callable[[float], object], share: float, overrun: float = 3) -> None:
