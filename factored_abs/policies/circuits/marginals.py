@@ -69,6 +69,12 @@ class Marginals:
             self._distributions[node] = found
         return self._distributions[node]
 
+    def isolate(self, node: Expr) -> None:
+        """Treat it as independent of what it reads. Call this before asking for anything that contains it."""
+        self.distribution(node)
+        if self._sources_of(node):
+            self._sources[node] = frozenset([self._numbers.setdefault(node, len(self._numbers))])
+
     def on_grid(self, distribution: Distribution, grid: Sequence[float]) -> Distribution:
         """A value between two points is shared between them, so as to keep the mean."""
         shares: dict[float, list[Wire]] = {point: [] for point in grid}

@@ -29,6 +29,8 @@ Singles = NDArray[np.float32]
 
 _MOST_REWRITES = 20_000
 """For one next value or reward term."""
+_MOST_CORRELATED = 8
+"""A terminal condition that reads more variables is taken to be independent of each."""
 _TOLERANCE = 1e-3
 _LARGEST_PENALTY = 1e9
 
@@ -168,6 +170,8 @@ class _Compiler:
             return node
 
         marginals.allowance = 0
+        if len(ended.reads) > _MOST_CORRELATED:  # Or each variable's next value would need its own copy.
+            marginals.isolate(allowed(ended))
         following: list[Wire] = []
         for variable, node in transitions.items():
             _, *rest = marginals.on_grid(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -51,9 +52,15 @@ _FEWEST_EPISODES = 8
 class Ladder:
     """Tries each kind cheaply, and then spends more and more on the best, until that twice fails to help."""
 
-    def __init__(self, reduction: Reduction, steps: int, rungs: int, episodes: int) -> None:
-        """It enters at most ``rungs`` policies, and each is trained on at most ``episodes`` more."""
-        self._reduction, self._model = reduction, confined(reduction.model)
+    def __init__(
+        self, reduction: Reduction, steps: int, rungs: int, episodes: int, shaped: Model | None = None
+    ) -> None:
+        """It enters at most ``rungs`` policies, and each is trained on at most ``episodes`` more.
+
+        ``shaped`` is the reduced model with another reward, for them to pursue.
+        """
+        self._reduction, self._model = reduction, shaped or confined(reduction.model)
+        self._is_shaped = shaped is not None
         self._steps, self._rungs, self._episodes = steps, rungs, episodes
         self._untried = list(_FIRST)
         self._leads: dict[Rung, float] = {}
@@ -112,10 +119,13 @@ class Ladder:
             self._untrained = _earned(race, trainer.policy)
         greedy = trainer.train((0.85 if self._untried else 0.72) * seconds, self._episodes)
         self._turns += 1
-        hope = _STILL_TO_LEARN * max(_earned(race, greedy) - self._untrained, 0) / self._turns**2
-        for_trials = 0.05 * seconds if _is_led_by_a_network(race) else max(0.15 * seconds, deadline - clock.now())
+        # Returns do not show progress on a shaped reward until a goal is reached.
+        gained = math.inf if self._is_shaped else max(_earned(race, greedy) - self._untrained, 0)
+        for_trials = (
+            0.05 * seconds if _is_led_by_a_network(race) else max(0.15 * seconds, deadline - clock.now())
+        )
         has_won = race.challenge(greedy, "greedy on learned values", for_trials)
-        self._leads[_LEARNING] = race.lead + hope
+        self._leads[_LEARNING] = race.lead + _STILL_TO_LEARN * gained / self._turns**2
         if has_won:
             self._shift(race.lead)
         rolling = replace(greedy, rollouts=_ROLLOUTS._replace(margin=_ROLLOUTS.margin * trainer.error))

@@ -18,6 +18,7 @@ from factored_abs.reductions.reduction import Reduction
 from factored_abs.solvers.anytime.fitting import fit
 from factored_abs.solvers.anytime.ladder import Ladder
 from factored_abs.solvers.anytime.racing import PolicyRace
+from factored_abs.solvers.anytime.shaping import shaped
 from factored_abs.solvers.anytime.tuning import PolicyTuner
 from factored_abs.solvers.decomposition.lookahead import Lookahead
 from factored_abs.solvers.decomposition.upper import DualEffort, UpperBound
@@ -51,7 +52,7 @@ class AnytimeSearch:
         self._reduction, self._written, self._effort = reduction, reduction.original, effort
         self._seconds, self._race, self.bound = seconds_left(), race, UpperBound(reduction.model)
         steps = self.bound.steps
-        self._ladder = Ladder(reduction, steps, effort.rungs, effort.episodes // 16)
+        self._ladders = [self._ladder()]
         self._tuner = PolicyTuner(self._written, steps, generations=effort.episodes // 1024)
         self.contender = Contender(reduction, steps, prune)
         self._lookahead: Lookahead | None = None
@@ -83,14 +84,18 @@ class AnytimeSearch:
             self._stage(partial(self._search, is_last=True), 0.5 if contender.is_closing else share)
             if contender.solution:
                 return
-        self._stage(self._climb, 0.12)
-        for improve, share in ((self._tune, 0.15), (self._fit, 0.08), (self._climb, 0.22)):
+        self._stage(self._shape, 0.02)
+        climbs = [(ladder, partial(ladder.climb, self._race)) for ladder in self._ladders]
+        for _, climb in climbs:
+            self._stage(climb, 0.12)
+        for improve, share in ((self._tune, 0.15), (self._fit, 0.08)):
             if improve == self._leader:
                 self._stage(improve, share, overrun=1.5)
-            elif improve != self._climb:
+            else:
                 self._stage(improve, share / 3)
-            elif self._ladder.is_promising:
-                self._stage(improve, 0.7 * share, overrun=1.5)
+        for ladder, climb in climbs:
+            if climb == self._leader or ladder.is_promising:
+                self._stage(climb, 0.22 if climb == self._leader else 0.15, overrun=1.5)
         self._narrow()
 
     def _stage(self, work: Callable[[float], object], share: float, overrun: float = 3) -> None:
@@ -106,8 +111,15 @@ class AnytimeSearch:
     def _tune(self, seconds: float) -> None:
         self._tuner.improve(self._race, seconds)
 
-    def _climb(self, seconds: float) -> None:
-        self._ladder.climb(self._race, seconds)
+    def _ladder(self, model: Model | None = None) -> Ladder:
+        effort = self._effort
+        return Ladder(self._reduction, self.bound.steps, effort.rungs, effort.episodes // 16, model)
+
+    def _shape(self, _: float) -> None:
+        """If the incumbent seldom reaches some goals, first climb with a reward for coming near them."""
+        best = self._race.incumbent
+        if best and (model := shaped(self._reduction, best.policy, self.bound.steps)):
+            self._ladders.insert(0, self._ladder(model))
 
     def _survey(self, seconds: float) -> None:
         found = self.bound.survey(seconds, self._effort.dual)
