@@ -25,7 +25,7 @@ _FEW_INPUTS, _LOW_COST = 400, 1.5e4
 """Past either, the inputs cover fewer steps, since more episodes then help more than a further step."""
 _MOST_INPUTS = 1100
 _MOST_DISCOUNT, _MOST_STEPS, _TRACE = 0.96, 200, 0.6
-_RATE, _BATCH, _USES, _MEMORY = 0.01, 256, 3, 20_000
+_RATE, _BATCH, _USES, _MEMORY = 0.005, 256, 3, 20_000
 """Adam's step size, the samples in one step, how often each is used, and how many are kept."""
 _NOISE = 3.0
 """On the actions' values, in units of the network's error."""
