@@ -11,6 +11,7 @@ import numpy as np
 
 from factored_abs.arrays import Ints
 from factored_abs.limits import clock
+from factored_abs.model.mdp import Model
 from factored_abs.policies.circuits.acting import Rollouts
 from factored_abs.policies.circuits.lookahead import MeanFieldPolicy
 from factored_abs.policies.circuits.network import NetworkPolicy
