@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import TypeVar
 
 from oxidd.bcdd import BCDDFunction, BCDDManager
@@ -142,6 +143,21 @@ class Diagrams:
 
     def all(self, parts: Iterable[Diagram]) -> Diagram:
         return balanced(self._both, list(parts) or [self.true])
+
+    def all_with_care(self, parts: Sequence[Diagram]) -> Diagram:
+        """As ``all``, for parts whose conjunction may grow exponentially.
+
+        Nothing stops one operation before it fills the manager, which takes seconds. So where that could
+        happen, the parts join one at a time, and the size is checked after each.
+        """
+        if len(parts) <= 2:
+            return self.all(parts)
+        first, rest = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        left, right = self.all_with_care(first), self.all_with_care(rest)
+        size = right.node_count()
+        if size * left.node_count() > self._capacity and size > 2 * sum(map(Diagram.node_count, rest)):
+            return reduce(self._both, rest, left)
+        return self._both(left, right)
 
     def any(self, parts: Iterable[Diagram]) -> Diagram:
         return balanced(self._either, list(parts) or [self.false])

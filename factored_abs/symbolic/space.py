@@ -73,7 +73,7 @@ class Constraints:
             part = self.parts[index]
             self._encoder.spend(len(part.variables))
             said.append(self._encoder.exists(part.diagram, (v for v in part.variables if v not in known)))
-        return self._encoder.all(said)
+        return self._encoder.all_with_care(said)
 
 
 class StateSpace:

@@ -8,6 +8,7 @@ from hypothesis import given
 from factored_abs.model import build
 from factored_abs.model.expr import INT, REAL, Variable
 from factored_abs.model.mdp import Model, Starts
+from factored_abs.symbolic.bdd import Diagrams
 from factored_abs.symbolic.encoder import Encoder, Undecided
 from tests.models import encode, random_problem, seeds
 from tests.oracle.brute import Oracle
@@ -86,3 +87,14 @@ def test_a_long_sum_is_counted_only_up_to_its_bound(bound):
         expected = sum(math.comb(len(flags), count) for count in range(len(flags) + 1) if holds(count, bound))
         assert encoder.is_exact(test(total, limit))
         assert encoder.count(encoder.truth(test(total, limit)), flags) == expected
+
+
+def test_a_conjunction_that_explodes_stops_before_it_fills_the_manager():
+    bits = [Variable("bit", (str(number),)) for number in range(40)]
+    diagrams = Diagrams(bits, lambda _: range(2), primes=0, largest=5000, effort=1e9)
+    ones = [diagrams.cases_of(bit)[1] for bit in bits]
+    differ = [left ^ right for left, right in zip(ones[:20], ones[20:], strict=True)]
+    assert diagrams.all_with_care(differ[:9]) == diagrams.all(differ[:9])
+    with pytest.raises(Undecided):
+        diagrams.all_with_care(differ)
+    assert diagrams.true.manager.approx_num_inner_nodes() < 50_000
