@@ -88,11 +88,12 @@ class AnytimeSearch:
         climbs = [(ladder, partial(ladder.climb, self._race)) for ladder in self._ladders]
         for _, climb in climbs:
             self._stage(climb, 0.12)
+        leader = self._leader
         for ladder, climb in climbs:
             if climb == self._leader or ladder.is_promising:
                 self._stage(climb, 0.22, overrun=1.5)
         for improve, share in ((self._tune, 0.15), (self._fit, 0.08)):
-            if improve == self._leader:
+            if improve in (leader, self._leader):
                 self._stage(improve, share, overrun=1.5)
             else:
                 self._stage(improve, share / 3)
