@@ -83,6 +83,7 @@ def test_the_distance_is_zero_just_where_the_condition_holds(condition, negation
         (f"7 * {ALL} - sum_{{?x : lamp}} light(?x)", "false", 7),
         (f"if (~{ALL}) then -1 else 2", "false", 3),
         (f"-3 * (if ({COUNT} == 5) then 0 else 1)", "false", 3),
+        (f"if ({ALL}) then 9 else -0.1 * sum_{{?x : lamp}} light(?x)", "false", 9),
     ],
 )
 def test_each_lamp_brings_the_goal_nearer(reward, end, stake):
@@ -103,6 +104,26 @@ def test_a_goal_that_the_policy_reaches_is_left_alone():
     model = lamps(end=ALL)
     assert shaped(Reduction(model, model), Noop(model), 30)
     assert not shaped(Reduction(model, model), fa.solve(model).policy, 30)
+
+
+@pytest.mark.parametrize("goal", ["forall_{?x : part} on'(?x)", "(sum_{?x : part} on(?x)) / (3 - t) > 9"])
+def test_a_goal_is_not_faulted_past_the_horizon(goal):
+    model = problem_of(f"""
+    domain fuse {{
+        types {{ part : object; }};
+        pvariables {{
+            on(part) : {{ state-fluent, bool, default = false }};
+            t : {{ state-fluent, int, default = 0 }};
+            fix(part) : {{ action-fluent, bool, default = false }};
+        }};
+        cpfs {{ t' = t + 1; on'(?x) = fix(?x) | Bernoulli(0.001 / (3 - t)); }};
+        reward = 5 * ({goal});
+    }}
+    instance i {{
+        domain = fuse; objects {{ part : {{ a, b, c, d, e }}; }};
+        max-nondef-actions = 1; horizon = 3; discount = 1.0;
+    }}""").model
+    assert shaped(Reduction(model, model), Noop(model), 3)
 
 
 def test_shaping_leads_the_network_to_a_goal_that_random_actions_miss():

@@ -83,7 +83,7 @@ class Ladder:
             if (left := deadline - clock.now()) <= seconds / 5:
                 return
             self._rungs -= 1
-            if is_first and _is_led_by_a_network(race):
+            if is_first and self._network_leads(race):
                 # The lookaheads can wait. One of them could beat a half-trained network by luck.
                 self._enter(race, _LEARNING, left)
                 continue
@@ -114,7 +114,7 @@ class Ladder:
     def _learn(self, race: PolicyRace, trainer: Trainer, seconds: float) -> bool:
         """Once every kind has had a turn, a part of the time is kept for rollouts."""
         deadline = clock.now() + seconds
-        if race.incumbent and not _is_led_by_a_network(race):
+        if race.incumbent and not self._network_leads(race):
             trainer.also_start_at(_visited(race, race.incumbent.policy))
         if self._untrained is None:
             self._untrained = _earned(race, trainer.policy)
@@ -123,7 +123,7 @@ class Ladder:
         # Returns do not show progress on a shaped reward until a goal is reached.
         gained = math.inf if self._is_shaped else max(_earned(race, greedy) - self._untrained, 0)
         for_trials = (
-            0.05 * seconds if _is_led_by_a_network(race) else max(0.15 * seconds, deadline - clock.now())
+            0.05 * seconds if self._network_leads(race) else max(0.15 * seconds, deadline - clock.now())
         )
         has_won = race.challenge(greedy, "greedy on learned values", for_trials)
         self._leads[_LEARNING] = race.lead + _STILL_TO_LEARN * gained / self._turns**2
@@ -131,9 +131,13 @@ class Ladder:
             self._shift(race.lead)
         rolling = replace(greedy, rollouts=_ROLLOUTS._replace(margin=_ROLLOUTS.margin * trainer.error))
         left = deadline - clock.now()
-        if not self._untried and _is_led_by_a_network(race) and rolling.cost <= self._affordable(left):
+        if not self._untried and self._network_leads(race) and rolling.cost <= self._affordable(left):
             has_won |= race.challenge(rolling, "rollouts on learned values", left)
         return has_won
+
+    def _network_leads(self, race: PolicyRace) -> bool:
+        best = race.incumbent and race.incumbent.policy
+        return isinstance(best, NetworkPolicy) and best.step is self._step
 
     def _shift(self, lead: float) -> None:
         """The incumbent has improved by so much."""
@@ -165,10 +169,6 @@ class Ladder:
     @cached_property
     def _trainer(self) -> Trainer | None:
         return Trainer.of(self._reduction.original, self._step, self._steps) if self._step else None
-
-
-def _is_led_by_a_network(race: PolicyRace) -> bool:
-    return race.incumbent is not None and isinstance(race.incumbent.policy, NetworkPolicy)
 
 
 def _earned(race: PolicyRace, policy: Policy) -> float:

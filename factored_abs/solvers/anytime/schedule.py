@@ -52,7 +52,8 @@ class AnytimeSearch:
         self._reduction, self._written, self._effort = reduction, reduction.original, effort
         self._seconds, self._race, self.bound = seconds_left(), race, UpperBound(reduction.model)
         steps = self.bound.steps
-        self._ladders = [self._ladder()]
+        self._climbs: dict[Ladder, Callable[[float], None]] = {}
+        self._add_ladder()
         self._tuner = PolicyTuner(self._written, steps, generations=effort.episodes // 1024)
         self.contender = Contender(reduction, steps, prune)
         self._lookahead: Lookahead | None = None
@@ -78,18 +79,23 @@ class AnytimeSearch:
         may_list = not (is_ahead and contender.rules_out_listing)
         if contender.solution or (may_list and solve_exactly(min(0.15 * self._seconds, seconds_left()))):
             return
+        self._stage(self._shape, 0.02)
+        plain, *others = self._climbs.values()
+        for climb in others:  # Before the search, which may take long.
+            self._stage(climb, 0.12)
         if is_ahead:
             # Where the survey's bound is the tighter one, the time is better spent on refining that.
             share = 0.15 if not is_tighter else 0.35 if contender.has_led else 0.25
             self._stage(partial(self._search, is_last=True), 0.5 if contender.is_closing else share)
             if contender.solution:
                 return
-        self._stage(self._shape, 0.02)
-        climbs = [(ladder, partial(ladder.climb, self._race)) for ladder in self._ladders]
-        for _, climb in climbs:
-            self._stage(climb, 0.12)
+        self._stage(plain, 0.12)
+        self._second_turns()
+        self._narrow()
+
+    def _second_turns(self) -> None:
         leader = self._leader
-        for ladder, climb in climbs:
+        for ladder, climb in reversed(self._climbs.items()):
             if climb == self._leader or ladder.is_promising:
                 self._stage(climb, 0.22, overrun=1.5)
         for improve, share in ((self._tune, 0.15), (self._fit, 0.08)):
@@ -97,7 +103,6 @@ class AnytimeSearch:
                 self._stage(improve, share, overrun=1.5)
             else:
                 self._stage(improve, share / 3)
-        self._narrow()
 
     def _stage(self, work: Callable[[float], object], share: float, overrun: float = 3) -> None:
         """It never takes the last tenth of the time, in which the incumbent is valued."""
@@ -112,15 +117,16 @@ class AnytimeSearch:
     def _tune(self, seconds: float) -> None:
         self._tuner.improve(self._race, seconds)
 
-    def _ladder(self, model: Model | None = None) -> Ladder:
+    def _add_ladder(self, model: Model | None = None) -> None:
         effort = self._effort
-        return Ladder(self._reduction, self.bound.steps, effort.rungs, effort.episodes // 16, model)
+        ladder = Ladder(self._reduction, self.bound.steps, effort.rungs, effort.episodes // 16, model)
+        self._climbs[ladder] = partial(ladder.climb, self._race)
 
     def _shape(self, _: float) -> None:
-        """If the incumbent seldom reaches some goals, first climb with a reward for coming near them."""
+        """If the incumbent seldom reaches some goals, also climb with a reward for coming near them."""
         best = self._race.incumbent
         if best and (model := shaped(self._reduction, best.policy, self.bound.steps)):
-            self._ladders.insert(0, self._ladder(model))
+            self._add_ladder(model)
 
     def _survey(self, seconds: float) -> None:
         found = self.bound.survey(seconds, self._effort.dual)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from factored_abs.errors import InputError
 from factored_abs.model import build
 from factored_abs.model.expr import BOOL, REAL, Expr, Op
 from factored_abs.model.mdp import Model
@@ -42,21 +43,29 @@ def shaped(reduction: Reduction, policy: Policy, steps: int) -> Model | None:
 
 
 def goals(model: Model) -> Iterator[Goal]:
-    """Wide conditions that earn a fixed reward, and the end of an episode in which every step costs."""
-    found = [Goal(model.terminal, -extremes(model, model.reward)[1])]
-    for term in terms(model.reward):
-        condition = next((n for n in (term, *term.args) if n.type is BOOL and n.reads), None)
-        condition = condition or next((n.args[0] for n in term.args if n.op is Op.IF), None)
-        if condition:
-            true, false = (build.substitute(term, {condition: x}) for x in (build.TRUE, build.FALSE))
-            if true.op is false.op is Op.CONSTANT:
-                gain = true.tag - false.tag
-                found.append(Goal(condition if gain > 0 else build.negate(condition), abs(gain)))
-    for condition, stake in found:
+    """Wide conditions that earn more where they hold, and the end of an episode in which every step costs."""
+    paid = [goal for term in terms(model.reward) if (goal := _goal_of(model, term))]
+    if len(paid) > _MOST_GOALS:  # So many single variables make a dense reward.
+        paid = [goal for goal in paid if len(goal.condition.reads) > 1]
+    for condition, stake in (Goal(model.terminal, -extremes(model, model.reward)[1]), *paid):
         if len(condition.reads) == 1:  # A flag, such as `done`, stands for the condition that sets it.
             condition = build.substitute(condition, model.transitions)
         if 0 < stake < math.inf and len(condition.reads) >= _FEWEST_VARIABLES:
             yield Goal(condition, stake)
+
+
+def _goal_of(model: Model, term: Expr) -> Goal | None:
+    """Its outermost condition or the negation, if the worst case with it beats the best case without."""
+    for node in (term, *term.args):
+        condition = node.args[0] if node.op is Op.IF else node
+        if condition.type is BOOL and condition.reads:
+            true, false = (
+                extremes(model, build.substitute(term, {condition: x})) for x in (build.TRUE, build.FALSE)
+            )
+            if true[0] > false[1]:
+                return Goal(condition, true[0] - false[1])
+            return Goal(build.negate(condition), false[0] - true[1]) if false[0] > true[1] else None
+    return None
 
 
 def distance(model: Model, condition: Expr, nesting: int = _MOST_NESTING) -> Expr:
@@ -82,10 +91,13 @@ def distance(model: Model, condition: Expr, nesting: int = _MOST_NESTING) -> Exp
 
 
 def _share_reaching(reduction: Reduction, condition: Expr, policy: Policy, steps: int) -> float:
-    """Of the policy's episodes. None takes a step in a terminal state, so this looks one step ahead too."""
+    """Of the policy's episodes. None takes a step in a terminal state, so next states are tested too."""
     written, condition = reduction.original, build.substitute(condition, reduction.encoding)
-    model = replace(
-        written, reward=build.any_of([condition, build.substitute(condition, written.transitions)])
-    )
-    returns = PolicyRace(model, ReturnRange(model), steps, 0).watch(policy.controller, _EPISODES)
+    if not condition.random and condition.reads <= written.transitions.keys():
+        condition = build.any_of([condition, build.substitute(condition, written.transitions)])
+    model = replace(written, reward=condition)
+    try:
+        returns = PolicyRace(model, ReturnRange(model), steps, 0).watch(policy.controller, _EPISODES)
+    except InputError:  # The condition may be undefined in a state where the model does not test it.
+        return 0
     return float((returns > 0).mean())
