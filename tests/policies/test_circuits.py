@@ -239,7 +239,7 @@ def test_the_ladder_takes_over_a_race():
     model = replace(pond(), horizon=12)
     race = PolicyRace(model, ReturnRange(model), 12, 64)
     race.challenge(Noop(model), "no-op", 1)
-    Ladder(Reduction(model, model), 12, rungs=2, episodes=100).climb(race, 60)
+    Ladder(Reduction(model, model), 12, rungs=2, episodes=500).climb(race, 60)
     assert race.incumbent.policy_name in ("mean-field lookahead", "greedy on learned values")
     assert race.incumbent.value > 0.7 * fa.solve(model).value
 
