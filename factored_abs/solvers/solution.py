@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -189,9 +188,7 @@ class Solution(Result):
             return self.earned
         if self.lifted_from and self.lifted_from.share:
             solution, share = self.lifted_from.solution, self.lifted_from.share.estimate
-            return Estimate(
-                solution.policy_value + share.mean, math.hypot(solution.policy_stderr, share.stderr)
-            )
+            return Estimate(solution.policy_value, solution.policy_stderr).plus(share)
         if self.lifted_from and self.lifted_from.reduction.guarantee.implies(Guarantee.LOWER_BOUND):
             solution = self.lifted_from.solution
             return Estimate(solution.policy_value, solution.policy_stderr)

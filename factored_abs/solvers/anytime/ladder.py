@@ -68,7 +68,7 @@ class Ladder:
         """Over the race's incumbent, of the rungs that can take more effort."""
         self._patience, self._first_seconds, self._turns = 2, 0.0, 0
         self._untrained: float | None = None
-        """What the network earned before any training."""
+        """What the network earned before any training. A shaped ladder does not measure it."""
 
     @property
     def is_promising(self) -> bool:
@@ -116,12 +116,12 @@ class Ladder:
         deadline = clock.now() + seconds
         if race.incumbent and not self._network_leads(race):
             trainer.also_start_at(_visited(race, race.incumbent.policy))
-        if self._untrained is None:
+        if self._untrained is None and not self._is_shaped:
             self._untrained = _earned(race, trainer.policy)
         greedy = trainer.train((0.85 if self._untried else 0.72) * seconds, self._episodes)
         self._turns += 1
         # Returns do not show progress on a shaped reward until a goal is reached.
-        gained = math.inf if self._is_shaped else max(_earned(race, greedy) - self._untrained, 0)
+        gained = math.inf if self._untrained is None else max(_earned(race, greedy) - self._untrained, 0)
         for_trials = (
             0.05 * seconds if self._network_leads(race) else max(0.15 * seconds, deadline - clock.now())
         )
